@@ -1,0 +1,64 @@
+"""Predict LLM serving latency, throughput and cost over grids of hardware and load.
+
+The names here are the whole public interface. They load on first use, so that the command line
+starts without importing JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sweep.inputs.errors import InputError
+from sweep.version import __version__
+
+if TYPE_CHECKING:
+    from sweep import plot
+    from sweep.analysis.calibration import calibrate
+    from sweep.analysis.explanation import explain
+    from sweep.analysis.pareto import pareto
+    from sweep.analysis.projection import project
+    from sweep.analysis.requirement import require
+    from sweep.analysis.validation import validate
+    from sweep.execution.reader import open
+    from sweep.execution.run import evaluate, run
+    from sweep.inputs.definitions import describe
+
+_HOMES = {
+    "calibrate": "analysis.calibration",
+    "describe": "inputs.definitions",
+    "evaluate": "execution.run",
+    "explain": "analysis.explanation",
+    "open": "execution.reader",
+    "pareto": "analysis.pareto",
+    "project": "analysis.projection",
+    "require": "analysis.requirement",
+    "run": "execution.run",
+    "validate": "analysis.validation",
+}
+
+__all__ = [
+    "InputError",
+    "__version__",
+    "calibrate",
+    "describe",
+    "evaluate",
+    "explain",
+    "open",
+    "pareto",
+    "plot",
+    "project",
+    "require",
+    "run",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("sweep.plot")
+    if name in _HOMES:
+        return getattr(import_module(f"sweep.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'sweep' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From one point to a grid: vmap, blocks, netCDF and Dask."""

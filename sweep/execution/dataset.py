@@ -1,0 +1,134 @@
+"""A result's coordinates and attributes, and a result in memory."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import xarray as xr
+
+from sweep.execution.plan import Block, Plan
+from sweep.execution.points import look_up, prefill_gpus
+from sweep.inputs.columns import is_set
+from sweep.inputs.errors import InputError
+from sweep.inputs.gpus import FIGURES
+from sweep.inputs.grid import Grid
+from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.units import show
+from sweep.inputs.variables import VARIABLES, attributes
+from sweep.version import FORMAT_VERSION, __version__
+
+
+def skeleton(grid: Grid) -> xr.Dataset:
+    """The result without its variables."""
+    dimensions = list(grid.sizes)
+    coordinates: dict[str, Any] = {}
+    for name, values in grid.values.items():
+        if values.ndim or name == "workload":
+            labels = values.astype(str) if name == "workload" else coordinate(name, values)
+            coordinates[name] = ((name,) * values.ndim, labels, attributes(name))
+    for name, (values, sources) in _implied(grid).items():
+        if name in coordinates:
+            continue
+        # It lies along an axis of length one too, if the name that it follows from does.
+        along = [d for d, n in zip(dimensions, values.shape, strict=True) if n > 1 or d in sources]
+        shape = [grid.sizes[dimension] for dimension in along]
+        coordinates[name] = (along, values.reshape(shape), attributes(name))
+    if grid.sensitivities:
+        coordinates["wrt"] = ("wrt", np.array(grid.sensitivities), {"long_name": "With respect to"})
+    facts = {"format_version": FORMAT_VERSION, "sweep_version": __version__, "grid": grid.to_json()}
+    return xr.Dataset(coords=coordinates, attrs={"title": grid.title} | facts if grid.title else facts)
+
+
+def coordinate(name: str, values: np.ndarray) -> np.ndarray:
+    """A parameter's values as int64, float64, bool or text."""
+    parameter, present = PARAMETERS[name], is_set(values)
+    if parameter.is_text:
+        return values.astype(str)
+    if parameter.word and not present.any():
+        return np.full(values.shape, parameter.word)
+    if parameter.kind == "switch":
+        return values.astype(bool)
+    whole = parameter.unit in ("count", "tokens") and bool((values == np.rint(values)).all())
+    return values.astype(np.int64) if whole else values
+
+
+def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
+    """Fixed values, defaults and what follows from names, each with the names it follows from."""
+    columns, defined, gpus = grid.columns, grid.definitions, grid.columns["gpu"]
+    by_workload = {name for workload in grid.workloads.values() for name in workload}
+
+    def calibrated(engine: str, gpu: str, prefill_gpu: str) -> bool:
+        return all(defined.engines[engine].is_calibrated(defined.gpus[g]) for g in (gpu, prefill_gpu))
+
+    def peak_flops(gpu: str, model: str, dtype: str) -> float:
+        return defined.gpus[gpu].rate(defined.models[model].precision(dtype).main.compute)
+
+    figures = look_up(lambda gpu: {key: getattr(defined.gpus[gpu], key) for key in FIGURES}, gpus, dtype=float)
+    figures["peak_flops"] = look_up(peak_flops, gpus, columns["model"], columns["weight_dtype"], dtype=float)
+    implied: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {}
+    for name, values in columns.values.items():
+        present = is_set(values)
+        if name in figures and not present.all():
+            implied[name] = (np.where(present, values, figures[name]), ("gpu",))
+        elif present.any() or name in ("batch_size", "percentile"):
+            implied[name] = (coordinate(name, values), ("workload",) * (name in by_workload))
+    known = look_up(calibrated, columns["engine"], gpus, prefill_gpus(columns), dtype=bool)
+    return implied | {"calibrated": (known, ("gpu", "engine"))}
+
+
+def variable_attributes(name: str) -> dict[str, Any]:
+    """Units and long name, and the CF meanings of a coded variable."""
+    flags = VARIABLES[name].flags
+    codes = {"flag_values": np.arange(len(flags), dtype=np.int8), "flag_meanings": " ".join(flags)}
+    return attributes(name) | (codes if flags else {})
+
+
+def result_bytes(plan: Plan) -> int:
+    """The size of a plan's variables."""
+    widths = (np.dtype(VARIABLES[name.partition(":")[0]].dtype).itemsize for name in plan.outputs)
+    return math.prod(plan.boxes.shape) * sum(widths)
+
+
+def free_memory() -> int:
+    """Bytes that this process can still have, within its container's limit if it has one."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return int(min(psutil.virtual_memory().available, int(text) if text.isdigit() else math.inf))
+
+
+def gather(plan: Plan, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndarray]:
+    """Whole arrays by variable. They lie in memory in the order of the loops, and are viewed in
+    the grid's, with `wrt` last."""
+    size, free = result_bytes(plan), free_memory()
+    if size > 0.8 * free:
+        raise InputError(
+            f"the result would take {show(size, 'bytes')} for {math.prod(plan.boxes.shape):,} "
+            f"points, and {show(free, 'bytes')} of memory is free. Write it to a file with `out`, "
+            "ask for fewer `outputs`, or give the grid to `pareto`, which stores nothing."
+        )
+    order = plan.tiling.order
+    shape, back = [plan.boxes.shape[axis] for axis in order], np.argsort(order)
+    arrays, parts = {}, {}
+    for variable in dict.fromkeys(name.partition(":")[0] for name in plan.outputs):
+        names = [name for name in plan.outputs if name.partition(":")[0] == variable]
+        stacked = np.empty([len(names), *shape], VARIABLES[variable].dtype).transpose([*(back + 1), 0])
+        parts |= {name: stacked[..., position] for position, name in enumerate(names)}
+        arrays[variable] = stacked if names != [variable] else parts[variable]
+    for number, block in blocks:
+        box = plan.boxes[number]
+        for name, values in block.items():
+            parts[name][box] = values
+    return arrays
+
+
+def assemble(grid: Grid, arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    """The dataset of a grid's gathered arrays."""
+    dimensions, frame = (*grid.sizes, "wrt"), skeleton(grid)
+    variables = {
+        name: xr.Variable(dimensions[: values.ndim], values, variable_attributes(name))
+        for name, values in arrays.items()
+    }
+    return xr.Dataset(variables, frame.coords, frame.attrs)

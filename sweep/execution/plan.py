@@ -1,0 +1,123 @@
+"""A sweep as numbered blocks, each of which can be computed on its own, anywhere."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import groupby
+
+import jax
+import numpy as np
+from jax import Array
+
+from sweep.execution import points
+from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, kernel
+from sweep.execution.tiling import Box, Tiling
+from sweep.inputs.columns import Columns
+
+Block = dict[str, np.ndarray]
+"""Arrays over one box, with the grid's axes in the grid's order."""
+
+
+def outputs_of(variable: str, sensitivities: tuple[str, ...]) -> list[str]:
+    """The kernel's outputs for a variable: a sensitivity has one for each parameter."""
+    if variable.endswith("_sensitivity"):
+        return [f"{variable}:{parameter}" for parameter in sensitivities]
+    return [variable]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One block's inputs. It is all that a worker needs."""
+
+    signature: Signature
+    outputs: tuple[str, ...]
+    tiling: Tiling
+    box: Box
+    packs: list[np.ndarray]
+    halvings: int
+
+    def start(self) -> dict[str, Array]:
+        """Begin the computation, which goes on in the background."""
+        return kernel(self.signature)(self.packs, np.int32(self.halvings))
+
+    def finish(self, matrices: dict[str, Array]) -> Block:
+        """Wait for the matrices, and view them as the box."""
+        tile, order = self.tiling.boxes.tile, self.tiling.order
+        shape = [tile[axis] for axis in order]
+        columns = int(np.prod(shape[len(self.tiling.outer) :]))
+        crop = (*(slice(part.stop - part.start) for part in self.box), ...)
+        back = np.argsort(order)
+        return {
+            name: np.asarray(matrices[name])[:, :columns].reshape(shape).transpose(back)[crop]
+            for name in self.outputs
+        }
+
+
+class Plan:
+    """The blocks of some variables over some columns."""
+
+    def __init__(
+        self, columns: Columns, tiling: Tiling, variables: tuple[str, ...], sensitivities: tuple[str, ...] = ()
+    ) -> None:
+        self.tiling, self.boxes = tiling, tiling.boxes
+        self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
+        differentiates = any(":" in name for name in self.outputs)
+        features = points.features(columns, sensitivities if differentiates else ())
+        point = points.point(columns)
+        self._halvings = points.halvings(point, features)
+
+        leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
+        kinds = tuple(map(self._kind, leaves))
+        self._signature = Signature(features, None if tiling.flat else self.outputs, kinds, *tiling.matrix)
+        # Neighbours of one shape are stacked, so that a block takes few NumPy calls to cut out.
+        self._stacks = [
+            [np.stack(list(run)) for _, run in groupby(of_kind, np.shape)]
+            for wanted in range(4)
+            for of_kind in [[leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted]]
+        ]
+        self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
+
+    def _kind(self, leaf: np.ndarray) -> int:
+        if self.tiling.flat:
+            return COLUMN
+        split = len(self.tiling.outer)
+        return ROW * any(n > 1 for n in leaf.shape[:split]) + COLUMN * any(n > 1 for n in leaf.shape[split:])
+
+    def task(self, number: int) -> Task:
+        """The inputs of one block."""
+        box = self.boxes[number]
+        packs = [self._pack(kind, box) for kind in range(4)]
+        return Task(self._signature, self.outputs, self.tiling, box, packs, self._halvings)
+
+    def _pack(self, kind: int, box: Box) -> np.ndarray:
+        tiling = self.tiling
+        axes = {SCALAR: (), ROW: tiling.outer, COLUMN: tiling.inner, CELL: tiling.order}[kind]
+        key = tuple(box[axis] for axis in axes)
+        if kind in self._last_packs and self._last_packs[kind][0] == key:
+            return self._last_packs[kind][1]
+
+        pack = np.empty(self._signature.pack_shape(kind), np.float32)
+        tile = [self.boxes.tile[axis] if axis in axes else 1 for axis in tiling.order]
+        filled = pack
+        if kind in (COLUMN, CELL):
+            filled = pack[..., : int(np.prod(tile[len(tiling.outer) :]))]
+        view, done = filled.reshape(len(pack), *tile), 0
+        for stack in self._stacks[kind]:
+            for position, axis in enumerate(tiling.order, start=1):
+                if stack.shape[position] > tile[position - 1]:
+                    # A box at the edge repeats its last value to keep the shape.
+                    indices = box[axis].start + np.arange(tile[position - 1])
+                    stack = stack.take(indices, position, mode="clip")
+            view[done : done + len(stack)] = stack
+            done += len(stack)
+        if filled is not pack:
+            pack[..., filled.shape[-1] :] = filled[..., -1:]
+        self._last_packs[kind] = (key, pack)
+        return pack
+
+    def digest(self) -> str:
+        """Changes with any number that the results depend on."""
+        digest = hashlib.sha256(f"{self._signature}{self.tiling}{self.outputs}".encode())
+        for stacks in self._stacks:
+            for stack in stacks:
+                digest.update(np.ascontiguousarray(stack))
+        return digest.hexdigest()

@@ -1,0 +1,96 @@
+"""`run` and `evaluate`: a grid to a dataset, and a table to a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep.execution import reader
+from sweep.execution.dataset import assemble, gather
+from sweep.execution.plan import Plan
+from sweep.execution.stream import connect, stream
+from sweep.execution.tiling import flat_tiling, tiling
+from sweep.inputs.columns import Columns
+from sweep.inputs.errors import place
+from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.grid import Grid
+from sweep.inputs.tables import TableLike, read_table, table_columns
+from sweep.inputs.variables import applicable
+
+
+def run(
+    grid: reader.GridLike = None,
+    *,
+    out: PathLike | None = None,
+    scheduler: Any = None,
+    compress: bool = False,
+    **parameters: Any,
+) -> xr.Dataset:
+    """Sweep a grid.
+
+    `grid` is a TOML file, a dict of the same keys, or a saved result; `parameters` override it.
+    Each parameter takes a value, which fixes it, or a list or range, which makes it a dimension.
+    With `out`, blocks stream into that netCDF file, which is returned opened lazily. `scheduler`
+    is a Dask client or address.
+    """
+    checked = reader.load_grid(grid, parameters)
+    if out is None:
+        return compute(checked, scheduler)
+    save(checked, out, scheduler, compress)
+    return reader.open(out)
+
+
+def plan_for(grid: Grid, variables: tuple[str, ...]) -> Plan:
+    """The blocks of some of a grid's variables."""
+    return Plan(grid.columns, tiling(grid.sizes), variables, grid.sensitivities)
+
+
+def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:
+    """The grid's result in memory."""
+    plan = plan_for(grid, grid.variables)
+    with connect(scheduler) as client:
+        return assemble(grid, gather(plan, stream(plan, range(len(plan.boxes)), client)))
+
+
+def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
+    """The grid's result in a file."""
+    from sweep.execution.writer import write
+
+    with place("out"):
+        path = as_path(out)
+    with connect(scheduler) as client:
+        write(grid, plan_for(grid, grid.variables), path, compress, client)
+
+
+def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
+    """Predict one point for each row of a table, and return it with the variables added.
+
+    `table` is a DataFrame, a list of dicts or a CSV file whose columns are named as the parameters.
+    An empty cell is the default, or the value in `parameters`. Other columns are kept as they are.
+    """
+    frame = read_table(table)
+    columns, options = table_columns(frame, parameters)
+    variables = options.select_variables(columns)
+    predicted = predict_rows(columns, variables, options.sensitivities)
+    return frame.assign(**predicted)
+
+
+def predict_rows(
+    columns: Columns, variables: tuple[str, ...] = (), sensitivities: tuple[str, ...] = ()
+) -> dict[str, np.ndarray]:
+    """The variables of a list of points. A sensitivity is named as `ttft_sensitivity_peak_flops`."""
+    variables = variables or applicable(columns.traits)
+    plan = Plan(columns, flat_tiling(columns.shape), variables, sensitivities)
+    return flatten_sensitivities(gather(plan, stream(plan, range(len(plan.boxes)))), sensitivities)
+
+
+def flatten_sensitivities(arrays: dict[str, np.ndarray], wrt: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """One column of a table for each parameter along `wrt`."""
+    flat = {}
+    for name, values in arrays.items():
+        if name.endswith("_sensitivity"):
+            flat |= {f"{name}_{parameter}": values[..., i] for i, parameter in enumerate(wrt)}
+        else:
+            flat[name] = values
+    return flat

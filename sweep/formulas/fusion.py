@@ -1,0 +1,55 @@
+"""`together`: an identity that tells XLA to compute several values in one loop, once.
+
+On the CPU, XLA gives each output a loop of its own and repeats the shared work in each. The one
+operation with several results that it emits as a single loop is a variadic reduction, so the values
+pass through a reduction over an axis of length one. Under `vmap` each value keeps only the axes it
+depends on, and values of one shape share a loop. The algebraic simplifier would undo this, so the
+kernel turns it off; where it runs, results are the same and only slower.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from sweep.formulas.arithmetic import Tree
+
+
+def together(values: Tree) -> Tree:
+    """Return `values` unchanged, computed in one loop for each shape among them."""
+    leaves, structure = jax.tree.flatten(values)
+    return structure.unflatten(_together.bind(*map(jnp.asarray, leaves)))  # type: ignore[no-any-return]
+
+
+def _reduce_by_shape(*values: Array) -> list[Array]:
+    groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for position, value in enumerate(values):
+        groups[value.shape].append(position)
+    results = list(values)
+    for shape, positions in groups.items():
+        operands = [lax.reshape(values[position], (*shape, 1)) for position in positions]
+        zeros = [jnp.zeros((), operand.dtype) for operand in operands]
+        reduced = lax.reduce(operands, zeros, lambda _, new: new, (len(shape),))
+        for position, value in zip(positions, reduced, strict=True):
+            results[position] = value
+    return results
+
+
+def _differentiate(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    live = iter(_together.bind(*[t for t in tangents if type(t) is not ad.Zero]))
+    return _together.bind(*primals), [t if type(t) is ad.Zero else next(live) for t in tangents]
+
+
+_together = Primitive("together")
+_together.multiple_results = True
+_together.def_impl(lambda *values: values)
+_together.def_abstract_eval(lambda *values: values)
+ad.primitive_jvps[_together] = _differentiate
+batching.primitive_batchers[_together] = lambda values, axes: (_together.bind(*values), axes)
+mlir.register_lowering(_together, lambda _, *values: values)
+mlir.register_lowering(_together, mlir.lower_fun(_reduce_by_shape), platform="cpu")

@@ -1,0 +1,167 @@
+"""The roofline: from what one step carries to how long it takes."""
+
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.formulas.arithmetic import TINY, larger, smaller
+from sweep.formulas.operations import Terms, operations
+from sweep.formulas.overheads import communication, fixed_costs
+from sweep.formulas.pool import Pool
+from sweep.formulas.records import Model
+from sweep.formulas.request import Request
+
+
+class Load(NamedTuple):
+    """What a step carries over the whole replica. A part that it never has is None."""
+
+    decoding: Array | None  # sequences
+    prompt_tokens: Array | None
+
+
+class Routing(NamedTuple):
+    """How tokens spread over the experts of one GPU."""
+
+    experts: Array
+    rows: Array  # per token
+    log_missed: Array  # log of the chance that a token passes a given expert by
+    diversity: Array
+    spread: Array  # standard deviations by which the fullest GPU exceeds the mean
+    most_rows: Array  # per token
+
+
+class Costs(NamedTuple):
+    """Seconds per unit of each quantity of a step."""
+
+    rooflines: dict[str, tuple[Terms, Terms]]  # at the compute rate; at the memory bandwidth
+    linear: Terms
+    routing: Routing
+    per_rank: Array
+    spans: dict[str, Array]
+
+
+class StepTime(NamedTuple):
+    """A step's seconds, and those of them spent in compute-bound operations."""
+
+    total: Array
+    compute_bound: Array
+
+
+def costs(model: Model, pool: Pool) -> Costs:
+    """Price each operation. Whatever has no roofline's corner is folded into one sum."""
+    rooflines = {}
+    linear = [fixed_costs(model, pool), *communication(model, pool).values()]
+    for name, operation in operations(model, pool).items():
+        compute = {key: ops * operation.op_time for key, ops in operation.ops.items()}
+        memory = {key: size * operation.byte_time for key, size in operation.bytes.items()}
+        if compute:
+            rooflines[name] = (compute, memory)
+        else:
+            linear.append(memory)
+    folded: Terms = {}
+    for terms in linear:
+        for key, seconds in terms.items():
+            folded[key] = folded[key] + seconds if key in folded else seconds
+    spans = {"full": model.full.span, "local": model.local.span}
+    return Costs(rooflines, folded, _routing(model, pool), 1 / pool.ranks, spans)
+
+
+def _routing(model: Model, pool: Pool) -> Routing:
+    groups, top_k = pool.expert_groups, model.experts.top_k
+    count = larger(model.experts.count, 1)
+    return Routing(
+        experts=count / groups,
+        rows=top_k / groups * pool.engine.expert_imbalance ** jnp.log2(groups),
+        log_missed=jnp.log(larger(1 - top_k / count, TINY)),
+        diversity=pool.engine.routing_diversity,
+        # The mean of the largest of n normal draws is close to 0.7 ln n for the n in use.
+        spread=jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
+        most_rows=smaller(top_k, count / groups),
+    )
+
+
+def expert_load(routing: Routing, tokens: Array) -> tuple[Array, Array]:
+    """The experts that the fullest GPU reads in one layer, and the rows that it multiplies."""
+    independent = 1 + (tokens - 1) * routing.diversity
+    idle = jnp.exp(larger(independent * routing.log_missed, -30.0))
+    read, rows = routing.experts * (1 - idle), routing.rows * tokens
+    read += routing.spread * jnp.sqrt(larger(read * idle, TINY))
+    rows += routing.spread * jnp.sqrt(larger(rows, TINY))
+    return smaller(read, routing.experts), smaller(rows, routing.most_rows * tokens)
+
+
+def quantities(costs: Costs, request: Request, load: Load) -> Terms:
+    """How much a step has of each quantity.
+
+    `own_` ones are those of the fullest attention rank, which takes whole sequences. Without
+    `attention_dp` there is one rank.
+    """
+    one = jnp.asarray(1.0)
+    parts: list[Terms] = []
+    if load.decoding is not None:
+        own = larger(smaller(load.decoding, 1.0), load.decoding * costs.per_rank)
+        tokens = load.decoding * request.verified
+        parts.append(
+            {
+                "decode_steps": smaller(load.decoding, 1.0),
+                "decoding": load.decoding,
+                "own_decoding": own,
+                "own_sequences": own,
+                "tokens": tokens,
+                "own_tokens": own * request.verified,
+                "sampled": tokens,
+                **{f"{kind}_keys": own * keys for kind, keys in request.decode_keys.items()},
+            }
+        )
+    if load.prompt_tokens is not None:
+        piece = smaller(request.prompt, load.prompt_tokens)
+        own = larger(piece, load.prompt_tokens * costs.per_rank)
+        pieces = larger(1.0, own * request.per_prompt)
+        earlier = request.cached + (request.prompt - piece) * 0.5
+        parts.append(
+            {
+                "prompt_steps": one,
+                "own_prompt_tokens": own,
+                "own_sequences": pieces,
+                "tokens": load.prompt_tokens,
+                "own_tokens": own,
+                "sampled": load.prompt_tokens * request.per_prompt,
+                **{f"{kind}_prompt_pairs": own * n for kind, n in request.prompt_keys.items()},
+                **{
+                    f"{kind}_prompt_keys": own + pieces * smaller(earlier, span)
+                    for kind, span in costs.spans.items()
+                },
+            }
+        )
+    keys = dict.fromkeys(key for part in parts for key in part)
+    amounts = {key: reduce(add, [part[key] for part in parts if key in part]) for key in keys}
+    experts, rows = expert_load(costs.routing, amounts["tokens"])
+    return {**amounts, "steps": one, "experts": experts, "expert_rows": rows}
+
+
+def total(terms: Terms, amounts: Terms) -> Array | None:
+    """Sum the terms whose quantity the step has; None if it has none of them."""
+    present = [terms[key] * amounts[key] for key in terms if key in amounts]
+    return reduce(add, present) if present else None
+
+
+def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
+    """Each operation takes the longer of its arithmetic and its memory traffic."""
+    amounts = quantities(costs, request, load)
+    times, compute_bound = [total(costs.linear, amounts)], []
+    for compute_terms, memory_terms in costs.rooflines.values():
+        compute, memory = total(compute_terms, amounts), total(memory_terms, amounts)
+        if compute is not None:
+            floor = 0.0 if memory is None else memory
+            times.append(larger(compute, floor))
+            compute_bound.append(jnp.where(compute > floor, compute, 0.0))
+    return StepTime(_sum_in_pairs(times), _sum_in_pairs(compute_bound))
+
+
+def _sum_in_pairs(values: list) -> Array:  # type: ignore[type-arg]
+    """A processor overlaps the additions of a tree, but not those of a chain."""
+    half = len(values) // 2
+    return _sum_in_pairs(values[:half]) + _sum_in_pairs(values[half:]) if half else values[0]

@@ -1,0 +1,167 @@
+"""Every parameter at every point, as arrays that broadcast against each other.
+
+A grid and a table both become columns, so they share the defaults and the checks. What is not set is
+NaN, or "" for text.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sweep.inputs.definitions import Definitions
+from sweep.inputs.errors import InputError, listing, place, warn
+from sweep.inputs.parameters import PARAMETERS, REQUIRED
+from sweep.inputs.slos import SLO_KEYS
+from sweep.inputs.units import show
+
+
+def blank(name: str) -> Any:
+    """What stands for a parameter that is not set."""
+    return "" if PARAMETERS[name].is_text else np.nan
+
+
+def is_set(column: np.ndarray) -> np.ndarray:
+    """Where a column has a value."""
+    return np.asarray(column != "") if column.dtype == object else ~np.isnan(column)
+
+
+def as_column(name: str, values: object) -> np.ndarray:
+    """Values as an array of the parameter's type."""
+    return np.asarray(values, dtype=object if PARAMETERS[name].is_text else float)
+
+
+def _filled(column: np.ndarray, fallback: object) -> np.ndarray:
+    present = is_set(column)
+    return column if present.all() else np.where(present, column, fallback).astype(column.dtype)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Complete and checked parameters. Each array has one axis for each of `shape`."""
+
+    values: dict[str, np.ndarray]
+    shape: tuple[int, ...]
+    definitions: Definitions
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.values[name]
+
+    def names(self, parameter: str) -> set[str]:
+        """The different values of a text parameter."""
+        return set(self[parameter].flat) - {""}
+
+    def uses(self, parameter: str) -> bool:
+        """Whether any point sets the parameter."""
+        return bool(is_set(self[parameter]).any())
+
+    @property
+    def traits(self) -> set[str]:
+        """The keys of `variables.NEEDS` that hold."""
+        traits = {
+            "search": not is_set(self["batch_size"]).all(),
+            "fleet": self.uses("request_rate") or self.uses("gpu_budget"),
+            "split": "disaggregated" in self.names("serving"),
+        }
+        return {name for name, holds in traits.items() if holds}
+
+    def record(self) -> dict[str, Any]:
+        """The definitions that these points use."""
+        names = ("model", "gpu", "prefill_gpu", "engine", "slo")
+        return self.definitions.record({name: self.names(name) for name in names})
+
+
+def complete(given: dict[str, np.ndarray], shape: tuple[int, ...], definitions: Definitions) -> Columns:
+    """Apply presets and defaults, and refuse combinations that make no sense."""
+    unit = (1,) * len(shape)
+    values = {name: given.get(name, as_column(name, blank(name)).reshape(unit)) for name in PARAMETERS}
+    for name in REQUIRED:
+        if not is_set(values[name]).all():
+            example = {"model": "llama-3.1-70b", "gpu": "h200-sxm"}.get(name, "1024")
+            raise InputError(f"{name} is missing. Give it, as in {PARAMETERS[name].flag} {example}.")
+    _apply_presets(values, definitions)
+    definitions.name("engine", str(PARAMETERS["engine"].default))
+    for name, parameter in PARAMETERS.items():
+        values[name] = _filled(values[name], parameter.default)
+
+    random = _mask(is_set(values["request_rate"])) & _mask(values["serving"] != "static")
+    values["arrivals"] = _filled(values["arrivals"], np.where(_mask(random), "poisson", "closed"))
+    columns = Columns(values, shape, definitions)
+    _check_traffic(columns)
+    _check_precision(columns)
+    return columns
+
+
+def _mask(condition: np.ndarray) -> np.ndarray:
+    """A condition without the axes that it does not depend on, so that masks stay small."""
+    condition = np.asarray(condition)
+    for axis in range(condition.ndim):
+        first = condition.take([0], axis)
+        if (condition == first).all():
+            condition = first
+    return condition
+
+
+def _both(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether any point meets both conditions."""
+    apart = tuple(axis for axis in range(a.ndim) if 1 in (a.shape[axis], b.shape[axis]))
+    return bool((a.any(apart, keepdims=True) & b.any(apart, keepdims=True)).any())
+
+
+def _apply_presets(values: dict[str, np.ndarray], definitions: Definitions) -> None:
+    slo = values["slo"]
+    if not is_set(slo).any():
+        return
+    for key in SLO_KEYS:
+        preset = [definitions.slos[name][key] if name else blank(key) for name in slo.flat]
+        implied, own = as_column(key, preset).reshape(slo.shape), values[key]
+        if (is_set(implied) & is_set(own) & (implied != own)).any():
+            shown = listing({show(v, PARAMETERS[key].unit) for v in implied[is_set(implied)].tolist()})
+            raise InputError(
+                f"{key}: the slo preset sets it to {shown}. Leave {key} out, or give the limits "
+                "without slo."
+            )
+        values[key] = _filled(implied, own)
+
+
+def _check_traffic(columns: Columns) -> None:
+    static, closed = columns["serving"] == "static", columns["arrivals"] == "closed"
+    tails, batch = is_set(columns["percentile"]), columns["batch_size"]
+    if _both(static, ~closed) or _both(static, tails):
+        raise InputError(
+            'serving: a "static" batch starts all at once, so it has no Poisson arrivals, '
+            'percentile or slo. Leave those out, or use serving = "continuous".'
+        )
+    if _both(closed, tails):
+        raise InputError(
+            'percentile: a closed loop is modelled by its means. Set arrivals = "poisson", or '
+            "leave percentile out."
+        )
+    if _both(closed, fractional := is_set(batch) & (batch != np.rint(batch))):
+        raise InputError(
+            f"batch_size: {batch[fractional][0]:g} is not a whole number. Round it; only with "
+            'arrivals = "poisson" is the batch a mean.'
+        )
+    split_only = [n for n in ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth") if columns.uses(n)]
+    if split_only and "split" not in columns.traits:
+        raise InputError(
+            f'{split_only[0]}: it applies to serving = "disaggregated" alone. Set that, or leave it out.'
+        )
+    if (columns["max_load"] != PARAMETERS["max_load"].default).any() and closed.all():
+        warn('max_load has no effect here: it applies with arrivals = "poisson".')
+
+
+def _check_precision(columns: Columns) -> None:
+    models, dtypes = np.broadcast_arrays(columns["model"], columns["weight_dtype"])
+    computed = {}
+    for model, dtype in set(zip(models.flat, dtypes.flat, strict=True)):
+        with place(f"model: {model}"):
+            computed[model, dtype] = columns.definitions.models[model].precision(dtype).main.dtype
+    flops = columns["peak_flops"]
+    # A figure that varies along with the precision, as in a table's rows, belongs to that one.
+    shared = any(size > flops.shape[axis] for axis, size in enumerate(models.shape))
+    if shared and columns.uses("peak_flops") and len(set(computed.values())) > 1:
+        raise InputError(
+            f"peak_flops: it is ambiguous with several weight dtypes "
+            f"({listing(sorted(set(computed.values())))}). Give one weight_dtype, or use compute_scale."
+        )

@@ -1,0 +1,220 @@
+"""A grid: the parameters of one sweep, from a file, keywords or a saved result."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sweep.inputs.columns import Columns, as_column, blank, complete
+from sweep.inputs.definitions import Definitions
+from sweep.inputs.errors import InputError, as_table, choose, fold, known_keys, place, quote
+from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS
+from sweep.inputs.values import MOST_NAMES, check_distinct, read_value, read_values
+from sweep.inputs.variables import NEEDS, VARIABLES, applicable
+
+MOST_POINTS = 10**12
+MOST_DIMENSIONS = 30
+MOST_RECORDED_VALUES = 1_000
+
+TABLES = ("gpus", "models", "workloads")
+OPTIONS = ("title", "outputs", "sensitivities")
+KEYS = (*PARAMETERS, "workload", *TABLES, *OPTIONS)
+KEY_CURE = "`sweep run --help` lists the parameters."
+
+
+@dataclass
+class Grid:
+    """Checked settings. Those of `values` that have an axis are the dimensions, in order."""
+
+    definitions: Definitions = field(default_factory=Definitions)
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    workloads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    title: str = ""
+    outputs: tuple[str, ...] | None = None
+    sensitivities: tuple[str, ...] = ()
+
+    def update(self, settings: Mapping[str, Any]) -> None:
+        """Lay settings over those so far. They also override what workloads so far have set."""
+        settings = known_keys(dict(settings), KEYS, KEY_CURE)
+        settings = {key: value for key, value in settings.items() if value is not None}
+        self.definitions.define(settings.get("gpus"), settings.get("models"))
+        for workload in self.workloads.values():
+            for name in settings:
+                workload.pop(name, None)
+        for key, given in settings.items():
+            with place("" if key == "workloads" else key):
+                if key in PARAMETERS:
+                    self.values[key] = self._read(key, given, settings)
+                elif key == "workloads":
+                    self._set_workloads(given)
+                elif key in OPTIONS:
+                    setattr(self, key, _read_option(key, given))
+        if "workload" in settings:
+            with place("workload"):
+                self._select_workloads(settings["workload"])
+
+    def _read(self, name: str, given: Any, settings: dict[str, Any]) -> np.ndarray:
+        if name in ("gpu", "prefill_gpu") and isinstance(given, str) and fold(given) == "all":
+            given = list(self.definitions.gpus)
+        arrivals = str(settings.get("arrivals", self.values.get("arrivals", ""))).lower()
+        random = {"request_rate", "slo"} & {*settings, *self.values} or "poisson" in arrivals
+        values = read_values(PARAMETERS[name], given, bool(random) and "closed" not in arrivals)
+        if PARAMETERS[name].kind != "name":
+            return values
+        names = [self.definitions.name(name, value) for value in values.flat]
+        check_distinct(np.array(names, dtype=object))
+        return as_column(name, names).reshape(values.shape)
+
+    def _set_workloads(self, tables: object) -> None:
+        example = "chat = { input_tokens = 1000, output_tokens = 300 }"
+        with place("workloads"):
+            tables = as_table(tables, example)
+            if not 0 < len(tables) <= MOST_NAMES:
+                raise InputError(f"give from 1 to {MOST_NAMES:,} workloads, such as {example}.")
+        self.workloads = {}
+        for label, table in tables.items():
+            with place(f"workloads.{label}"):
+                table = known_keys(as_table(table, example), PARAMETERS, KEY_CURE)
+                self.workloads[label] = {
+                    name: read_one(name, given, self.definitions)
+                    for name, given in table.items()
+                    if given is not None
+                }
+        self.values["workload"] = np.array(list(tables), dtype=object)
+
+    def _select_workloads(self, given: Any) -> None:
+        if not self.workloads:
+            raise InputError("the grid has no [workloads] to pick from. Define them first.")
+        wanted = read_values(PARAMETERS["model"], given)
+        names = [choose(name, self.workloads, "workload") for name in wanted.flat]
+        self.values["workload"] = np.array(names, dtype=object).reshape(wanted.shape)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The dimensions and their lengths."""
+        return {name: len(values) for name, values in self.values.items() if values.ndim}
+
+    @property
+    def points(self) -> int:
+        """How many points the grid has."""
+        return math.prod(self.sizes.values())
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Every parameter at every point. The grid does not change after this is first read."""
+        sizes = self.sizes
+        if self.points > MOST_POINTS or len(sizes) > MOST_DIMENSIONS:
+            raise InputError(
+                f"the grid has {self.points:,} points in {len(sizes)} dimensions, over the limit of "
+                f"{MOST_POINTS:,} points and {MOST_DIMENSIONS} dimensions. Use fewer or coarser "
+                "axes; below the limit, `out` and `pareto` take grids that do not fit in memory."
+            )
+
+        def along(dimension: str, values: np.ndarray) -> np.ndarray:
+            return values.reshape([size if name == dimension else 1 for name, size in sizes.items()])
+
+        given = {name: along(name, v) for name, v in self.values.items() if name in PARAMETERS}
+        chosen = [self.workloads[name] for name in self.values.get("workload", np.array([])).flat]
+        for name in dict.fromkeys(name for workload in chosen for name in workload):
+            if name in sizes:
+                raise InputError(
+                    f"{name}: it is both an axis and part of a workload. Remove one of the two."
+                )
+            fallback = self.values[name][()] if name in self.values else blank(name)
+            values = as_column(name, [workload.get(name, fallback) for workload in chosen])
+            given[name] = along("workload", values)
+        return complete(given, tuple(sizes.values()), self.definitions)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables of the result."""
+        return self.select_variables(self.columns)
+
+    def select_variables(self, columns: Columns) -> tuple[str, ...]:
+        """Those of `outputs` for some points. Sensitivities that were asked for always come."""
+        available = applicable(columns.traits | ({"slopes"} if self.sensitivities else set()))
+        if self.outputs is None:
+            return available
+        for name in self.outputs:
+            if name not in available:
+                needs = " and ".join(NEEDS[need] for need in VARIABLES[name].needs)
+                raise InputError(f"outputs: {name} needs {needs}. Add that, or leave it out.")
+        slopes = [name for name in available if name.endswith("_sensitivity")]
+        wanted = {*self.outputs, "status", *(() if set(slopes) & set(self.outputs) else slopes)}
+        return tuple(name for name in available if name in wanted)
+
+    def to_json(self) -> str:
+        """The resolved grid. A long axis is left to the result's coordinate of that name."""
+        parameters = {
+            name: _stored(values) if values.size <= MOST_RECORDED_VALUES else "coordinate"
+            for name, values in self.values.items()
+        }
+        workloads = {
+            label: {name: _stored(as_column(name, value)) for name, value in workload.items()}
+            for label, workload in self.workloads.items()
+            if label in self.values["workload"]
+        }
+        options = {name: getattr(self, name) for name in OPTIONS}
+        record = {"parameters": parameters, "workloads": workloads, **options}
+        return json.dumps(record | self.columns.record(), ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: str, coordinates: Mapping[str, np.ndarray]) -> "Grid":
+        """The grid of a result, cut down to the `coordinates` that the result still has."""
+        record = json.loads(text)
+        outputs = record["outputs"] and tuple(record["outputs"])
+        grid = cls(title=record["title"], outputs=outputs, sensitivities=tuple(record["sensitivities"]))
+        grid.definitions.restore(record)
+        for name, stored in record["parameters"].items():
+            swept = isinstance(stored, list) or stored == "coordinate"
+            values = coordinates[name] if swept and name in coordinates else np.array(stored, object)
+            grid.values[name] = values.astype(object) if name == "workload" else _restored(name, values)
+        grid.workloads = {
+            label: {name: _restored(name, np.array(v, object))[()] for name, v in workload.items()}
+            for label, workload in record["workloads"].items()
+        }
+        return grid
+
+
+def read_one(name: str, given: object, definitions: Definitions) -> Any:
+    """One value of a parameter, with a name in its proper spelling."""
+    with place(name):
+        value = read_value(PARAMETERS[name], given)
+        return definitions.name(name, value) if PARAMETERS[name].kind == "name" else value
+
+
+def grid_beside(path: Path) -> Grid:
+    """An empty grid whose relative paths start from the folder of a grid file."""
+    return Grid(Definitions(path.parent))
+
+
+def _stored(values: np.ndarray) -> Any:
+    """JSON has no NaN or infinity: they are stored as null and "inf"."""
+    if values.dtype == object:
+        return values.tolist()
+    return np.where(np.isnan(values), None, np.where(np.isinf(values), "inf", values.astype(object))).tolist()
+
+
+def _restored(name: str, values: np.ndarray) -> np.ndarray:
+    if PARAMETERS[name].is_text or values.dtype.kind in "iufb":
+        return as_column(name, values)
+    unset = (None, PARAMETERS[name].word)
+    return np.array([np.nan if v in unset else float(v) for v in values.flat]).reshape(values.shape)
+
+
+def _read_option(name: str, given: Any) -> Any:
+    if name == "title":
+        if not isinstance(given, str):
+            raise InputError(f"expected text, not {quote(given)}. Put it in quotes.")
+        return given
+    if name == "sensitivities" and fold(str(given)) in ("true", "false"):
+        return HARDWARE if fold(str(given)) == "true" else ()
+    known, noun = (VARIABLES, "variable") if name == "outputs" else (DIFFERENTIABLE, "sensitivity")
+    names = np.array([choose(v, known, noun) for v in read_values(PARAMETERS["model"], given).flat])
+    check_distinct(names)
+    return tuple(names.tolist())

@@ -1,0 +1,1 @@
+"""Hugging Face configs, read into layers and weights."""

@@ -1,0 +1,85 @@
+"""Typed access to the keys of a config."""
+
+from typing import Any
+
+from sweep.inputs.errors import InputError, place, quote
+from sweep.inputs.parameters import Parameter
+from sweep.inputs.values import read_value
+
+BY_HAND = (
+    "To describe the model by hand, add a [models.NAME] table with the model_type of the nearest "
+    "family (or a base from `sweep list models`) and its sizes under their Hugging Face keys."
+)
+MOST_LAYERS = 4096
+
+_SIZE = Parameter("size", "", "count", "count", high=2**31)
+_SWITCH = Parameter("switch", "", "switch")
+
+
+class Config:
+    """The text model's keys. It notes those that were asked for, so that typos can be found."""
+
+    def __init__(self, keys: dict[str, Any]) -> None:
+        self.keys = keys
+        self.asked: set[str] = set()
+
+    def get(self, *names: str, default: Any = None) -> Any:
+        """The first of `names` that has a value."""
+        self.asked.update(names)
+        return next((self.keys[name] for name in names if self.keys.get(name) is not None), default)
+
+    def count(self, *names: str, default: int | None = 0) -> int:
+        """A whole number that may be zero."""
+        value = self.get(*names, default=default)
+        if value is None:
+            raise InputError(f"{names[0]} is missing, and its family has no default. {BY_HAND}")
+        with place(names[0]):
+            return int(read_value(_SIZE, value))
+
+    def count_or_null(self, name: str) -> int:
+        """A whole number that must be stated, with null or 0 for none."""
+        return self.count(name, default=0 if name in self.keys else None)
+
+    def size(self, *names: str, default: int | None = None) -> int:
+        """A whole number above zero, which must be there unless the family has a default."""
+        value = self.count(*names, default=default)
+        if value == 0:
+            raise InputError(f"{names[0]}: 0 is out of range: it must be at least 1.")
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        """A switch."""
+        with place(name):
+            return bool(read_value(_SWITCH, self.get(name, default=default)))
+
+    def items(self, name: str) -> list[Any] | None:
+        """A list, if the key is there."""
+        value = self.get(name)
+        if value is not None and not isinstance(value, list):
+            raise InputError(f"{name}: expected a list, not {quote(value)}.")
+        return value
+
+    def table(self, *names: str) -> dict[str, Any]:
+        """A nested table, which is empty if the key is not there."""
+        value = self.get(*names, default={})
+        if not isinstance(value, dict):
+            raise InputError(f"{names[0]}: expected a table, not {quote(value)}.")
+        return value
+
+    @property
+    def hidden(self) -> int:
+        """The width of the residual stream."""
+        return self.size("hidden_size", "n_embd", "n_embed")
+
+    @property
+    def heads(self) -> int:
+        """Query heads."""
+        return self.size("num_attention_heads", "n_head")
+
+    @property
+    def depth(self) -> int:
+        """Layers."""
+        depth = self.size("num_hidden_layers", "n_layer")
+        if depth > MOST_LAYERS:
+            raise InputError(f"num_hidden_layers: {depth:,} is over the limit of {MOST_LAYERS:,}.")
+        return depth

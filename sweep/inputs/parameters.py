@@ -1,0 +1,167 @@
+"""The parameter table. Validation, flags, netCDF attributes and the reference page come from it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+UNSET = math.nan
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One thing that a user can fix or sweep."""
+
+    name: str
+    help: str
+    kind: Literal["name", "option", "switch", "count", "number"]
+    unit: str = "1"  # a key of `units.UNITS`
+    default: object = UNSET
+    low: float = 0
+    high: float = math.inf
+    plausible: tuple[float, float] = (0, math.inf)  # for a number given without its unit
+    options: tuple[str, ...] = ()
+    word: str = ""  # stands for the default, as "max" does
+    fallback: str = ""  # the default, where it is no plain value
+    condition: bool = False  # a circumstance, and not something that the user chooses
+    traffic: bool = False  # leaves the model's cost per token alone, so it goes in the inner loop
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its values are names rather than numbers."""
+        return self.kind in ("name", "option")
+
+    @property
+    def flag(self) -> str:
+        """Its spelling on the command line."""
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def default_text(self) -> str:
+        """The default, as the manual gives it."""
+        return self.word or self.fallback or str(self.default).lower()
+
+
+MOST_COUNT = 2**24
+"""The largest count up to which float32 is exact."""
+
+WEIGHT_DTYPES = ("auto", "bf16", "fp16", "fp8", "int8", "int4", "nvfp4", "mxfp4")
+REQUIRED = ("model", "gpu", "input_tokens", "output_tokens")
+
+
+def _tokens(name: str, help: str) -> Parameter:
+    return Parameter(
+        name, help, "count", "tokens", low=1, high=MOST_COUNT,
+        fallback="required", condition=True, traffic=True,
+    )  # fmt: skip
+
+
+def _limit(name: str, help: str, plausible: float) -> Parameter:
+    return Parameter(
+        name, help, "number", "s", default=math.inf, low=1e-9, plausible=(0, plausible),
+        word="none", condition=True, traffic=True,
+    )  # fmt: skip
+
+
+def _figure(name: str, help: str, unit: str, least: float, fallback: str = "the GPU's") -> Parameter:
+    return Parameter(
+        name, help, "number", unit, low=least / 100, high=1e24,
+        plausible=(least, math.inf), fallback=fallback,
+    )  # fmt: skip
+
+
+def _scale(name: str, figure: str) -> Parameter:
+    return Parameter(name, f"Multiplies the GPU's {figure}", "number", default=1, low=1e-6, high=1e6)
+
+
+def _share(name: str, help: str, condition: bool) -> Parameter:
+    return Parameter(
+        name, help, "number", "share", low=0.001, high=1, fallback="the engine's", condition=condition
+    )
+
+
+# fmt: off
+_TABLE = (
+    Parameter("model", "Catalog name, config.json or its folder, or Hugging Face id", "name",
+              default="", fallback="required", condition=True),
+    Parameter("gpu", 'Catalog name, a name under [gpus], or "all"', "name",
+              default="", fallback="required"),
+    _tokens("input_tokens", "Prompt length of a request"),
+    _tokens("output_tokens", "Output length of a request"),
+    Parameter("engine", "vllm, sglang, trtllm, ideal, or a profile file written by calibrate",
+              "name", default="vllm"),
+    Parameter("weight_dtype", "Precision of the weights; auto is the checkpoint's", "option",
+              default="auto", options=WEIGHT_DTYPES),
+    Parameter("kv_dtype", "Precision of the KV cache; auto is the checkpoint's", "option",
+              default="auto", options=("auto", "bf16", "fp16", "fp8")),
+    Parameter("tp", "Tensor-parallel GPUs", "count", "count", default=1, low=1, high=65536),
+    Parameter("pp", "Pipeline stages; a replica has tp x pp GPUs", "count", "count",
+              default=1, low=1, high=1024),
+    Parameter("expert_parallel", "Deal whole experts out to the tp GPUs", "switch", default=False),
+    Parameter("attention_dp", "Deal whole sequences out to the tp GPUs for attention", "switch",
+              default=False),
+    Parameter("serving", "How requests share a replica", "option", default="continuous",
+              options=("continuous", "static", "disaggregated")),
+    Parameter("batch_size", "Requests in flight per replica; max is the most that memory, "
+              "max_batch_size and the limits allow", "number", "count", low=0.001, high=MOST_COUNT,
+              word="max", traffic=True),
+    Parameter("max_batch_size", 'Bound on batch_size = "max"', "count", "count", low=1,
+              high=MOST_COUNT, fallback="the engine's", traffic=True),
+    Parameter("max_batched_tokens", "Token budget of a step; static serving ignores it", "count",
+              "tokens", low=1, high=MOST_COUNT, fallback="the engine's", traffic=True),
+    _share("memory_utilization", "Share of the memory that the engine may use", condition=False),
+    _limit("ttft_limit", "Limit on the time to first token", plausible=99),
+    _limit("tpot_limit", "Limit on the time per output token", plausible=5),
+    Parameter("arrivals", "A fixed number of users, or random arrivals", "option", default="",
+              options=("closed", "poisson"), fallback="closed; poisson with request_rate",
+              condition=True, traffic=True),
+    Parameter("percentile", "The statistic that ttft and tpot report and the limits apply to",
+              "number", "percent", low=50, high=99.99, word="mean", condition=True, traffic=True),
+    Parameter("slo", "Named preset for both limits, arrivals and percentile", "name", default="",
+              fallback="none", condition=True, traffic=True),
+    Parameter("max_load", 'Share of saturation beyond which "max" does not go with Poisson '
+              "arrivals", "number", "share", default=0.95, low=0.01, high=0.999, condition=True,
+              traffic=True),
+    Parameter("request_rate", "Requests per second for the whole fleet", "number", "requests/s",
+              low=1e-6, high=1e9, word="none", condition=True, traffic=True),
+    Parameter("gpu_budget", "The most GPUs that the fleet may have", "count", "count", low=1,
+              high=MOST_COUNT, word="none", condition=True, traffic=True),
+    Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache", "number",
+              "share", default=0, high=1, condition=True, traffic=True),
+    Parameter("draft_tokens", "Speculative tokens per decode step", "count", "count", default=0,
+              high=64),
+    Parameter("acceptance_rate", "Chance that a draft token is accepted", "number", "share",
+              default=0.7, high=1, condition=True, traffic=True),
+    Parameter("prefill_gpu", "GPU of the prefill pool in disaggregated serving", "name",
+              default="", fallback="gpu"),
+    Parameter("prefill_tp", "Tensor-parallel GPUs of a prefill replica", "count", "count", low=1,
+              high=65536, fallback="tp"),
+    _figure("kv_transfer_bandwidth", "Bandwidth per GPU from the prefill pool to the decode pool",
+            "bytes/s", 1e6, fallback="the slower GPU's network"),
+    _figure("peak_flops", "Dense rate at the precision that the weights compute in", "FLOP/s", 1e9),
+    _figure("memory_bandwidth", "Memory bandwidth", "bytes/s", 1e8),
+    _figure("memory_capacity", "Memory capacity", "bytes", 1e7),
+    _figure("link_bandwidth", "Scale-up bandwidth per GPU and direction", "bytes/s", 1e6),
+    _figure("network_bandwidth", "Bandwidth per GPU beyond the scale-up domain", "bytes/s", 1e6),
+    Parameter("price", "Price of one GPU for an hour", "number", "USD/h", high=1e6,
+              fallback="the GPU's", condition=True),
+    Parameter("power", "Rated power of one GPU", "number", "W", low=0.01, high=1e7,
+              plausible=(5, math.inf), fallback="the GPU's"),
+    _scale("compute_scale", "compute rates"),
+    _scale("bandwidth_scale", "memory bandwidth"),
+    _scale("capacity_scale", "memory capacity"),
+    _scale("link_scale", "link bandwidth"),
+    _share("compute_efficiency", "Share of the peak rate that a matrix product reaches", True),
+    _share("memory_efficiency", "Share of the memory bandwidth that it reaches", True),
+)
+# fmt: on
+
+PARAMETERS = {parameter.name: parameter for parameter in _TABLE}
+
+HARDWARE = ("peak_flops", "memory_bandwidth", "memory_capacity", "link_bandwidth")
+"""What `sensitivities = true` differentiates by."""
+
+DIFFERENTIABLE = (
+    *HARDWARE,
+    *("batch_size", "input_tokens", "output_tokens", "compute_efficiency", "memory_efficiency"),
+)
+SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")

@@ -1,0 +1,131 @@
+"""Numbers and quantities as people write them, to base units and back."""
+
+import math
+import re
+from decimal import Decimal
+
+from sweep.inputs.errors import InputError, quote
+
+_DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
+_BYTES = {f"{prefix}B": size for prefix, size in _DECIMAL.items()} | {
+    f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGTP", start=1)
+}
+_MILLI = Decimal("0.001")
+
+UNITS: dict[str, dict[str, int | Decimal]] = {
+    "s": {"s": 1, "ms": _MILLI, "us": _MILLI**2, "µs": _MILLI**2, "sec": 1, "msec": _MILLI}
+    | {"second": 1, "seconds": 1, "milliseconds": _MILLI, "min": 60},
+    "bytes": {**_BYTES, "bytes": 1},
+    "bytes/s": {f"{unit}/s": size for unit, size in _BYTES.items()}
+    | {f"{prefix}bit/s": Decimal(size) / 8 for prefix, size in _DECIMAL.items()}
+    | {"bytes/s": 1},
+    "FLOP/s": {
+        f"{prefix}{name}": size
+        for name in ("FLOPS", "FLOP/s", "OPS")
+        for prefix, size in _DECIMAL.items()
+    },
+    "W": {"W": 1, "kW": 1000},
+    "USD/h": {"USD/h": 1, "USD": 1, "/h": 1, "/hr": 1, "USD/hr": 1, "USD/hour": 1},
+    "requests/s": {"/s": 1, "requests/s": 1, "req/s": 1, "rps": 1, "qps": 1}
+    | {"/min": Decimal(1) / 60, "requests/min": Decimal(1) / 60},
+    "tokens/s": {"tokens/s": 1, "tok/s": 1},
+    "tokens": {"tokens": 1, "k": 1024, "k tokens": 1024, "M": 1024**2},
+    "count": {"k": 1024},
+    "share": {"%": Decimal("0.01")},
+    "percent": {"%": 1},
+    "1": {"x": 1},
+}
+
+LIKELY = {
+    "s": ("ms",),
+    "bytes": ("GB", "MB"),
+    "bytes/s": ("TB/s", "GB/s"),
+    "FLOP/s": ("PFLOPS", "TFLOPS"),
+}
+"""The units that a bare number was probably meant in."""
+
+_NUMBER = re.compile(r"([+-]?(?:\d[\d_.,' ]*|[.,]\d+))(?<! )((?:[eE][+-]?\d{1,3})?)\s*(.*)", re.DOTALL)
+
+
+def read_quantity(text: str, unit: str, whole: bool = False) -> tuple[float, bool]:
+    """The value of `text` in base units, and whether it named a unit."""
+    cleaned = re.sub(r"\s+", " ", text.replace("\u2212", "-")).strip()
+    if unit == "USD/h":
+        cleaned = cleaned.removeprefix("$")
+    match = _NUMBER.fullmatch(cleaned) if len(cleaned) < 100 else None
+    if match is None:
+        raise InputError(f"{quote(text)} is not a number.")
+    digits, exponent, suffix = match.groups()
+    number = Decimal(_plain_digits(digits, text, whole and not (suffix or exponent)) + exponent)
+    return float(number * _factor(suffix, unit, text) if suffix else number), bool(suffix)
+
+
+def _plain_digits(digits: str, text: str, whole: bool) -> str:
+    digits = digits.replace("_", "")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", digits):
+        grouped, decimal = re.sub("[.,]", "", digits), digits.replace(",", ".")
+        if whole and "," in digits:
+            return grouped
+        if whole or "," in digits:
+            raise InputError(
+                f"{quote(text)} is ambiguous: it could be {grouped} or {float(decimal):g}. "
+                "Write it without a thousands separator, and any decimals after a point."
+            )
+    if re.fullmatch(r"[+-]?\d*[.,]?\d*", digits):
+        return digits.replace(",", ".")
+    grouping = re.fullmatch(r"([+-]?\d{1,3}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", digits)
+    if grouping is None:
+        raise InputError(f"{quote(text)} is not one number. Write several as a list: [1, 2].")
+    return grouping[1].replace(grouping[2], "") + "." + (grouping[3] or "0")
+
+
+def _factor(suffix: str, unit: str, text: str) -> int | Decimal:
+    spelled = suffix.replace(" ", "").replace("\u03bc", "µ")
+    if unit == "bytes/s":
+        spelled = re.sub(r"(?<=[bB])ps$", "/s", re.sub(r"(?i)^([kmgt])bps$", _bits_or_bytes, spelled))
+        spelled = re.sub(r"^([KMGTP])b/s$", r"\1bit/s", spelled)
+    for name, factor in UNITS[unit].items():
+        if name.replace(" ", "").casefold() == spelled.casefold():
+            return factor
+    usual = {"s": "s or ms", "bytes": "GB or GiB", "bytes/s": "GB/s, TB/s or Gbit/s"}
+    usual |= {"FLOP/s": "TFLOPS or PFLOPS", "count": "a plain number", "1": "a plain number"}
+    cure = usual.get(unit, f"{next(iter(UNITS[unit]))} or a plain number")
+    raise InputError(f"{quote(text)} has the wrong unit, {quote(suffix)}. Use {cure}.")
+
+
+def _bits_or_bytes(match: re.Match[str]) -> str:
+    return match[1] + ("B/s" if "B" in match[0] else "bit/s")
+
+
+DISPLAY = {
+    "s": (("ms", 1e-3), ("s", 1.0)),
+    "bytes": (("MB", 1e6), ("GB", 1e9), ("TB", 1e12)),
+    "bytes/s": (("GB/s", 1e9), ("TB/s", 1e12)),
+    "FLOP/s": (("TFLOPS", 1e12),),
+}
+
+
+def display_unit(unit: str, typical: float) -> tuple[str, float]:
+    """The unit in which a value of about `typical` reads best, and its size in base units."""
+    if unit not in DISPLAY:
+        return ("" if unit in ("1", "count", "share", "percent") else unit), 1.0
+    fitting = [option for option in DISPLAY[unit] if abs(typical) >= option[1]]
+    return fitting[-1] if fitting else DISPLAY[unit][0]
+
+
+def show_number(value: float) -> str:
+    """Three significant digits, or all the whole ones."""
+    if math.isnan(value):
+        return "-"
+    if math.isinf(value):
+        return "none"
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def show(value: object, unit: str = "1") -> str:
+    """A value as a person would write it, such as `3.35 TB/s`."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    name, size = display_unit(unit, value)
+    plain = name in ("", "tokens") or not math.isfinite(value)
+    return show_number(value / size) + ("" if plain else f" {name}")

@@ -1,0 +1,98 @@
+"""The table of a result's variables."""
+
+from dataclasses import dataclass
+
+from sweep.inputs.parameters import PARAMETERS
+
+STATUS = (
+    "ok",
+    "invalid_parallelism",
+    "context_too_long",
+    "weights_do_not_fit",
+    "kv_cache_does_not_fit",
+    "batch_too_large",
+    "ttft_limit_missed",
+    "tpot_limit_missed",
+    "over_budget",
+)
+LIMITED_BY = ("none", "memory", "max_batch_size", "ttft_limit", "tpot_limit", "max_load")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One variable of a result."""
+
+    name: str
+    unit: str
+    long_name: str
+    needs: tuple[str, ...] = ()  # keys of NEEDS
+    more_is_better: bool = False
+    flags: tuple[str, ...] = ()
+
+    @property
+    def dtype(self) -> str:
+        """Its NumPy type."""
+        return "int8" if self.flags else "float32"
+
+
+NEEDS = {
+    "search": 'batch_size = "max"',
+    "fleet": "request_rate or gpu_budget",
+    "split": 'serving = "disaggregated"',
+    "slopes": "sensitivities",
+}
+
+_TABLE = (
+    Variable("ttft", "s", "Time to first token"),
+    Variable("tpot", "s", "Time per output token"),
+    Variable("latency", "s", "Request latency"),
+    Variable("throughput", "tokens/s", "Output throughput of a replica", more_is_better=True),
+    Variable("throughput_per_gpu", "tokens/s", "Output throughput per GPU", more_is_better=True),
+    Variable("request_throughput", "requests/s", "Request rate of a replica", more_is_better=True),
+    Variable("concurrency", "1", "Requests in flight per replica", more_is_better=True),
+    Variable("gpu_count", "1", "GPUs per replica"),
+    Variable("weight_memory", "bytes", "Weights on the fullest GPU"),
+    Variable("kv_memory", "bytes", "KV cache on the fullest GPU"),
+    Variable("cost_per_million_tokens", "USD", "Cost per million output tokens"),
+    Variable("energy_per_token", "J", "Energy per output token at rated power"),
+    Variable("prefill_compute_share", "1", "Compute-bound share of prefill"),
+    Variable("decode_compute_share", "1", "Compute-bound share of decode"),
+    Variable("status", "1", "Whether the point runs and keeps its limits", flags=STATUS),
+    Variable("limited_by", "1", "What stops the batch from growing", ("search",), flags=LIMITED_BY),
+    Variable("replicas", "1", "Replicas in the fleet", ("fleet",)),
+    Variable("prefill_replicas", "1", "Prefill replicas in the fleet", ("fleet", "split")),
+    Variable("fleet_gpus", "1", "GPUs in the fleet", ("fleet",)),
+    Variable("fleet_cost_per_hour", "USD/h", "Cost of the fleet", ("fleet",)),
+    Variable("fleet_request_throughput", "requests/s", "Rate that the fleet can carry", ("fleet",), True),
+    Variable("prefill_replicas_per_decode", "1", "Prefill replicas per decode replica", ("split",)),
+    Variable("ttft_sensitivity", "1", "d ln(ttft) / d ln(parameter)", ("slopes",)),
+    Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),
+    Variable("throughput_sensitivity", "1", "d ln(throughput) / d ln(parameter)", ("slopes",)),
+)
+
+VARIABLES = {variable.name: variable for variable in _TABLE}
+
+
+def applicable(traits: set[str]) -> tuple[str, ...]:
+    """The variables of a run with `traits`, which are keys of NEEDS."""
+    return tuple(name for name, variable in VARIABLES.items() if traits >= set(variable.needs))
+
+
+def attributes(name: str) -> dict[str, object]:
+    """The netCDF attributes of a variable or a parameter's coordinate."""
+    if name in VARIABLES:
+        return {"units": VARIABLES[name].unit, "long_name": VARIABLES[name].long_name}
+    if name not in PARAMETERS:
+        return {}
+    parameter = PARAMETERS[name]
+    if parameter.kind not in ("count", "number"):
+        return {"long_name": parameter.help}
+    return {"units": unit_of(name), "long_name": parameter.help}
+
+
+def unit_of(name: str) -> str:
+    """The base unit of a variable or parameter; "1" where it has none."""
+    if name in VARIABLES:
+        return VARIABLES[name].unit
+    unit = PARAMETERS[name].unit if name in PARAMETERS else "1"
+    return "1" if unit in ("count", "share") else unit
