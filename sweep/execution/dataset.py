@@ -11,11 +11,10 @@ import xarray as xr
 
 from sweep.execution.plan import Block, Plan
 from sweep.execution.points import look_up, prefill_gpus
-from sweep.inputs.columns import is_set
+from sweep.inputs.columns import coordinate, is_set
 from sweep.inputs.errors import InputError
 from sweep.inputs.gpus import FIGURES
 from sweep.inputs.grid import Grid
-from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES, attributes
 from sweep.version import FORMAT_VERSION, __version__
@@ -40,19 +39,6 @@ def skeleton(grid: Grid) -> xr.Dataset:
         coordinates["wrt"] = ("wrt", np.array(grid.sensitivities), {"long_name": "With respect to"})
     facts = {"format_version": FORMAT_VERSION, "sweep_version": __version__, "grid": grid.to_json()}
     return xr.Dataset(coords=coordinates, attrs={"title": grid.title} | facts if grid.title else facts)
-
-
-def coordinate(name: str, values: np.ndarray) -> np.ndarray:
-    """A parameter's values as int64, float64, bool or text."""
-    parameter, present = PARAMETERS[name], is_set(values)
-    if parameter.is_text:
-        return values.astype(str)
-    if parameter.word and not present.any():
-        return np.full(values.shape, parameter.word)
-    if parameter.kind == "switch":
-        return values.astype(bool)
-    whole = parameter.unit in ("count", "tokens") and bool((values == np.rint(values)).all())
-    return values.astype(np.int64) if whole else values
 
 
 def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:

@@ -76,7 +76,7 @@ def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
     traced program is kept in the same folder.
     """
     _keep_freed_memory()
-    folder = _cache_folder()
+    folder = use_persistent_cache()
     key = hashlib.sha256(f"{signature}{source_digest()}".encode()).hexdigest()
     path = folder and folder / "traced" / key
     program = _load(path) if path else None
@@ -88,8 +88,14 @@ def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
         program = export.deserialize(bytearray(stored))
         if path:
             _save(path, stored)
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(program.call, compiler_options=options)
+    return jit(program.call)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, set up for the formulas."""
+    use_persistent_cache()
+    on_cpu = jax.default_backend() == "cpu"
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
 
 
 def _load(path: Path) -> export.Exported | None:
@@ -115,8 +121,8 @@ def source_digest() -> str:
 
 
 @cache
-def _cache_folder() -> Path | None:
-    """JAX's persistent cache: where the user has put it, else in their cache folder."""
+def use_persistent_cache() -> Path | None:
+    """Turn on JAX's persistent cache, and return its folder: where the user has put it, else in their cache folder."""
     chosen = jax.config.jax_compilation_cache_dir
     if not jax.config.jax_enable_compilation_cache or "://" in (chosen or ""):
         return None

@@ -62,6 +62,7 @@ class Plan:
         self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
         differentiates = any(":" in name for name in self.outputs)
         features = points.features(columns, sensitivities if differentiates else ())
+        features = features._replace(unroll=differentiates and not tiling.flat)
         point = points.point(columns)
         self._halvings = points.halvings(point, features)
 

@@ -71,7 +71,8 @@ def halvings(point: Point, features: Features) -> int:
     if not (features.search and limited):
         return 0
     caps = np.asarray(settings.max_batch_size)
-    most = max(caps.max(), np.max(point.engine.max_batch_size) * (caps < 0).any())
+    ranks = np.max(settings.tp) if np.any(settings.attention_dp) else 1
+    most = max(caps.max(), np.max(point.engine.max_batch_size) * ranks * (caps < 0).any())
     return int(most - 1).bit_length()
 
 

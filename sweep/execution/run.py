@@ -15,7 +15,7 @@ from sweep.inputs.columns import Columns
 from sweep.inputs.errors import place
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.grid import Grid
-from sweep.inputs.tables import TableLike, read_table, table_columns
+from sweep.inputs.tables import TableLike, read_table, table_columns, with_parameters
 from sweep.inputs.variables import applicable
 
 
@@ -67,13 +67,13 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
     """Predict one point for each row of a table, and return it with the variables added.
 
     `table` is a DataFrame, a list of dicts or a CSV file whose columns are named as the parameters.
-    An empty cell is the default, or the value in `parameters`. Other columns are kept as they are.
+    An empty cell is the default, and `parameters` apply to every row. Other columns are kept.
     """
     frame = read_table(table)
     columns, options = table_columns(frame, parameters)
     variables = options.select_variables(columns)
     predicted = predict_rows(columns, variables, options.sensitivities)
-    return frame.assign(**predicted)
+    return with_parameters(frame, options).assign(**predicted)
 
 
 def predict_rows(

@@ -45,7 +45,7 @@ def matmul(
     kind: Weights,
     weights: Array,
     activations: Array,
-    rows: str = "tokens",
+    rows: str = "all_tokens",
     reads: str = "steps",
 ) -> Operation:
     """Multiply `rows` by matrices that are read once for all of them.
@@ -64,7 +64,7 @@ def matmul(
         ops={rows: 2 * weights},
         bytes={reads: weights * kind.width, rows: activations * ACTIVATION},
         op_time=share * narrow + (1 - share) * half,
-        byte_time=pool.byte_time(),
+        byte_time=pool.byte_time(engine.small_weight_memory ** (larger(1 - kind.width, 0) * 2)),
     )
 
 
@@ -83,7 +83,8 @@ def router_weights(model: Model) -> Array:
     return model.experts.layers * model.hidden * model.experts.count
 
 
-def _mixer_layers(model: Model) -> Array:
+def mixer_layers(model: Model) -> Array:
+    """Layers of attention, or of what stands in for it."""
     return model.full.layers + model.local.layers + model.state.layers
 
 
@@ -92,7 +93,7 @@ def _unquantised(count: Array) -> Weights:
 
 
 def _projections(model: Model, pool: Pool) -> dict[str, Operation]:
-    hidden, split, state = _mixer_layers(model) * model.hidden, pool.head_split, model.state
+    hidden, split, state = mixer_layers(model) * model.hidden, pool.head_split, model.state
     projected, mixed = state.layers * state.input / split, state.layers * state.output / split
     for attention in (model.full, model.local):
         projected += attention.layers * attention.query / split
@@ -100,8 +101,8 @@ def _projections(model: Model, pool: Pool) -> dict[str, Operation]:
         mixed += attention.layers * attention.output / split
     inward, outward = input_projection_weights(model, pool), model.mixer_out.count / split
     return {
-        "qkv_projection": matmul(pool, model.mixer_in, inward, hidden + projected, "own_tokens"),
-        "output_projection": matmul(pool, model.mixer_out, outward, mixed + hidden, "own_tokens"),
+        "qkv_projection": matmul(pool, model.mixer_in, inward, hidden + projected, "tokens"),
+        "output_projection": matmul(pool, model.mixer_out, outward, mixed + hidden, "tokens"),
     }
 
 
@@ -122,12 +123,12 @@ def _attention(
         f"prefill_{name}": _attention_kernel(
             pool,
             {f"{kind}_prompt_pairs": layers * attention.prefill_ops},
-            {f"{kind}_prompt_keys": key, "own_prompt_tokens": token},
+            {f"{kind}_prompt_keys": key, "prompt_tokens": token},
         ),
         f"decode_{name}": _attention_kernel(
             pool,
             {f"{kind}_keys": layers * attention.decode_ops * verified},
-            {f"{kind}_keys": key, "own_decoding": token * verified},
+            {f"{kind}_keys": key, "decoding": token * verified},
         ),
     }
 
@@ -138,7 +139,7 @@ def _indexer(model: Model, pool: Pool) -> Operation:
     key = model.full.layers * model.index_cache * model.kv_width
     verified = 1 + pool.settings.draft_tokens
     return _attention_kernel(
-        pool, {"all_keys": pair * verified, "all_prompt_pairs": pair}, {"all_keys": key}
+        pool, {"every_keys": pair * verified, "every_prompt_pairs": pair}, {"every_keys": key}
     )
 
 
@@ -148,10 +149,10 @@ def _state_update(model: Model, pool: Pool) -> Operation:
     layers = state.layers / pool.head_split
     return _attention_kernel(
         pool,
-        {"own_tokens": layers * 6 * state.elements},
+        {"tokens": layers * 6 * state.elements},
         {
-            "own_sequences": layers * 2 * state.bytes,
-            "own_tokens": layers * (state.input + state.output) * ACTIVATION,
+            "sequences": layers * 2 * state.bytes,
+            "tokens": layers * (state.input + state.output) * ACTIVATION,
         },
     )
 
@@ -182,17 +183,21 @@ def _feed_forward(model: Model, pool: Pool) -> dict[str, Operation]:
     routed = _mlp(
         pool, model, model.routed, one_expert, hidden, inner, rows="expert_rows", reads="experts"
     )
+    # Each expert's rows are padded to whole tiles, and a thin slice gives each tile little to do.
+    thinness = 1 + engine.expert_half_width * slices / larger(experts.width, 1)
     experts_up, experts_down = (
-        product._replace(
-            op_time=product.op_time / engine.expert_compute,
-            byte_time=product.byte_time / engine.expert_memory,
+        Operation(
+            ops=product.ops | {"experts": product.ops["expert_rows"] * engine.expert_padding},
+            bytes=product.bytes,
+            op_time=product.op_time * thinness / engine.expert_compute,
+            byte_time=pool.byte_time(engine.expert_memory),
         )
         for product in routed
     )
     return {
         "mlp_up": up,
         "mlp_down": down,
-        "router": matmul(pool, _unquantised(routers), routers, routing, "own_tokens"),
+        "router": matmul(pool, _unquantised(routers), routers, routing, "tokens"),
         "experts_up": experts_up,
         "experts_down": experts_down,
     }
@@ -200,15 +205,15 @@ def _feed_forward(model: Model, pool: Pool) -> dict[str, Operation]:
 
 def _elementwise(model: Model, pool: Pool) -> dict[str, Operation]:
     """Operations that do next to no arithmetic: their cost is reading inputs and writing outputs."""
-    stream = (_mixer_layers(model) + model.feed_forward_layers) * model.hidden
+    stream = (mixer_layers(model) + model.feed_forward_layers) * model.hidden
     rotated = sum(attention.layers * attention.rotated for attention in (model.full, model.local))
     passes = (2 + model.gated) / pool.settings.tp
     routed = model.experts.layers * model.experts.width * pool.expert_groups
     elements = {
-        "norm": {"own_tokens": 2 * stream},
-        "rotary": {"own_tokens": 2 * rotated / pool.head_split},
-        "activation": {"tokens": passes * model.mlp_width, "expert_rows": passes * routed},
-        "residual": {"own_tokens": 3 * stream},
+        "norm": {"tokens": 2 * stream},
+        "rotary": {"tokens": 2 * rotated / pool.head_split},
+        "activation": {"all_tokens": passes * model.mlp_width, "expert_rows": passes * routed},
+        "residual": {"tokens": 3 * stream},
     }
     byte_time = pool.byte_time() * pool.engine.elementwise_traffic
     return {
@@ -220,7 +225,7 @@ def _elementwise(model: Model, pool: Pool) -> dict[str, Operation]:
 def _logits(model: Model, pool: Pool) -> Operation:
     tp = pool.settings.tp
     activations = model.hidden + model.vocabulary / tp
-    return matmul(pool, model.logits, model.logits.count / tp, activations, "sampled")
+    return matmul(pool, model.logits, model.logits.count / tp, activations, "all_sampled")
 
 
 def _drafting(model: Model, pool: Pool) -> Operation:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,7 +10,7 @@ from sweep.formulas.arithmetic import pick
 from sweep.formulas.fleet import fleet
 from sweep.formulas.records import CLOSED, DISAGGREGATED, POISSON, Features, Point
 from sweep.formulas.replica import Service, prepare
-from sweep.formulas.sensitivity import scaled, slopes
+from sweep.formulas.sensitivity import Change, Metrics, scaled, slopes
 from sweep.formulas.serving import Timing
 from sweep.formulas.solver import NONE, Solution, solve, timing
 
@@ -18,30 +19,31 @@ SENSITIVE = ("ttft", "tpot", "throughput")
 
 def predict(point: Point, features: Features, halvings: Array) -> dict[str, Array]:
     """The variables by name; a sensitivity is named `ttft_sensitivity:peak_flops`."""
+    names = features.sensitivities
+    changes: list[Change] = [None if name == "batch_size" else partial(scaled, name) for name in names]
+    variables, found = predict_with_slopes(point, features, halvings, changes)
+    for name, metrics in zip(names, found, strict=True):
+        for metric, slope in zip(SENSITIVE, metrics, strict=True):
+            variables[f"{metric}_sensitivity:{name}"] = slope
+    return variables
+
+
+def predict_with_slopes(
+    point: Point, features: Features, halvings: Array, changes: list[Change]
+) -> tuple[dict[str, Array], list[Metrics]]:
+    """The variables, and the slopes of SENSITIVE under each change."""
     service = prepare(point, features)
     results = []
     for arrivals in features.arrivals:
         solution = solve(service, features, arrivals, halvings)
         times = timing(service, features, arrivals, solution.load)
         variables = report(service, features, solution, times)
-        if features.sensitivities:
-            changes = [
-                None if name == "batch_size" else partial(_scale, name)
-                for name in features.sensitivities
-            ]
-            found = slopes(point, features, arrivals, solution, changes)  # type: ignore[arg-type]
-            runs = ~jnp.isnan(variables["ttft"])
-            for name, metrics in zip(features.sensitivities, found, strict=True):
-                for metric, slope in zip(SENSITIVE, metrics, strict=True):
-                    variables[f"{metric}_sensitivity:{name}"] = jnp.where(runs, slope, jnp.nan)
-        results.append(variables)
+        found = slopes(point, features, arrivals, solution, changes) if changes else []
+        unknown = jax.tree.map(lambda _: jnp.nan, found)
+        results.append((variables, pick(jnp.isnan(variables["ttft"]), unknown, found)))
     if len(results) == 1:
         return results[0]
     return pick(point.settings.arrivals == POISSON, results[POISSON], results[CLOSED])
-
-
-def _scale(parameter: str, point: Point, factor: Array) -> Point:
-    return scaled(point, parameter, factor)
 
 
 def report(

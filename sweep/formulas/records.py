@@ -110,21 +110,27 @@ class Engine(NamedTuple):
     memory_efficiency: Array
     narrow_compute: Array
     widened_compute: Array
+    small_weight_memory: Array
+    overlap_loss: Array
     attention_compute: Array
     attention_memory: Array
-    expert_compute: Array
-    expert_memory: Array
     elementwise_traffic: Array
     link_efficiency: Array
     pcie_efficiency: Array
-    routing_diversity: Array
+    expert_compute: Array
+    expert_memory: Array
+    expert_half_width: Array
+    expert_padding: Array
+    routing_skew: Array
     expert_imbalance: Array
-    step_overhead: Array
-    layer_overhead: Array
     expert_layer_overhead: Array
-    prefill_layer_overhead: Array
-    sequence_overhead: Array
+    kernel_overhead: Array
+    quantize_overhead: Array
     collective_latency: Array
+    ring_latency: Array
+    step_overhead: Array
+    prefill_kernel_overhead: Array
+    sequence_overhead: Array
     request_overhead: Array
     prompt_token_overhead: Array
     admission_steps: Array
@@ -132,6 +138,7 @@ class Engine(NamedTuple):
     max_batched_tokens: Array
     memory_utilization: Array
     memory_reserve: Array
+    reserves_output: Array
 
 
 class Settings(NamedTuple):
@@ -200,3 +207,4 @@ class Features(NamedTuple):
     tails: bool  # a percentile
     fleet: bool
     sensitivities: tuple[str, ...]
+    unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile

@@ -24,7 +24,8 @@ class Replica(NamedTuple):
     power: Array
     ranks: Array
     per_stage: Array
-    budget: Array  # tokens per step
+    per_rank: Array
+    budget: Array  # tokens per step and rank
     request_overhead: Array
     admission_steps: Array
     weight_bytes: Array
@@ -79,10 +80,13 @@ def _replica(model: Model, pool: Pool, mean_length: Array, length: Array) -> Rep
     weights = weight_bytes(model, pool)
     free = usable_bytes(pool) - weights
     sequence = sequence_bytes(model, pool, mean_length)
-    per_rank = larger(free / larger(sequence, TINY), 1.0)
+    longest = sequence_bytes(model, pool, length)
+    reserved = jnp.where(engine.reserves_output > 0, longest, sequence)
+    per_rank = larger(free / larger(reserved, TINY), 1.0)
     budget = engine.max_batched_tokens
-    by_tokens = jnp.floor(budget / (1 + settings.draft_tokens)) * settings.pp
+    by_tokens = jnp.floor(budget / (1 + settings.draft_tokens)) * settings.pp * pool.ranks
     token_cap = jnp.where(settings.serving == STATIC, jnp.inf, by_tokens)
+    most = given(settings.max_batch_size, engine.max_batch_size * pool.ranks)
     tokenising = engine.prompt_token_overhead * settings.input_tokens
     return Replica(
         costs=costs(model, pool),
@@ -92,6 +96,7 @@ def _replica(model: Model, pool: Pool, mean_length: Array, length: Array) -> Rep
         power=gpus * pool.gpu.power,
         ranks=pool.ranks,
         per_stage=1 / settings.pp,
+        per_rank=1 / pool.ranks,
         budget=budget,
         request_overhead=engine.request_overhead + tokenising,
         admission_steps=engine.admission_steps,
@@ -99,9 +104,9 @@ def _replica(model: Model, pool: Pool, mean_length: Array, length: Array) -> Rep
         free_bytes=free,
         sequence_bytes=sequence,
         prompt_bytes=sequence_bytes(model, pool, settings.input_tokens),
-        holds_one=sequence_bytes(model, pool, length) <= free,
+        holds_one=longest <= free,
         sequences=per_rank * pool.ranks,
         memory_cap=round_down(per_rank) * pool.ranks,
         token_cap=token_cap,
-        batch_cap=larger(smaller(engine.max_batch_size, token_cap), 1.0),
+        batch_cap=larger(smaller(most, token_cap), 1.0),
     )

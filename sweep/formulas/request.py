@@ -10,7 +10,7 @@ from sweep.formulas.records import Attention, Model, Settings
 
 
 class Request(NamedTuple):
-    """Token and step counts. The dicts are by kind of attention: `full`, `local` and `all`."""
+    """Token and step counts. The dicts are by kind of attention: `full`, `local` and `every`."""
 
     prompt: Array  # tokens to prefill, after prefix-cache hits
     per_prompt: Array  # its reciprocal
@@ -36,7 +36,7 @@ def request(model: Model, settings: Settings) -> Request:
         return {
             "full": mean_keys(model.full, start, count),
             "local": mean_keys(model.local, start, count),
-            "all": start + (count + 1) / 2,
+            "every": start + (count + 1) / 2,
         }
 
     return Request(

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import given, smaller
+from sweep.formulas.arithmetic import smaller
+from sweep.formulas.fusion import together
 from sweep.formulas.records import CLOSED, Features, Point
 from sweep.formulas.replica import prepare
 from sweep.formulas.solver import (
@@ -15,6 +16,7 @@ from sweep.formulas.solver import (
     NONE,
     Solution,
     pressures,
+    saturation,
     timing,
 )
 
@@ -25,11 +27,14 @@ SCALES = {
     "link_bandwidth": "link_scale",
 }
 
+Change = Callable[[Point, Array], Point] | None
+"""Scales something about a point by a factor. None stands for scaling the batch."""
+
 Metrics = tuple[Array, Array, Array]
 """TTFT, TPOT and throughput, or their slopes."""
 
 
-def scaled(point: Point, parameter: str, factor: Array) -> Point:
+def scaled(parameter: str, point: Point, factor: Array) -> Point:
     """The point with one parameter multiplied by `factor`."""
     name, settings = SCALES.get(parameter, parameter), point.settings
     point = point._replace(settings=settings._replace(**{name: getattr(settings, name) * factor}))
@@ -45,60 +50,78 @@ def slopes(
     features: Features,
     arrivals: int,
     solution: Solution,
-    changes: list[Callable[[Point, Array], Point] | None],
+    changes: list[Change],
 ) -> list[Metrics]:
-    """The metrics' slopes under each change, which scales something by a factor; None is the batch.
+    """The metrics' slopes under each change.
 
     A solved load keeps its binding pressure constant, so by the implicit function theorem it moves
     by -(d pressure / d factor) / (d pressure / d load).
     """
     solved = features.search or arrivals != CLOSED
+    # Where even one request misses a limit, the batch stays at one.
+    responds = solution.keeps_limits | (solution.limited_by == MEMORY)
+    binding = jnp.where(responds, solution.limited_by, NONE)
 
     def observe(at: Point, load: Array) -> dict[str, Array]:
-        service = prepare(at, features)
+        service, settings = prepare(at, features), at.settings
         times = timing(service, features, arrivals, load)
         seen = {
             "ttft": times.ttft,
             "tpot": times.tpot,
-            "throughput": times.request_rate * at.settings.output_tokens,
+            "throughput": times.request_rate * settings.output_tokens,
             "batch": times.in_flight,
+            "pressure": times.in_flight,
         }
-        if solved:
-            shares = pressures(service, features, arrivals, times)
+        if features.search:
+            saturated = None if arrivals == CLOSED else saturation(service, features)
+            shares = pressures(service, times, saturated)
             shares[MEMORY] = times.in_flight / service.replica.sequences
-            shares[NONE] = times.in_flight / given(at.settings.batch_size, jnp.asarray(1.0))
-            seen["pressure"] = shares.pop(NONE)
             for code, share in shares.items():
                 seen["pressure"] = jnp.where(binding == code, share, seen["pressure"])
         return seen
 
-    def relative(function: Callable[[Array], dict[str, Array]], at: Array) -> dict[str, Array]:
-        values, tangents = jax.jvp(function, (at,), (jnp.ones_like(at),))
-        return {name: tangents[name] * (1 / values[name]) for name in values}
-
-    # Where even one request misses a limit, the batch stays at one.
-    binding = jnp.where(solution.keeps_limits | (solution.limited_by == MEMORY), solution.limited_by, NONE)
     load = solution.load
     if features.search and arrivals == CLOSED:
         load = _unrounded(lambda batch: observe(point, batch)["pressure"], load, binding)
-    by_load = relative(lambda value: observe(point, value), load) if solved or None in changes else {}
+
+    def along(direction: dict[int, Array]) -> dict[str, Array]:
+        """Relative slopes along a mixture of the changes; the key -1 moves the load."""
+
+        def moved(step: Array) -> dict[str, Array]:
+            at = point
+            for index, weight in direction.items():
+                if index >= 0 and (change := changes[index]):
+                    at = change(at, 1 + step * weight)
+            return observe(at, load + step * direction[-1] if -1 in direction else load)
+
+        values, tangents = jax.jvp(moved, (jnp.zeros(()),), (jnp.ones(()),))
+        return {name: tangents[name] * (1 / values[name]) for name in values}
+
+    indices = [index for index, change in enumerate(changes) if change]
+    indices += [-1] if solved or None in changes else []
+    if features.unroll and not solved:
+        found = {index: along({index: jnp.ones(())}) for index in indices}
+    else:
+        basis = dict(zip(indices, jnp.eye(len(indices)), strict=True))
+        stacked = jax.lax.map(lambda direction: together(along(direction)), basis)
+        found = {index: {k: v[n] for k, v in stacked.items()} for n, index in enumerate(indices)}
 
     results = []
-    for change in changes:
+    for index, change in enumerate(changes):
         if change is None:
-            slope = {name: value / by_load["batch"] for name, value in by_load.items()}
+            slope = {name: value / found[-1]["batch"] for name, value in found[-1].items()}
+        elif solved:
+            shift = found[index]["pressure"] / _away_from_zero(found[-1]["pressure"])
+            slope = {name: value - found[-1][name] * shift for name, value in found[index].items()}
         else:
-            slope = relative(lambda factor: observe(change(point, factor), load), jnp.ones(()))  # noqa: B023
-            if solved:
-                moved = slope["pressure"] / _away_from_zero(by_load["pressure"])
-                slope = {name: slope[name] - by_load[name] * moved for name in slope}
+            slope = found[index]
         results.append((slope["ttft"], slope["tpot"], slope["throughput"]))
     return results
 
 
 def _unrounded(pressure: Callable[[Array], Array], batch: Array, binding: Array) -> Array:
     """The real batch, between this one and the next, at which the pressure reaches one."""
-    here, following = pressure(batch), pressure(batch + 1)
+    here, following = jax.lax.map(lambda b: together(pressure(b)), jnp.stack([batch, batch + 1]))
     step = smaller((1 - here) / _away_from_zero(following - here), 1.0)
     whole = (binding == NONE) | (binding == MAX_BATCH_SIZE) | (step < 0)
     return batch + jnp.where(whole, 0.0, step)

@@ -44,16 +44,20 @@ class Mix(NamedTuple):
     mean_step: Array
 
 
-def micro_batch(replica: Replica, batch: Array) -> Array:
-    """A pipeline keeps one micro-batch in flight for each stage."""
-    return larger(1.0, batch * replica.per_stage)
+def deal(replica: Replica, batch: Array) -> tuple[Array, Array]:
+    """The requests of one rank in one micro-batch, and the ranks that have any.
+
+    A pipeline keeps one micro-batch in flight for each stage.
+    """
+    micro_batch = larger(1.0, batch * replica.per_stage)
+    return larger(1.0, micro_batch * replica.per_rank), smaller(micro_batch, replica.ranks)
 
 
 def static(service: Service, batch: Array) -> Timing:
     """Prefill the whole batch, then decode it to the end."""
     replica, request = service.replica, service.request
-    size = micro_batch(replica, batch)
-    prefill_load, decode_load = Load(None, size * request.prompt), Load(size, None)
+    size, ranks = deal(replica, batch)
+    prefill_load, decode_load = Load(None, size * request.prompt, ranks), Load(size, None, ranks)
     prefill = step_time(replica.costs, request, prefill_load)
     decode = step_time(replica.costs, request, decode_load)
     pipeline_fill = 1 + (smaller(batch, service.settings.pp) - 1) * replica.per_stage
@@ -66,12 +70,12 @@ def static(service: Service, batch: Array) -> Timing:
     )
 
 
-def mix(service: Service, others: Array, prompts: Array, room: Array) -> Mix:
+def mix(service: Service, others: Array, prompts: Array, room: Array, ranks: Array) -> Mix:
     """Steps where `others` requests start per step and one that prefills has `prompts` prompts."""
     replica, request = service.replica, service.request
     decoding = others * request.decode_steps
     chunk = smaller(prompts * request.prompt, room)
-    prefill_load, decode_load = Load(decoding, chunk), Load(decoding + 1, None)
+    prefill_load, decode_load = Load(decoding, chunk, ranks), Load(decoding + 1, None, ranks)
     prefill = step_time(replica.costs, request, prefill_load)
     decode = step_time(replica.costs, request, decode_load)
     stalled = smaller(others * request.prompt / chunk, 1.0)
@@ -90,7 +94,7 @@ def continuous(service: Service, batch: Array) -> Timing:
     The counts do not depend on the hardware, so faster hardware never gives a slower answer.
     """
     replica, request = service.replica, service.request
-    users = micro_batch(replica, batch)
+    users, ranks = deal(replica, batch)
     tokens = request_tokens(request)
     decode_tokens = (users - 1) * request.verified * (request.decode_steps / (request.decode_steps + 1))
     room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
@@ -105,7 +109,7 @@ def continuous(service: Service, batch: Array) -> Timing:
     per_step = 1 / (unhindered + waiting)
 
     others = (users - 1) * per_step
-    steps = mix(service, others, larger(users * per_step, 1 + others * 0.5), room)
+    steps = mix(service, others, larger(users * per_step, 1 + others * 0.5), room, ranks)
     admission = replica.request_overhead + replica.admission_steps * steps.mean_step
     ttft = admission + (larger(prompt_steps, 1.0) + waiting) * steps.prefill_step.total
     tpot = steps.mean_step * request.steps_per_token
@@ -128,23 +132,25 @@ def prefill_side(service: Service) -> PrefillSide:
     """Prefill a pack of prompts, then send each cache on, every GPU its own shard."""
     prefill, decode, request = service.prefill, service.replica, service.request
     assert prefill is not None
-    pack = larger(request.prompt, smaller(PREFILL_PACK, prefill.budget)) * prefill.ranks
-    load = Load(jnp.asarray(0.0), smaller(pack, prefill.budget * prefill.ranks))
+    pack = larger(request.prompt, smaller(PREFILL_PACK, prefill.budget))
+    load = Load(jnp.asarray(0.0), smaller(pack, prefill.budget), prefill.ranks)
     step = step_time(prefill.costs, request, load._replace(decoding=None))
     prefilling = step.total * pack / load.prompt_tokens
     sending = prefill.prompt_bytes / service.transfer_bandwidth
     receiving = decode.prompt_bytes / service.transfer_bandwidth
     prompts = pack * request.per_prompt
-    pack_time = larger(prefilling * prefill.per_stage, sending * prompts / prefill.ranks)
+    pack_time = larger(prefilling * prefill.per_stage, sending * prompts)
     ttft = prefill.request_overhead + prefilling + larger(sending, receiving)
-    return PrefillSide(load, step, ttft, pack_time, pack_time / prompts, decode.ranks / receiving)
+    busy_time = pack_time / (prompts * prefill.ranks)
+    return PrefillSide(load, step, ttft, pack_time, busy_time, decode.ranks / receiving)
 
 
 def disaggregated(service: Service, batch: Array) -> Timing:
     """One replica decodes `batch` requests, fed by as many prefill replicas as that takes."""
     replica, request = service.replica, service.request
     prefill = prefill_side(service)
-    load = Load(micro_batch(replica, batch), None)
+    size, ranks = deal(replica, batch)
+    load = Load(size, None, ranks)
     decode = step_time(replica.costs, request, load)
     tpot = decode.total * request.steps_per_token
     rate = smaller(batch / (larger(1.0, request.later_tokens) * tpot), prefill.most_rate)

@@ -1,14 +1,12 @@
 """Find the load of a replica: the batch that was asked for, or the most that the limits allow."""
 
-from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sweep.formulas import poisson, serving
-from sweep.formulas.arithmetic import larger, pick, smaller
+from sweep.formulas.arithmetic import pick, smaller
 from sweep.formulas.fusion import together
 from sweep.formulas.records import CLOSED, CONTINUOUS, DISAGGREGATED, POISSON, STATIC, Features
 from sweep.formulas.replica import Service
@@ -49,20 +47,23 @@ def timing(service: Service, features: Features, arrivals: int, load: Array) -> 
     return chosen
 
 
-def pressures(service: Service, features: Features, arrivals: int, at: Timing) -> dict[int, Array]:
-    """Each bound's use, as a share of what it allows. NONE stands for a fixed `batch_size`."""
+def saturation(service: Service, features: Features) -> Array:
+    """The request rate of a closed loop at the largest batch."""
+    cap = smaller(service.replica.memory_cap, service.replica.batch_cap)
+    return together(timing(service, features, CLOSED, cap).request_rate)
+
+
+def pressures(service: Service, at: Timing, saturated: Array | None) -> dict[int, Array]:
+    """The use of each bound on "max", as a share of what it allows."""
     replica, settings = service.replica, service.settings
     shares = {
-        NONE: at.in_flight / settings.batch_size,
         MEMORY: at.in_flight / replica.memory_cap,
         MAX_BATCH_SIZE: at.in_flight / replica.batch_cap,
         TTFT_LIMIT: at.ttft / smaller(settings.ttft_limit, 1e9),
         TPOT_LIMIT: at.tpot / smaller(settings.tpot_limit, 1e9),
     }
-    if arrivals == POISSON and features.search:
-        cap = smaller(replica.memory_cap, replica.batch_cap)
-        saturation = together(timing(service, features, CLOSED, cap).request_rate)
-        shares[MAX_LOAD] = at.request_rate / (settings.max_load * saturation)
+    if saturated is not None:
+        shares[MAX_LOAD] = at.request_rate / (settings.max_load * saturated)
     return shares
 
 
@@ -94,47 +95,33 @@ def largest_batch(service: Service, features: Features, halvings: Array) -> Solu
 
 
 def highest_level(service: Service, features: Features) -> Solution:
-    """Bisect on the level of Poisson traffic."""
-    settings = service.settings
-    fixed = settings.batch_size > 0
+    """Bisect on the level of Poisson traffic, for a mean batch or for the limits."""
+    batch = service.settings.batch_size
+    fixed = batch > 0
+    saturated = saturation(service, features) if features.search else None
 
-    def shares(level: Array) -> dict[int, Array]:
-        return pressures(service, features, POISSON, timing(service, features, POISSON, level))
+    def search(target: Array) -> tuple[Array, Array, Array]:
+        """The highest level within `target` requests, or within the limits if that is negative."""
 
-    def search(fixed: Array, batch: Array) -> tuple[Array, Array]:
-        def probe(level: Array) -> tuple[Array, Array]:
-            used = shares(level)
-            wanted = used.pop(NONE) * settings.batch_size / batch
-            if not features.search:
-                return wanted <= 1, jnp.zeros_like(level)
-            worst = reduce(larger, used.values())
-            reason = reduce(lambda r, code: jnp.where(used[code] == worst, code, r), used, 0.0 * worst)
-            return jnp.where(fixed, wanted, worst) <= 1, reason
+        def halve(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            low, in_flight, reason = state
+            level = low + together(LEVEL_RANGE / lax.shift_left(2, done).astype(low.dtype))
+            at = together(timing(service, features, POISSON, level))
+            worst, why = at.in_flight / target, jnp.zeros_like(low)
+            for code, share in pressures(service, at, saturated).items() if features.search else ():
+                worst, why = pick((target < 0) & ~(share <= worst), (share, float(code)), (worst, why))
+            return together(pick(worst <= 1, (level, at.in_flight, reason), (low, in_flight, why)))
 
-        return _bisect(probe)
+        zero = jnp.zeros_like(target)
+        return lax.fori_loop(0, LEVEL_STEPS, halve, (zero + LOWEST_LEVEL, zero, zero + MAX_LOAD))  # type: ignore[no-any-return]
 
-    level, reason = search(fixed, settings.batch_size)
     if not features.search:
-        return Solution(level, reason, jnp.asarray(False))
+        return Solution(search(batch)[0], jnp.asarray(NONE), jnp.asarray(False))
+    levels, in_flight, reasons = lax.map(search, jnp.stack([batch, jnp.ones_like(batch)]))
+    found = ~fixed & (in_flight[0] >= LIGHTEST_BATCH)
     # Step back a little, so that the batch still keeps the limits when it is given as a number.
-    level = jnp.where(fixed, level, level - 2e-4)
-    found = timing(service, features, POISSON, level).in_flight >= LIGHTEST_BATCH
-    one, _ = search(jnp.asarray(True), jnp.asarray(1.0))
-    level = jnp.where(fixed | found, level, one)
-    return Solution(level, jnp.where(fixed, NONE, reason), ~fixed & found)
-
-
-def _bisect(probe: Callable[[Array], tuple[Array, Array]]) -> tuple[Array, Array]:
-    """The highest level that passes, and the reason why the next did not."""
-
-    def halve(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, reason = state
-        level = low + together(LEVEL_RANGE / lax.shift_left(2, done).astype(low.dtype))
-        passes, why = probe(level)
-        return together(pick(passes, (level, reason), (low, why)))
-
-    start = (jnp.asarray(LOWEST_LEVEL, float), jnp.asarray(MAX_LOAD, float))
-    return lax.fori_loop(0, LEVEL_STEPS, halve, start)  # type: ignore[no-any-return]
+    level = jnp.where(fixed, levels[0], jnp.where(found, levels[0] - 2e-4, levels[1]))
+    return Solution(level, jnp.where(fixed, NONE, reasons[0]), found)
 
 
 def solve(service: Service, features: Features, arrivals: int, halvings: Array) -> Solution:

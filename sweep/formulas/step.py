@@ -9,17 +9,21 @@ from jax import Array
 
 from sweep.formulas.arithmetic import TINY, larger, smaller
 from sweep.formulas.operations import Terms, operations
-from sweep.formulas.overheads import communication, fixed_costs
+from sweep.formulas.overheads import Ramp, communication, fixed_costs, start_up
 from sweep.formulas.pool import Pool
 from sweep.formulas.records import Model
 from sweep.formulas.request import Request
 
 
 class Load(NamedTuple):
-    """What a step carries over the whole replica. A part that it never has is None."""
+    """What a step carries on each attention rank. A part that it never has is None.
+
+    Without `attention_dp` a replica is one rank. With it, the ranks are taken to be balanced.
+    """
 
     decoding: Array | None  # sequences
     prompt_tokens: Array | None
+    ranks: Array  # that have work
 
 
 class Routing(NamedTuple):
@@ -28,7 +32,7 @@ class Routing(NamedTuple):
     experts: Array
     rows: Array  # per token
     log_missed: Array  # log of the chance that a token passes a given expert by
-    diversity: Array
+    skew: Array
     spread: Array  # standard deviations by which the fullest GPU exceeds the mean
     most_rows: Array  # per token
 
@@ -38,8 +42,8 @@ class Costs(NamedTuple):
 
     rooflines: dict[str, tuple[Terms, Terms]]  # at the compute rate; at the memory bandwidth
     linear: Terms
+    start_up: Ramp
     routing: Routing
-    per_rank: Array
     spans: dict[str, Array]
 
 
@@ -52,13 +56,15 @@ class StepTime(NamedTuple):
 
 def costs(model: Model, pool: Pool) -> Costs:
     """Price each operation. Whatever has no roofline's corner is folded into one sum."""
-    rooflines = {}
+    rooflines, exposed = {}, pool.engine.overlap_loss
     linear = [fixed_costs(model, pool), *communication(model, pool).values()]
     for name, operation in operations(model, pool).items():
         compute = {key: ops * operation.op_time for key, ops in operation.ops.items()}
         memory = {key: size * operation.byte_time for key, size in operation.bytes.items()}
         if compute:
-            rooflines[name] = (compute, memory)
+            # longer + exposed * shorter = (1 - exposed) * longer + exposed * (compute + memory)
+            rooflines[name] = (_times(compute, 1 - exposed), _times(memory, 1 - exposed))
+            linear += [_times(compute, exposed), _times(memory, exposed)]
         else:
             linear.append(memory)
     folded: Terms = {}
@@ -66,7 +72,11 @@ def costs(model: Model, pool: Pool) -> Costs:
         for key, seconds in terms.items():
             folded[key] = folded[key] + seconds if key in folded else seconds
     spans = {"full": model.full.span, "local": model.local.span}
-    return Costs(rooflines, folded, _routing(model, pool), 1 / pool.ranks, spans)
+    return Costs(rooflines, folded, start_up(model, pool), _routing(model, pool), spans)
+
+
+def _times(terms: Terms, factor: Array) -> Terms:
+    return {key: value * factor for key, value in terms.items()}
 
 
 def _routing(model: Model, pool: Pool) -> Routing:
@@ -76,7 +86,7 @@ def _routing(model: Model, pool: Pool) -> Routing:
         experts=count / groups,
         rows=top_k / groups * pool.engine.expert_imbalance ** jnp.log2(groups),
         log_missed=jnp.log(larger(1 - top_k / count, TINY)),
-        diversity=pool.engine.routing_diversity,
+        skew=pool.engine.routing_skew * top_k / count,
         # The mean of the largest of n normal draws is close to 0.7 ln n for the n in use.
         spread=jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
         most_rows=smaller(top_k, count / groups),
@@ -85,7 +95,7 @@ def _routing(model: Model, pool: Pool) -> Routing:
 
 def expert_load(routing: Routing, tokens: Array) -> tuple[Array, Array]:
     """The experts that the fullest GPU reads in one layer, and the rows that it multiplies."""
-    independent = 1 + (tokens - 1) * routing.diversity
+    independent = 1 + (tokens - 1) / jnp.sqrt(1 + routing.skew * tokens)
     idle = jnp.exp(larger(independent * routing.log_missed, -30.0))
     read, rows = routing.experts * (1 - idle), routing.rows * tokens
     read += routing.spread * jnp.sqrt(larger(read * idle, TINY))
@@ -94,51 +104,43 @@ def expert_load(routing: Routing, tokens: Array) -> tuple[Array, Array]:
 
 
 def quantities(costs: Costs, request: Request, load: Load) -> Terms:
-    """How much a step has of each quantity.
-
-    `own_` ones are those of the fullest attention rank, which takes whole sequences. Without
-    `attention_dp` there is one rank.
-    """
+    """How much a step has of each quantity: on one rank, or if named `all_`, on all together."""
     one = jnp.asarray(1.0)
     parts: list[Terms] = []
     if load.decoding is not None:
-        own = larger(smaller(load.decoding, 1.0), load.decoding * costs.per_rank)
         tokens = load.decoding * request.verified
         parts.append(
             {
                 "decode_steps": smaller(load.decoding, 1.0),
                 "decoding": load.decoding,
-                "own_decoding": own,
-                "own_sequences": own,
+                "sequences": load.decoding,
                 "tokens": tokens,
-                "own_tokens": own * request.verified,
                 "sampled": tokens,
-                **{f"{kind}_keys": own * keys for kind, keys in request.decode_keys.items()},
+                **{f"{kind}_keys": load.decoding * n for kind, n in request.decode_keys.items()},
             }
         )
     if load.prompt_tokens is not None:
-        piece = smaller(request.prompt, load.prompt_tokens)
-        own = larger(piece, load.prompt_tokens * costs.per_rank)
-        pieces = larger(1.0, own * request.per_prompt)
-        earlier = request.cached + (request.prompt - piece) * 0.5
+        tokens, prompts = load.prompt_tokens, load.prompt_tokens * request.per_prompt
+        pieces = larger(1.0, prompts)
+        earlier = request.cached + (request.prompt - smaller(request.prompt, tokens)) * 0.5
         parts.append(
             {
                 "prompt_steps": one,
-                "own_prompt_tokens": own,
-                "own_sequences": pieces,
-                "tokens": load.prompt_tokens,
-                "own_tokens": own,
-                "sampled": load.prompt_tokens * request.per_prompt,
-                **{f"{kind}_prompt_pairs": own * n for kind, n in request.prompt_keys.items()},
+                "prompt_tokens": tokens,
+                "sequences": pieces,
+                "tokens": tokens,
+                "sampled": prompts,
+                **{f"{kind}_prompt_pairs": tokens * n for kind, n in request.prompt_keys.items()},
                 **{
-                    f"{kind}_prompt_keys": own + pieces * smaller(earlier, span)
+                    f"{kind}_prompt_keys": tokens + pieces * smaller(earlier, span)
                     for kind, span in costs.spans.items()
                 },
             }
         )
     keys = dict.fromkeys(key for part in parts for key in part)
     amounts = {key: reduce(add, [part[key] for part in parts if key in part]) for key in keys}
-    experts, rows = expert_load(costs.routing, amounts["tokens"])
+    amounts |= {f"all_{key}": amounts[key] * load.ranks for key in ("tokens", "sampled")}
+    experts, rows = expert_load(costs.routing, amounts["all_tokens"])
     return {**amounts, "steps": one, "experts": experts, "expert_rows": rows}
 
 
@@ -151,7 +153,8 @@ def total(terms: Terms, amounts: Terms) -> Array | None:
 def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     """Each operation takes the longer of its arithmetic and its memory traffic."""
     amounts = quantities(costs, request, load)
-    times, compute_bound = [total(costs.linear, amounts)], []
+    times = [total(costs.linear, amounts), costs.start_up.seconds(amounts["all_tokens"])]
+    compute_bound = []
     for compute_terms, memory_terms in costs.rooflines.values():
         compute, memory = total(compute_terms, amounts), total(memory_terms, amounts)
         if compute is not None:

@@ -31,6 +31,19 @@ def as_column(name: str, values: object) -> np.ndarray:
     return np.asarray(values, dtype=object if PARAMETERS[name].is_text else float)
 
 
+def coordinate(name: str, values: np.ndarray) -> np.ndarray:
+    """A parameter's values as int64, float64, bool or text."""
+    parameter, present = PARAMETERS[name], is_set(values)
+    if parameter.is_text:
+        return values.astype(str)
+    if parameter.word and not present.any():
+        return np.full(values.shape, parameter.word)
+    if parameter.kind == "switch":
+        return values.astype(bool)
+    whole = parameter.unit in ("count", "tokens") and bool((values == np.rint(values)).all())
+    return values.astype(np.int64) if whole else values
+
+
 def _filled(column: np.ndarray, fallback: object) -> np.ndarray:
     present = is_set(column)
     return column if present.all() else np.where(present, column, fallback).astype(column.dtype)

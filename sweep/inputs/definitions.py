@@ -1,5 +1,6 @@
 """The models, GPUs and engines that names stand for in one run."""
 
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,12 @@ class Definitions:
             cure = "Choose from vllm, sglang, trtllm and ideal, or give the path of a profile file."
             choose(name, ENGINES, "engine or profile file", cure)
         return name
+
+    def with_engines(self, profiles: dict[str, Profile]) -> "Definitions":
+        """A copy in which some engines' names stand for other profiles."""
+        other = copy(self)
+        other.engines = self.engines | profiles
+        return other
 
     def record(self, used: dict[str, set[str]]) -> dict[str, Any]:
         """Every figure behind the names in `used`, which is by parameter."""

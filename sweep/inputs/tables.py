@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.inputs.columns import Columns, as_column, blank, complete
+from sweep.inputs.columns import Columns, as_column, blank, complete, coordinate
 from sweep.inputs.errors import InputError, find, place, quote
 from sweep.inputs.files import PathLike, as_path, read_text
 from sweep.inputs.grid import Grid, read_one
-from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.parameters import PARAMETERS, REQUIRED
 from sweep.inputs.variables import VARIABLES
 
 TableLike = pd.DataFrame | PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
@@ -99,7 +99,8 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
     frame = pd.DataFrame(
         {name: _cells(name, cells[n], units[n], decimal_commas) for n, name in zip(kept, header, strict=True)}
     )
-    frame.attrs = {"path": str(path), "lines": list(rows)}
+    places = {row: f"{path}: line {line}" for row, line in enumerate(rows)}
+    frame.attrs = {"folder": str(path.parent), "places": places}
     return frame
 
 
@@ -131,10 +132,8 @@ def _cells(name: str, cells: list[str], unit: str, decimal_commas: bool) -> Any:
 
 def row_place(frame: pd.DataFrame, position: int) -> str:
     """Where a row stands, for a message."""
-    lines = frame.attrs.get("lines", ())
-    if len(lines) == len(frame):
-        return f"{frame.attrs['path']}: line {lines[position]}"
-    return f"row {frame.index[position]}"
+    label = frame.index[position]
+    return str(frame.attrs.get("places", {}).get(label, f"row {label}"))
 
 
 def is_empty(cell: object) -> bool:
@@ -145,22 +144,26 @@ def is_empty(cell: object) -> bool:
 
 
 def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[Columns, Grid]:
-    """The points of a table, and the grid of `parameters`, which fill its empty cells."""
+    """The points of a table, and the grid of `parameters`, which apply to every row."""
     common = Grid()
-    common.definitions.folder = Path(frame.attrs.get("path", ".")).parent
+    common.definitions.folder = Path(frame.attrs.get("folder", "."))
     common.update(parameters)
     for name in common.sizes:
         raise InputError(f"{name}: with a table it takes one value. Put several in its rows.")
     given = {name: values.reshape(1) for name, values in common.values.items()}
-    for name in (column for column in frame.columns if column in PARAMETERS):
-        fallback = given[name][0] if name in given else blank(name)
+    for name in (column for column in frame.columns if column in PARAMETERS.keys() - common.values.keys()):
         read: dict[str, Any] = {}
         keys = [repr(cell) for cell in frame[name]]
         for position, (key, cell) in enumerate(zip(keys, frame[name], strict=True)):
             if key not in read:
                 with place(row_place(frame, position)):
-                    read[key] = fallback if is_empty(cell) else read_one(name, cell, common.definitions)
+                    read[key] = blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
         given[name] = as_column(name, [read[key] for key in keys])
+
+    for name in REQUIRED:
+        if name not in given:
+            flag = PARAMETERS[name].flag
+            raise InputError(f"{name} is missing. Add that column, or give it for all rows with {flag}.")
 
     def first_rows(count: int) -> Columns:
         return complete({n: v[:count] for n, v in given.items()}, (count,), common.definitions)
@@ -175,6 +178,10 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
             first_rows(middle)
             good = middle
         except InputError as error:
-            bad, failure = (middle, error) if str(error) == str(failure) else (bad, failure)
-            good = good if bad == middle else middle
+            bad, failure = middle, error
     raise InputError(f"{row_place(frame, bad - 1)}: {failure}")
+
+
+def with_parameters(frame: pd.DataFrame, common: Grid) -> pd.DataFrame:
+    """The table, with a column for each parameter that applies to every row."""
+    return frame.assign(**{name: coordinate(name, v).item() for name, v in common.values.items()})

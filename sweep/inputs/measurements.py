@@ -1,0 +1,72 @@
+"""Tables of measured runs."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sweep.inputs.benchmarks import read_benchmarks
+from sweep.inputs.errors import InputError, find, fold, place, warn
+from sweep.inputs.files import PathLike, as_path, read_text
+from sweep.inputs.parameters import Parameter
+from sweep.inputs.tables import TableLike, is_empty, read_table, row_place
+from sweep.inputs.values import read_value
+
+Measurements = TableLike | Sequence[PathLike]
+
+METRICS = {
+    "ttft": Parameter("ttft", "", "number", "s", low=1e-9, high=1e6, plausible=(0, 300)),
+    "tpot": Parameter("tpot", "", "number", "s", low=1e-9, high=1e6, plausible=(0, 2)),
+    "throughput": Parameter("throughput", "", "number", "tokens/s", low=1e-9, high=1e12),
+}
+
+
+def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFrame:
+    """One table from a table or from files, with `measured_*` in base units.
+
+    `given` are the parameters that the user supplied beside them.
+    """
+    several = isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike)
+    frames = [_read(item, given) for item in (source if several else [source])]  # type: ignore[union-attr]
+    frame = frames[0]
+    if len(frames) > 1:
+        places = [row_place(part, row) for part in frames for row in range(len(part))]
+        frame = pd.concat(frames, ignore_index=True)
+        frame.attrs = {"places": dict(enumerate(places))}
+    for metric, parameter in METRICS.items():
+        column, values = f"measured_{metric}", np.full(len(frame), np.nan)
+        for row, cell in enumerate(frame.get(column, ())):
+            if not is_empty(cell):
+                with place(f"{row_place(frame, row)}: {column}"):
+                    values[row] = read_value(parameter, cell)
+        frame[column] = values
+    if frame[[f"measured_{metric}" for metric in METRICS]].isna().all(axis=None):
+        raise InputError(
+            "the table has no measurements. Give measured_ttft or measured_tpot in seconds, or "
+            "measured_throughput in output tokens/s."
+        )
+    return frame
+
+
+def _read(source: Any, given: dict[str, Any]) -> pd.DataFrame:
+    if not isinstance(source, str | os.PathLike):
+        return read_table(source)
+    path = as_path(source)
+    path = path / "profile_export_aiperf.json" if path.is_dir() else path
+    text = read_text(path)
+    if not text.lstrip().startswith(("{", "[")) and path.suffix not in (".json", ".jsonl"):
+        return read_table(path)
+    frame = read_table(read_benchmarks(text, path))
+    frame.attrs = {"places": dict(frame["source"]), "benchmark": True}
+    for name, default in (("tp", 1), ("engine", "vllm")):
+        if frame[name].isna().any() and not find(name, given):
+            warn(f"{path} does not record {name}, so {default} is assumed. Set it with --{name}.")
+    return frame.dropna(axis="columns", how="all")
+
+
+def is_scored(frame: pd.DataFrame) -> np.ndarray:
+    """The rows with no reason in `exclude`."""
+    cells = frame.get("exclude", [None] * len(frame))
+    return np.array([is_empty(cell) or fold(str(cell)) in ("false", "no", "0", "0.0") for cell in cells])
