@@ -20,7 +20,7 @@ from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.measurements import is_scored, read_measurements
 from sweep.inputs.tables import table_columns
 
-ENGINE_SPREAD = 0.5
+ENGINE_SPREAD = 0.1
 GENERATION_SPREAD = 0.4
 """How far engines and generations may stray from what all share, in units of SPREAD."""
 

@@ -1,5 +1,6 @@
 """Open results, and load grids from wherever a user keeps them."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -99,6 +100,14 @@ def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> Grid:
     with place(name):
         grid.variables  # noqa: B018 - completes the columns, and so checks them
     return grid
+
+
+def record_of(result: xr.Dataset) -> dict[str, Any]:
+    """The resolved grid in a result's attributes; empty if they were lost."""
+    try:
+        return json.loads(result.attrs.get("grid", "{}"))  # type: ignore[no-any-return]
+    except (TypeError, ValueError):
+        raise InputError("the grid that this result records is damaged. Run it again.") from None
 
 
 def grid_of(result: xr.Dataset) -> Grid:

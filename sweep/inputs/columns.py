@@ -60,6 +60,11 @@ class Columns:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
 
+    def replace(self, **values: object) -> "Columns":
+        """The same points with other values, which are not checked."""
+        columns = {name: np.array(as_column(name, v), ndmin=len(self.shape)) for name, v in values.items()}
+        return Columns(self.values | columns, self.shape, self.definitions)
+
     def names(self, parameter: str) -> set[str]:
         """The different values of a text parameter."""
         return set(self[parameter].flat) - {""}

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ class Grid:
         for key, given in settings.items():
             with place("" if key == "workloads" else key):
                 if key in PARAMETERS:
-                    self.values[key] = self._read(key, given, settings)
+                    self.values[key] = self.read(key, given, settings)
                 elif key == "workloads":
                     self._set_workloads(given)
                 elif key in OPTIONS:
@@ -58,7 +58,8 @@ class Grid:
             with place("workload"):
                 self._select_workloads(settings["workload"])
 
-    def _read(self, name: str, given: Any, settings: dict[str, Any]) -> np.ndarray:
+    def read(self, name: str, given: Any, settings: Mapping[str, Any] = {}) -> np.ndarray:
+        """Check a parameter's value or axis, given beside `settings`."""
         if name in ("gpu", "prefill_gpu") and isinstance(given, str) and fold(given) == "all":
             given = list(self.definitions.gpus)
         arrivals = str(settings.get("arrivals", self.values.get("arrivals", ""))).lower()
@@ -69,6 +70,14 @@ class Grid:
         names = [self.definitions.name(name, value) for value in values.flat]
         check_distinct(np.array(names, dtype=object))
         return as_column(name, names).reshape(values.shape)
+
+    def variant(self, values: Mapping[str, np.ndarray]) -> "Grid":
+        """A copy with other, already checked, values. They also override the workloads'."""
+        workloads = {
+            label: {name: value for name, value in workload.items() if name not in values}
+            for label, workload in self.workloads.items()
+        }
+        return replace(self, values=self.values | dict(values), workloads=workloads)
 
     def _set_workloads(self, tables: object) -> None:
         example = "chat = { input_tokens = 1000, output_tokens = 300 }"

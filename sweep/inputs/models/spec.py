@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ class Precision:
     main: Format  # that of most quantised weights
     kv_dtype: str
     weights: dict[str, dict[str, float]]  # by the fields of `formulas.records.Model`
+    converted: bool = False  # the checkpoint is stored otherwise
 
 
 class ModelSpec:
@@ -52,8 +53,9 @@ class ModelSpec:
                     raise
                 stored = Quantization()
             precision = _count(self.architecture, stored, stored.kv_dtype)
-            if dtype not in ("auto", precision.main.dtype):
+            if dtype != "auto" and FORMATS[dtype].dtype != precision.main.dtype:
                 precision = _count(self.architecture, uniform(dtype), stored.kv_dtype)
+                precision = replace(precision, converted=True)
             self._precisions[dtype] = precision
         return self._precisions[dtype]
 

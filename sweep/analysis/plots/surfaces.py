@@ -1,0 +1,145 @@
+"""Figures of a metric along one axis or two."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from sweep.analysis.plots import style, views
+from sweep.analysis.selection import dimensions, label
+from sweep.analysis.summary import sign
+from sweep.inputs.errors import InputError
+from sweep.inputs.variables import unit_of
+
+MOST_CURVES = 40
+
+
+def line(
+    dataset: Any, metric: str = "tpot", x: str | None = None, *,
+    by: str | None = None, select: Any = None, ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """A metric along dimension `x`, with its limits, and one curve for each GPU or value of `by`."""
+    view = views.selected(dataset, select)
+    metric, x = views.variable(view.result, metric, "metric"), views.dimension(view.result, x, "x")
+    if by is not None or ("gpu" in dimensions(view.result) and x != "gpu"):
+        by = views.dimension(view.result, by or "gpu", "by", [x])
+        if view.result.sizes[by] > MOST_CURVES and by != "gpu":
+            raise InputError(f"by: {by} has more than {MOST_CURVES} values. Pick some with select.")
+    best, notes = views.best_points(view, [x] if by is None else [by, x], metric)
+    if best[metric].isnull().all():
+        raise views.nothing_to_draw(notes)
+
+    ax = style.new_axes(ax)
+    ax.grid(alpha=0.25)
+    best, along = _lay_out(ax.xaxis, best, x)
+    entries: dict[str, Any] = {}
+    for curve in [best] if by is None else [best.isel({by: i}) for i in range(best.sizes[by])]:
+        values, ok = curve[metric].values, curve["status"].values == 0
+        if np.isnan(values).all():
+            continue
+        gpu = curve.coords.get("gpu")
+        look = style.gpu_style(gpu.item()) if by in (None, "gpu") and gpu is not None and not gpu.ndim else {"marker": "o"}
+        size, joined = 4 if len(values) <= 40 else 0, "-" if _is_numeric(best[x]) else ""
+        (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
+        faint = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
+        ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
+        if by is not None:
+            entries[label(by, curve[by].item()) if by == "gpu" else f"{by} = {label(by, curve[by].item())}"] = drawn
+    if (best[metric].notnull() & (best["status"] > 0)).any():
+        entries["misses a limit"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
+    limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
+    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits])
+    if entries:
+        style.side_legend(ax, list(entries.values()), list(entries))
+    return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
+
+
+def _draw_limits(ax: Axes, limit: xr.DataArray | None, along: np.ndarray, x: str, entries: dict[str, Any]) -> np.ndarray:
+    if limit is None:
+        return np.zeros(0)
+    values = np.unique(limit.values[np.isfinite(limit.values)])
+    look: dict[str, Any] = {"color": "black", "ls": "--", "lw": 1}
+    if limit.dims == (x,):
+        entries["limit"] = ax.plot(along, limit.values, **look)[0]
+    else:
+        entries |= {f"limit {label(str(limit.name), v)}": ax.axhline(v, **look) for v in values[:8]}
+    return values
+
+
+def heatmap(
+    dataset: Any, metric: str = "tpot", x: str | None = None, y: str | None = None, *,
+    select: Any = None, ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """A metric over two dimensions, with the infeasible region and where the bottleneck switches."""
+    view = views.selected(dataset, select)
+    metric = views.variable(view.result, metric, "metric")
+    x = views.dimension(view.result, x, "x", [y] if y else [])
+    y = views.dimension(view.result, y, "y", [x])
+    phase = "prefill" if metric == "ttft" else "decode"
+    share = f"{phase}_compute_share"
+    best, notes = views.best_points(view, [y, x], metric, [share] if share in view.result else [])
+    if best[metric].isnull().all():
+        raise views.nothing_to_draw(notes)
+
+    ax = style.new_axes(ax)
+    best, across = _lay_out(ax.xaxis, best, x)
+    best, up = _lay_out(ax.yaxis, best, y)
+    edges = (_edges(across, ax.get_xscale()), _edges(up, ax.get_yscale()))
+    values, status = best[metric].values, best["status"].values
+    norm = colors.LogNorm() if style.is_wide(values) else colors.Normalize()
+    shades = "viridis" if sign(metric) < 0 else "viridis_r"
+    mesh = ax.pcolormesh(*edges, np.ma.masked_invalid(values), norm=norm, cmap=shades, rasterized=True)
+    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
+    style.label_axis(bar.ax.yaxis, metric, values, rescale=False)
+    ax.set_facecolor("#dddddd")
+
+    entries: dict[str, Any] = {}
+    cannot_run = np.isnan(values) & (status > 0) & (status < 6)
+    if cannot_run.any():
+        entries["cannot run"] = Patch(color="#dddddd")
+    if (missed := (status > 0) & ~cannot_run).any():
+        # Each cell is sampled at its own edges, so that the hatching follows them exactly.
+        corners = [np.repeat(edge, 2)[1:-1] for edge in edges]
+        ax.contourf(*corners, missed.repeat(2, 0).repeat(2, 1), [0.5, 1.5], colors=[(1, 1, 1, 0.5)], hatches=["//"])
+        entries["misses a limit"] = Patch(facecolor="white", hatch="//")
+    if share in best and (best[share] > 0.5).any() and (best[share] < 0.5).any():
+        ax.contour(across, up, np.ma.masked_invalid(best[share].values), [0.5], colors="#e31a1c", linewidths=2)
+        side = f"{y} = {label(y, best[y].values[int(np.nanargmax(best[share].fillna(0).mean(x)))])}"
+        other = f"{x} = {label(x, best[x].values[int(np.nanargmax(best[share].fillna(0).mean(y)))])}"
+        entries[f"{phase} turns compute-bound"] = Line2D([], [], color="#e31a1c", lw=2)
+        notes = [*notes, f"The compute-bound side is toward {other}, {side}."]
+    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    if entries:
+        ax.legend(list(entries.values()), list(entries), loc="upper left", fontsize=8, framealpha=0.9)
+    return style.finish(ax, f"{style.title_of(metric)} over {style.plain(x)} and {style.plain(y)}", notes)
+
+
+def _is_numeric(coordinate: xr.DataArray) -> bool:
+    return coordinate.dtype.kind in "if" and bool(np.isfinite(coordinate.values).all())
+
+
+def _lay_out(axis: Axis, best: xr.Dataset, name: str) -> tuple[xr.Dataset, np.ndarray]:
+    """Sort along a dimension, set up its axis, and give each value's place on it."""
+    if _is_numeric(best[name]):
+        best = best.sortby(name)
+        style.label_axis(axis, name, best[name].values)
+        if best.sizes[name] <= 6 and unit_of(name) in ("1", "tokens"):
+            axis.set_ticks(best[name].values)
+        return best, best[name].values.astype(float)
+    labels = [style.plain(label(name, value)) for value in best[name].values]
+    turned = 90 if axis.axis_name == "x" and sum(map(len, labels)) > 60 else 0  # type: ignore[attr-defined]
+    axis.set_ticks(range(len(labels)), labels, rotation=turned, fontsize=7 if len(labels) > 20 else 9)
+    axis.set_label_text(style.title_of(name))
+    return best, np.arange(len(labels), dtype=float)
+
+
+def _edges(centres: np.ndarray, scale: str) -> np.ndarray:
+    along = np.log(centres) if scale == "log" else centres
+    middles = (along[1:] + along[:-1]) / 2
+    edges = np.r_[2 * along[0] - middles[0], middles, 2 * along[-1] - middles[-1]]
+    return np.exp(edges) if scale == "log" else edges

@@ -1,0 +1,100 @@
+"""Reduce a result to the dimensions that a figure shows, and say how."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from sweep.analysis.selection import cases, dimensions, in_words, positions, values_at
+from sweep.analysis.sources import DatasetSource, as_dataset
+from sweep.analysis.summary import sign
+from sweep.inputs.errors import InputError, choose, listing, place
+
+MOST_ALONG = 400
+"""A longer axis is thinned to about this many values."""
+
+
+class View(NamedTuple):
+    """A result with its conditions fixed, and the notes that say so."""
+
+    result: xr.Dataset
+    notes: list[str]
+
+
+def selected(source: Any, select: Any) -> View:
+    """Apply `select`, and drop the dimensions that have one value."""
+    result = as_dataset(source)
+    DatasetSource(result)
+    picked = positions(result, select)
+    single = {name: at for name, at in picked.items() if isinstance(at, int)}
+    notes = [f"Selected: {in_words(values_at(result, single))}."] if single else []
+    result = result.isel(picked)
+    return View(result.isel({d: 0 for d in dimensions(result) if result.sizes[d] == 1}), notes)
+
+
+def hold_conditions(view: View, shown: Iterable[str] = ()) -> View:
+    """Fix the conditions that are not shown: the best of those would be just the rosiest."""
+    held = cases(view.result, 1, shown)[0]
+    notes = [f"Held at: {in_words(values_at(view.result, held))}."] if held else []
+    return View(view.result.isel(held), view.notes + notes)
+
+
+def variable(result: xr.Dataset, given: str, role: str, coordinates: bool = False) -> str:
+    """The proper name of a numeric variable that the result has."""
+    names = result.variables if coordinates else result.data_vars
+    known = [str(n) for n in names if result[n].dtype.kind in "iuf" and "wrt" not in result[n].dims]
+    with place(role):
+        return choose(given, known, "variable in this result", f"It has {listing(known, 30)}.")
+
+
+def dimension(result: xr.Dataset, given: str | None, role: str, taken: Sequence[str] = ()) -> str:
+    """The dimension named, or else the longest free one, a numeric one first."""
+    free = [name for name in dimensions(result) if name not in taken]
+    if not free:
+        raise InputError(f"{role}: the result has no swept dimension left to draw. Sweep one more.")
+    if given is None:
+        return max(free, key=lambda name: (result[name].dtype.kind in "if", result.sizes[name]))
+    with place(role):
+        return choose(given, free, "swept dimension", f"The result has {listing(free)}.")
+
+
+def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[str] = ()) -> View:
+    """The point with the best `metric` at each place along `shown`, block by block.
+
+    An `ok` point beats one that misses a limit, which beats one that cannot run.
+    """
+    result, notes = hold_conditions(view, shown)
+    for name in shown:
+        if result.sizes[name] > MOST_ALONG:
+            result = result.isel({name: slice(None, None, math.ceil(result.sizes[name] / MOST_ALONG))})
+    names = list(dict.fromkeys([metric, "status", *extra]))
+    source = DatasetSource(result[names])
+    axes, shape = [list(source.sizes).index(name) for name in shown], [source.sizes[n] for n in shown]
+    best = {name: np.full(shape, np.nan) for name in names}
+    scores = np.full((2, *shape), np.inf)
+    for number, block in source.read(names, range(len(source.boxes))):
+        box = tuple(source.boxes[number][axis] for axis in axes)
+        rows = {n: np.moveaxis(v, axes, range(len(axes))).reshape(*scores[0][box].shape, -1) for n, v in block.items()}
+        tier = (rows["status"] > 0).astype(np.int8) + 2 * np.isnan(rows[metric]).astype(np.int8)
+        lowest = tier.min(-1, keepdims=True)
+        score = np.where(tier == lowest, np.nan_to_num(rows[metric].astype(float) * sign(metric)), np.inf)
+        at, tiers, values = score.argmin(-1)[..., None], scores[0][box], scores[1][box]
+        better = (lowest[..., 0] < tiers) | ((lowest[..., 0] == tiers) & (score.min(-1) < values))
+        tiers[better], values[better] = lowest[..., 0][better], score.min(-1)[better]
+        for name in names:
+            best[name][box][better] = np.take_along_axis(rows[name], at, -1)[..., 0][better]
+
+    if reduced := [name for name in source.sizes if name not in shown]:
+        notes = [*notes, f"Best {metric} over {listing(reduced)}."]
+    coordinates = {name: c for name, c in result.coords.items() if set(c.dims) <= set(shown)}
+    return View(xr.Dataset({name: (shown, values) for name, values in best.items()}, coordinates), notes)
+
+
+def nothing_to_draw(notes: Sequence[str]) -> InputError:
+    """The error for a figure with no point in it."""
+    return InputError(
+        f"no point to draw: none is ok and has the figures needed. {' '.join(notes)} "
+        "Pick other values with select.".replace("  ", " ")
+    )

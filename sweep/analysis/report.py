@@ -1,0 +1,182 @@
+"""One self-contained HTML page about a saved result."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep import plot
+from sweep.analysis import summary
+from sweep.analysis.plots.files import draw
+from sweep.analysis.selection import configuration, dimensions, label
+from sweep.analysis.wording import readable
+from sweep.execution.reader import record_of
+from sweep.inputs.errors import InputError, listing
+from sweep.inputs.parameters import HARDWARE, PARAMETERS
+from sweep.inputs.units import show, show_number
+from sweep.inputs.variables import LIMITED_BY
+
+MOST_ROWS = 8
+
+STATUS_WORDS = {
+    "ok": "run and keep every limit",
+    "invalid_parallelism": "split the model in a way that an engine would refuse",
+    "context_too_long": "ask for more tokens than the model can hold",
+    "weights_do_not_fit": "have too little memory for the model",
+    "kv_cache_does_not_fit": "have too little memory for that many requests",
+    "batch_too_large": "have more requests than the token budget allows",
+    "ttft_limit_missed": "are too slow to the first token",
+    "tpot_limit_missed": "are too slow between tokens",
+    "over_budget": "need more GPUs than the budget",
+}
+BOUND_WORDS = {
+    "memory": "GPU memory: it cannot hold more requests at once",
+    "max_batch_size": "the engine's cap on requests at once",
+    "ttft_limit": "the limit on the time to first token",
+    "tpot_limit": "the limit on the time per token",
+    "max_load": "the headroom kept for bursts of traffic",
+}
+GOAL_WORDS = {
+    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
+    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
+    "fleet_gpus": ("the smallest fleet", "GPUs"),
+    "fleet_request_throughput": ("the most traffic within the budget", "requests per second"),
+    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
+    "throughput": ("the most output", "tokens per second"),
+    "tpot": ("the fastest tokens", "seconds per token"),
+    "ttft": ("the earliest first token", "seconds"),
+}
+HARDWARE_WORDS = dict(zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True))
+
+
+def render(result: xr.Dataset, name: str) -> str:
+    """The page. It reads the result block by block, and nothing else."""
+    record, target = record_of(result), summary.goal(result)
+    cases, case_count = summary.chosen_cases(result)
+    sections = [_section(case, target, number < 3) for number, case in enumerate(cases)] if target else []
+    counts = summary.status_counts(result)
+    source = resources.files("sweep.analysis").joinpath("report.html").read_text(encoding="utf-8")
+    return jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source).render(
+        title=result.attrs.get("title") or f"Serving {listing(record['models'], 3)}",
+        name=name,
+        version=result.attrs.get("sweep_version", ""),
+        points=f"{sum(counts.values()):,}",
+        counts=[(f"{count:,}", STATUS_WORDS[status]) for status, count in counts.items()],
+        sections=sections,
+        case_count=case_count,
+        caveats=summary.caveats(result),
+        assumptions=_assumptions(result, record),
+        gpus=_gpus(result, record),
+    )
+
+
+def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, Any]:
+    best = summary.best_of_each(case.points, target)
+    if best.empty:
+        return {"title": case.title, "choice": None}
+    first, swept = best.iloc[0], summary.choices(case.points)
+    point = case.points.sel({name: first[name] for name in swept})
+    aim, unit = GOAL_WORDS[target]
+    why = f"Of the configurations that keep every limit, it gives {aim}: {show_number(first[target])} {unit}."
+    if len(best) > 1 and first[target]:
+        gap = abs(best[target][1] / first[target] - 1)
+        why += f" The next best, {configuration(best.iloc[1], swept)}, is {gap:.0%} behind."
+    plots = [(plot.pareto, case.points), (plot.throughput, case.points)] * bool(swept)
+    plots += [(plot.sensitivities, point), (plot.operations, point)]
+    return {
+        "title": case.title,
+        "choice": configuration(first, dict.fromkeys(["gpu", *swept])),
+        "why": why,
+        "experience": _experience(first),
+        "binds": _binds(first),
+        "helps": _helps(summary.slopes_at(point)),
+        "table": readable(best.head(MOST_ROWS)[summary.points_of_interest(best, case.points, target)]),
+        "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
+    }
+
+
+def _experience(row: pd.Series) -> str:
+    words = []
+    if row.get("fleet_gpus", np.nan) > 0 and "fleet_request_throughput" in row:
+        words.append(f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} requests per second.")
+    if "ttft" in row and "tpot" in row:
+        percentile = row.get("percentile")
+        who = f"For {percentile:g}% of requests or more" if isinstance(percentile, float) and percentile > 0 else "On average"
+        words.append(
+            f"{who}, the first token comes within {label('ttft', row['ttft'])} and the rest at "
+            f"{show_number(1 / row['tpot'])} tokens per second."
+        )
+    return " ".join(words)
+
+
+def _binds(row: pd.Series) -> str:
+    words = []
+    if row.get("limited_by", 0):
+        words.append(f"Its load is bound by {BOUND_WORDS[LIMITED_BY[int(row['limited_by'])]]}.")
+    elif isinstance(row.get("batch_size"), int | float | np.number):
+        words.append(f"Its load is the batch that was given, {label('batch_size', row['batch_size'])}.")
+    for phase, doing in (("prefill", "reading prompts"), ("decode", "generating tokens")):
+        if (share := row.get(f"{phase}_compute_share")) is not None:
+            words.append(f"Compute bounds {share:.0%} of the time spent {doing}.")
+    return " ".join(words)
+
+
+def _helps(slopes: pd.DataFrame) -> str:
+    gains = slopes["throughput"][slopes.index.isin(HARDWARE)].sort_values(ascending=False)
+    gains = gains[gains >= 0.01]
+    if gains.empty:
+        return "None of the hardware figures looked at would raise its throughput."
+    first, *others = (f"{HARDWARE_WORDS[name]} ({10 * gain:.1f}%)" for name, gain in gains.items())
+    rest = f", then {listing(others)}" if others else ""
+    return f"Of 10% more of each hardware figure, throughput gains most from {first}{rest}."
+
+
+def _image(function: Callable[..., Any], points: xr.Dataset) -> dict[str, str] | None:
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The page has them.
+            figure, picture = draw(function, points), io.BytesIO()
+            figure.savefig(picture, format="png", dpi=130)
+    except InputError:  # The result lacks a variable that this figure needs.
+        return None
+    return {"alt": figure.axes[0].get_title("left"), "data": base64.b64encode(picture.getvalue()).decode()}
+
+
+def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
+    stated = {*record["parameters"], *(name for table in record["workloads"].values() for name in table)}
+    stated |= {"engine", "serving", "arrivals", "weight_dtype", "kv_dtype", "batch_size", "ttft_limit", "tpot_limit", "percentile"}
+    rows = []
+    for name in dict.fromkeys([*dimensions(result), *PARAMETERS]):
+        if name in stated and name in result.coords:
+            values = result[name].values.reshape(-1)
+            if len(values) > 12 and values.dtype.kind in "if":
+                text = f"{len(values):,} values from {label(name, values.min())} to {label(name, values.max())}"
+            else:
+                text = listing((label(name, value) for value in values), 40)
+            rows.append((name, text, PARAMETERS[name].help if name in PARAMETERS else "Named sets of the values below"))
+    return pd.DataFrame(rows, columns=["Parameter", "Value", "Meaning"])
+
+
+def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
+    own_price = "price" in record["parameters"] or any("price" in w for w in record["workloads"].values())
+    rows = []
+    for name, gpu in record["gpus"].items():
+        price = f"{gpu['price']:.2f}" if "price" in gpu else "unknown"
+        origin = (gpu.get("price_source", "-"), gpu.get("price_date", "-"))
+        rows.append(
+            (
+                name,
+                show(gpu["flops"]["bf16"], "FLOP/s"),
+                show(gpu["memory_bandwidth"], "bytes/s"),
+                f"{gpu['memory_capacity'] / 2**30:,.0f} GiB",
+                *(("as assumed above", "given by the user", "-") if own_price else (price, *origin)),
+            )
+        )
+    headings = ["GPU", "16-bit compute", "Bandwidth", "Memory", "USD per hour", "Price from", "Price date"]
+    return pd.DataFrame(rows, columns=headings)

@@ -1,0 +1,132 @@
+"""What a result says, in brief. The command line and the report both show this."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep.analysis.pareto import COSTS, front_table, price_warnings
+from sweep.analysis.selection import cases, dimensions, in_words, is_condition, values_at
+from sweep.analysis.sources import DatasetSource
+from sweep.execution.reader import grid_of, record_of
+from sweep.execution.run import compute
+from sweep.inputs.errors import listing
+from sweep.inputs.parameters import HARDWARE
+from sweep.inputs.variables import STATUS, VARIABLES
+
+MOST_CASES = 6
+
+
+@dataclass(frozen=True)
+class Case:
+    """One combination of conditions."""
+
+    positions: dict[str, int]
+    title: str
+    points: xr.Dataset
+
+
+def status_counts(result: xr.Dataset) -> dict[str, int]:
+    """The points with each status that occurs."""
+    source, counts = DatasetSource(result[["status"]]), np.zeros(len(STATUS), np.int64)
+    for _, block in source.read(["status"], range(len(source.boxes))):
+        counts += [np.count_nonzero(block["status"] == code) for code in range(len(STATUS))]
+    return {name: int(count) for name, count in zip(STATUS, counts, strict=True) if count}
+
+
+def chosen_cases(result: xr.Dataset, most: int = MOST_CASES) -> tuple[list[Case], int]:
+    """A few combinations of conditions, and how many there are in all."""
+    chosen = [Case(at, in_words(values_at(result, at)), result.isel(at)) for at in cases(result, most)]
+    return chosen, math.prod(result.sizes[name] for name in dimensions(result) if is_condition(name))
+
+
+def choices(result: xr.Dataset) -> list[str]:
+    """The dimensions that the user chooses along."""
+    return [name for name in dimensions(result) if not is_condition(name)]
+
+
+def goal(result: xr.Dataset) -> str | None:
+    """The variable that says best which configuration to buy."""
+    priced = "price" in result.coords and bool(result["price"].notnull().any())
+    wanted = ["cost_per_million_tokens"] * priced + ["throughput_per_gpu", "throughput", "tpot", "ttft"]
+    if "request_rate" in result.coords:
+        wanted = ["fleet_cost_per_hour"] * priced + ["fleet_gpus", *wanted]
+    elif "gpu_budget" in result.coords:
+        wanted.insert(0, "fleet_request_throughput")
+    return next((name for name in wanted if name in result), None)
+
+
+def sign(name: str) -> int:
+    """1 for a variable to minimise, -1 for one to maximise."""
+    return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
+
+
+def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> pd.DataFrame:
+    """The front of `target` against TPOT, best `target` first."""
+    objectives = {name: sign(name) for name in (target, "tpot") if name in result}
+    front = front_table(DatasetSource(result), objectives, by or [])
+    front = front.sort_values(list(objectives), ascending=[s > 0 for s in objectives.values()], kind="stable")
+    return front.drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
+
+
+def best_of_each(result: xr.Dataset, target: str) -> pd.DataFrame:
+    """The best configuration of each GPU and serving mode, best first."""
+    by = [name for name in ("gpu", "serving", "prefill_gpu") if name in dimensions(result)]
+    front = trade_off(result, target, by)
+    if "prefill_gpu" in by:
+        pooled = front["serving"] != "disaggregated"
+        front = front[~(pooled & front.duplicated([name for name in by if name != "prefill_gpu"]))]
+    return front.drop_duplicates(by).reset_index(drop=True) if by else front.head(1)
+
+
+def caveats(result: xr.Dataset) -> list[str]:
+    """How far to trust the result."""
+    record, notes = record_of(result), []
+    for name, profile in record.get("engines", {}).items():
+        errors = profile["left_out_error"]
+        if profile["engine"] == "ideal":
+            notes.append("The ideal engine is a datasheet roofline: a bound that no real engine reaches.")
+            continue
+        labels = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
+        if figures := [f"{text} {errors[key]:.0%}" for key, text in labels.items() if key in errors]:
+            notes.append(f"Expected error of {name} (median, on runs left out of its fit): {listing(figures)}.")
+        gpus = {str(gpu) for key in ("gpu", "prefill_gpu") if key in result.coords for gpu in result[key].values.flat}
+        known = record["gpus"]
+        strangers = [g for g in known if g in gpus and known[g].get("generation") not in profile["generations"]]
+        if strangers:
+            notes.append(
+                f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their generations was "
+                "measured, so they have neutral constants and may be further off."
+            )
+    return notes + (price_warnings(result) if goal(result) in COSTS else [])
+
+
+def slopes_at(point: xr.Dataset) -> pd.DataFrame:
+    """One point's sensitivities by parameter and metric: stored, or worked out from its record."""
+    names = {f"{metric}_sensitivity": metric for metric in ("ttft", "tpot", "throughput")}
+    if not all(name in point for name in names):
+        point = compute(replace(grid_of(point), outputs=None, sensitivities=HARDWARE))
+    return pd.DataFrame({metric: point[name].to_series() for name, metric in names.items()})
+
+
+def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:
+    """The columns worth showing of some of a result's points."""
+    solved = "limited_by" in front or "batch_size" not in dimensions(result)
+    fleet = ("replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput") if "replicas" in front else ()
+    rates = fleet or ("prefill_replicas_per_decode", "throughput_per_gpu")
+    wanted = [*(dimensions(result) or ["gpu"]), *["concurrency"] * solved, "ttft", "tpot", *rates]
+    wanted += ["cost_per_million_tokens"] * (not fleet) + [target, "limited_by"]
+    return [name for name in dict.fromkeys(wanted) if name in front and front[name].notna().any()]
+
+
+def landmarks(front: pd.DataFrame, swept: list[str], most: int) -> pd.DataFrame:
+    """At most `most` points of a front: its ends, and where more than the batch changes."""
+    if len(front) <= most:
+        return front
+    layout = front[[name for name in swept if name != "batch_size"]]
+    changes = np.flatnonzero((layout != layout.shift(-1)).any(axis=1))
+    changes = changes[np.linspace(0, len(changes) - 1, min(len(changes), most - 2)).astype(int)]
+    even = np.linspace(0, len(front) - 1, most - len(changes)).astype(int)
+    return front.iloc[np.union1d(changes, even)]

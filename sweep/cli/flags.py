@@ -1,0 +1,130 @@
+"""A flag for every parameter, made from the parameter table."""
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+
+from sweep.inputs.errors import InputError, fold, place, quote
+from sweep.inputs.files import parse_toml
+from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS
+
+VALUES_HELP = (
+    "A flag takes a value, a list (1,2,4) or a range (1:64, 1:64:4, or "
+    "start=256,stop=32k,num=8,scale=log). A list or range becomes a dimension."
+)
+_OTHERS = {
+    "workload": "Pick among the grid's workloads",
+    "gpus": "A [gpus] table inline, as in 'mine = { base = \"b200\", price = 5 }'",
+    "models": "A [models] table inline",
+    "workloads": "A [workloads] table inline",
+    "title": "The result's title",
+    "outputs": "The variables to keep; status always comes",
+    "sensitivities": f"true for the hardware figures, or some of {', '.join(DIFFERENTIABLE)}",
+}
+SWITCHES = (*(p.flag for p in PARAMETERS.values() if p.kind == "switch"), "--sensitivities")
+
+
+def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the parameters' flags and `others`. It gets them as `parameters`, in order."""
+    helps = {name: _help(name) for name in PARAMETERS} | {name: _OTHERS[name] for name in ("gpus", "models", *others)}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(context: typer.Context, **arguments: Any) -> None:
+            texts = {name: arguments.pop(name) for name in helps}
+            given = {name: read_flag(name, texts[name]) for name in context.params if texts.get(name)}
+            command(parameters=given, **arguments)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = [p.replace(kind=keyword) for p in inspect.signature(command).parameters.values() if p.name != "parameters"]
+        added = [
+            inspect.Parameter(
+                name, keyword, default=None,
+                annotation=Annotated[list[str] | None, typer.Option(help=text, metavar="VALUE", show_default=False)],
+            )
+            for name, text in helps.items()
+        ]  # fmt: skip
+        everything = [inspect.Parameter("context", keyword, annotation=typer.Context), *own, *added]
+        wrapper.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {p.name: p.annotation for p in everything}
+        return wrapper
+
+    return decorate
+
+
+def _help(name: str) -> str:
+    parameter = PARAMETERS[name]
+    options = f": {', '.join(parameter.options)}" if parameter.options else ""
+    return f"{parameter.help}{options} [{parameter.default_text}]"
+
+
+def read_flag(name: str, texts: list[str]) -> Any:
+    """A flag's text as a grid file would have it. A repeated flag makes a list."""
+    if name == "title":
+        return texts[-1]
+    with place(f"--{name.replace('_', '-')}"):
+        if name in ("gpus", "models", "workloads"):
+            braced = (text if text.strip().startswith("{") else f"{{{text}}}" for text in texts)
+            return {key: table for text in braced for key, table in parse_toml(f"x = {text}")["x"].items()}
+        text = ",".join(texts).strip()
+        numeric = name in PARAMETERS and PARAMETERS[name].kind in ("count", "number")
+        if numeric and "=" in text:
+            pairs = [part.partition("=") for part in split_list(text.strip("{}"), numeric=False)]
+            return {key.strip(): value.strip(" \"'") for key, _, value in pairs}
+        if numeric and text.count(":") in (1, 2):
+            return dict(zip(("start", "stop", "step"), text.split(":"), strict=False))
+        if not numeric and os.path.exists(text):
+            return text
+        bracketed = text.startswith("[") and text.endswith("]")
+        items = split_list(text[1:-1] if bracketed else text, numeric)
+        return items if bracketed or "," in text or not items else items[0]
+
+
+def split_list(text: str, numeric: bool = False) -> list[str]:
+    """The items between commas. In numbers, a comma that may not be meant to separate is refused."""
+    if numeric and (group := re.search(r"[\d.]+,0\d[\d]*", text)):
+        joined = group[0].replace(",", "." if group[0].startswith("0,") else "")
+        raise InputError(
+            f"{quote(group[0])} is ambiguous, since a comma separates the values of a list. "
+            f"Write {joined} for one value, or drop the leading zero for two."
+        )
+    items = [item.strip(" \"'") for item in text.split(",") if item.strip()]
+    has_unit = [bool(re.search(r"[^\dkK.\s]$", item)) and item[0].isdigit() for item in items]
+    if numeric and len(items) > 1 and has_unit[-1] and re.fullmatch(r"\d+", items[-2]) and items[-2] != "0":
+        raise InputError(
+            f"{quote(text)} is ambiguous. Give each value of a list its unit, and write decimals "
+            "with a point."
+        )
+    return items
+
+
+def names(texts: list[str] | None) -> list[str] | None:
+    """The names in a flag that may be repeated. `none` gives an empty list."""
+    if texts is None:
+        return None
+    return [name for text in texts for name in split_list(text) if fold(name) != "none"]
+
+
+def selection(texts: list[str] | None) -> dict[str, Any]:
+    """`--select NAME=VALUE` flags as a dict."""
+    grouped: dict[str, list[str]] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals or "=" in value:
+            raise InputError(f"--select: expected NAME=VALUE, not {quote(text)}. Repeat the flag for each name.")
+        grouped.setdefault(name.strip().replace("-", "_"), []).append(value)
+    return {name: read_flag(name, values) for name, values in grouped.items()}
+
+
+def with_bare_switches(arguments: Iterable[str]) -> list[str]:
+    """Let `--expert-parallel` alone mean true, although it also takes values."""
+    words, result = list(arguments), []
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        bare = following.startswith("-") or os.path.isfile(following)
+        result.append(f"{word}=true" if word in SWITCHES and bare else word)
+    return result

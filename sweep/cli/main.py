@@ -1,0 +1,72 @@
+"""The entry point: it registers the commands, and turns errors into messages."""
+
+import logging
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from sweep.cli import catalog, figures, measured, planning, sweeping
+from sweep.cli.flags import VALUES_HELP, with_bare_switches
+from sweep.cli.output import say, tell
+from sweep.inputs.errors import InputError
+from sweep.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Predict LLM serving latency, throughput and cost over grids of hardware and load."""
+    if version:
+        say(f"sweep {__version__}")
+        raise typer.Exit
+
+
+for _name, _command in {
+    "run": sweeping.run,
+    "pareto": sweeping.pareto,
+    "evaluate": sweeping.evaluate,
+    "explain": planning.explain,
+    "require": planning.require,
+    "project": planning.project,
+    "validate": measured.validate,
+    "calibrate": measured.calibrate,
+    "plot": figures.plot,
+    "report": figures.report,
+    "list": catalog.list_things,
+    "open": sweeping.summarise,
+}.items():
+    app.command(_name, epilog=VALUES_HELP if _name in ("run", "pareto", "require") else None)(_command)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    tell(f"Warning: {message}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input prints its message alone and exits with 2."""
+    log, handler = logging.getLogger("sweep"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = _show_warning
+            app(with_bare_switches(sys.argv[1:] if arguments is None else arguments), prog_name="sweep")
+    except InputError as error:
+        tell(str(error))
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

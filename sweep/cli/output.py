@@ -1,0 +1,146 @@
+"""Text for people, and CSV or JSON for programs."""
+
+import csv
+import enum
+import io
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sweep.inputs.errors import InputError
+from sweep.inputs.files import check_writable, replacing
+from sweep.inputs.variables import unit_of
+
+
+class Format(enum.StrEnum):
+    """How a table goes out."""
+
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="With csv or json, standard output has nothing but data.")]
+TableFile = Annotated[Path | None, typer.Option("--out", "-o", help="Write the table to a .csv or .json file.")]
+SelectFlag = Annotated[list[str] | None, typer.Option("--select", metavar="NAME=VALUE", help="Narrow a dimension; may be repeated.")]
+SchedulerFlag = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to compute on.")]
+
+
+def printable(text: object) -> str:
+    """Text without the control characters by which a name could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def say(text: str = "") -> None:
+    """Print to standard output."""
+    print(printable(text))
+
+
+def tell(text: str) -> None:
+    """Print to standard error, which carries whatever is not the answer."""
+    print(printable(text), file=sys.stderr)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print aligned columns, with long headings on several lines."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1))
+    for position, heading in enumerate(headings):
+        cells = [row[position] for row in rows]
+        width = max(len(text) for text in [*cells, *heading.split(), "12345678"[: len(heading)]])
+        numeric = all(re.match(r"[-+]?\d|-$|none$", cell) for cell in cells)
+        table.add_column(Text(printable(heading)), justify="right" if numeric else "left", max_width=width, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=10_000, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def show_frame(frame: Any) -> None:
+    """Print a DataFrame of points, with units."""
+    from sweep.analysis.wording import readable
+
+    texts = readable(frame)
+    show_table(list(texts.columns), texts.to_numpy().tolist())
+
+
+def check_output(path: Path | None, *inputs: object) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    if path is None:
+        return
+    if any(Path(str(source)).resolve() == path.resolve() for source in inputs if source):
+        raise InputError(f"{path}: the output would replace the input. Choose another name.")
+    check_writable(path)
+
+
+class Destination:
+    """Where a command's table goes."""
+
+    def __init__(self, form: Format, path: Path | None = None, *inputs: object) -> None:
+        if path is not None and form is Format.table:
+            if path.suffix.lower() not in (".csv", ".json"):
+                raise InputError(f"{path}: a table is written as CSV or JSON. End the name in .csv or .json.")
+            form = Format(path.suffix.lower()[1:])
+        check_output(path, *inputs)
+        self.form, self.path = form, path
+
+    @property
+    def wants_text(self) -> bool:
+        """Whether standard output is free for text."""
+        return self.form is Format.table or self.path is not None
+
+    def send_frame(self, frame: Any, units: Mapping[str, str] = {}, **facts: Any) -> None:
+        """Write a DataFrame, if data was asked for."""
+        if self.form is not Format.table:
+            from sweep.analysis.wording import with_flag_names
+
+            single = {name: frame[name].astype(str).astype(float) for name in frame if frame[name].dtype == "float32"}
+            frame = with_flag_names(frame.assign(**single)).astype(object)
+            self.send(list(frame.columns), frame.where(frame.notna(), None).to_numpy().tolist(), units, **facts)
+
+    def send(self, names: Sequence[str], rows: Sequence[Sequence[Any]], units: Mapping[str, str] = {}, **facts: Any) -> None:
+        """Write rows in base units, if data was asked for. JSON also carries `facts`."""
+        stated = {n: units.get(n) or unit_of(re.sub("^(measured|predicted)_", "", n)) for n in names}
+        stated = {name: unit for name, unit in stated.items() if unit != "1"}
+        rows = [[_plain(cell) for cell in row] for row in rows]
+        if self.form is Format.json:
+            document = {"units": stated, "rows": [dict(zip(names, row, strict=True)) for row in rows], **facts}
+            text = json.dumps(document, indent=1, ensure_ascii=False, default=str) + "\n"
+        elif self.form is Format.csv:
+            buffer = io.StringIO()
+            header = [f"{name} [{stated[name]}]" if name in stated else name for name in names]
+            csv.writer(buffer, lineterminator="\n").writerows([list(map(_inert, row)) for row in [header, *rows]])
+            text = buffer.getvalue()
+        else:
+            return
+        if self.path is None:
+            sys.stdout.write(text)
+            return
+        with replacing(self.path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+        tell(f"Wrote {self.path}")
+
+
+def _plain(cell: Any) -> Any:
+    """JSON has neither NaN nor infinity, which here is a limit of none."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else "none"
+    return cell
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    risky = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"[-+][\d.]*", cell)
+    return f"'{cell}" if risky else cell

@@ -1,0 +1,12 @@
+"""Figures of a result. Each function takes a dataset or its file, and returns the matplotlib axes.
+
+`select` picks values of coordinates, as in `{"gpu": "h100-sxm"}`. Of the dimensions that a figure
+does not show, choices are reduced to their best point and conditions are held at their middle
+value; a note on the figure says which.
+"""
+
+from sweep.analysis.plots.fronts import pareto, throughput
+from sweep.analysis.plots.point import operations, roofline, sensitivities
+from sweep.analysis.plots.surfaces import heatmap, line
+
+__all__ = ["heatmap", "line", "operations", "pareto", "roofline", "sensitivities", "throughput"]
