@@ -58,7 +58,10 @@ def report(name: str, ratio: float, target: float, detail: str, at_least: bool =
     """Print one figure beside its target."""
     met = ratio >= target if at_least else ratio <= target
     figure, bound = f"{ratio:,.0f}x" if at_least else f"{ratio:.2f}", ">=" if at_least else "<="
-    print(f"{name:<46}{figure:>9}  {bound} {target:<7,} {'met' if met else 'MISSED':<7}{detail}", flush=True)
+    print(
+        f"{name:<46}{figure:>9}  {bound} {target:<7,} {'met' if met else 'MISSED':<7}{detail}",
+        flush=True,
+    )
 
 
 def per_point(seconds: float, points: float = POINTS) -> str:
@@ -69,19 +72,37 @@ def per_point(seconds: float, points: float = POINTS) -> str:
 def rival() -> None:
     """Points per CPU-second against aiconfigurator."""
     command = [sys.argv[1], str(ROOT / "scripts/benchmark_rival.py")]
-    theirs = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+    theirs = json.loads(
+        subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1]
+    )
     for serving, target in (("static", 2000), ("continuous", 10000)):
         (ours,) = best_of(partial(sweep.run, GRID | THREE, serving=serving), rounds=15)
         rate = POINTS / ours.cpu
         detail = f"{rate / 1e6:.0f} million against {theirs[serving]:,.0f} points per CPU-second"
-        report(f"Against aiconfigurator, {serving}", rate / theirs[serving], target, detail, at_least=True)
+        report(
+            f"Against aiconfigurator, {serving}",
+            rate / theirs[serving],
+            target,
+            detail,
+            at_least=True,
+        )
 
 
 def order() -> None:
     """All 24 orders of the axes."""
-    grids = [SYSTEM | THREE | {name: AXES[name] for name in names} for names in itertools.permutations(AXES)]
-    walls = [seconds.wall for seconds in best_of(*(partial(sweep.run, grid) for grid in grids), rounds=3)]
-    report("Worst order of the axes, against the best", max(walls) / min(walls), 2, f"{per_point(max(walls))} a point")
+    grids = [
+        SYSTEM | THREE | {name: AXES[name] for name in names}
+        for names in itertools.permutations(AXES)
+    ]
+    walls = [
+        seconds.wall for seconds in best_of(*(partial(sweep.run, grid) for grid in grids), rounds=3)
+    ]
+    report(
+        "Worst order of the axes, against the best",
+        max(walls) / min(walls),
+        2,
+        f"{per_point(max(walls))} a point",
+    )
 
 
 def variables() -> None:
@@ -92,14 +113,27 @@ def variables() -> None:
         partial(sweep.run, GRID),
         partial(sweep.run, GRID, sensitivities=True),
     )
-    report("All variables, against NumPy filling them", plain.wall / fill.wall, 6, f"{per_point(plain.wall)} against {per_point(fill.wall)}")
-    report("With sensitivities, against without", slopes.wall / plain.wall, 4, f"{per_point(slopes.wall)} a point")
+    report(
+        "All variables, against NumPy filling them",
+        plain.wall / fill.wall,
+        6,
+        f"{per_point(plain.wall)} against {per_point(fill.wall)}",
+    )
+    report(
+        "With sensitivities, against without",
+        slopes.wall / plain.wall,
+        4,
+        f"{per_point(slopes.wall)} a point",
+    )
 
 
 def search() -> None:
     """16 x 16 limits take the place of the 256 batches."""
     limits = {"ttft_limit": np.geomspace(0.2, 5, 16), "tpot_limit": np.geomspace(0.015, 0.2, 16)}
-    fixed, most = best_of(partial(sweep.run, GRID | THREE), partial(sweep.run, GRID | THREE | limits, batch_size="max"))
+    fixed, most = best_of(
+        partial(sweep.run, GRID | THREE),
+        partial(sweep.run, GRID | THREE | limits, batch_size="max"),
+    )
     detail = f"{per_point(most.wall)} against {per_point(fixed.wall)}; {most.cpu / fixed.cpu:.2f} in CPU time"
     report('"max" under both limits, against a fixed batch', most.wall / fixed.wall, 8, detail)
 
@@ -108,7 +142,10 @@ def pareto() -> None:
     """A billion points with a front for each of 64 pairs of lengths."""
     lengths = {"start": 128, "stop": 4096, "num": 8, "scale": "log"}
     grid = GRID | {"gpu": "all", "batch_size": {"start": 1, "stop": 1024}, "input_tokens": lengths}
-    grid |= {"output_tokens": lengths, "max_batched_tokens": {"start": 1024, "stop": 15000, "step": 128}}
+    grid |= {
+        "output_tokens": lengths,
+        "max_batched_tokens": {"start": 1024, "stop": 15000, "step": 128},
+    }
     checked = load_grid(grid, {})
     plan = plan_for(checked, ("cost_per_million_tokens", "tpot", "status"))
 
@@ -128,7 +165,9 @@ def process(arguments: list[str], rounds: int) -> tuple[float, float]:
     for _ in range(rounds + 1):
         start = time.perf_counter()
         # A fresh launcher, since a child's peak starts from the size of its parent.
-        measured = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *arguments], check=True, stdout=subprocess.PIPE)
+        measured = subprocess.run(
+            [sys.executable, "-S", "-c", _LAUNCHER, *arguments], check=True, stdout=subprocess.PIPE
+        )
         walls.append(time.perf_counter() - start)
         peak = float(measured.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e9
     return min(walls[1:]), peak
@@ -143,18 +182,61 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def scale() -> None:
     """Whole processes that stream every default variable to a file."""
-    small = {name: [0.5, 0.7, 0.9] for name in ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale", "price")}
-    small |= {name: [0.8, 0.9] for name in ("compute_efficiency", "memory_efficiency", "memory_utilization", "prefix_hit_rate", "acceptance_rate")}
-    small |= {name: [2, 4] for name in ("tp", "pp", "draft_tokens", "batch_size", "ttft_limit", "tpot_limit")}
-    small |= {name: [512, 1024, 2048, 4096] for name in ("input_tokens", "output_tokens", "max_batched_tokens", "power")}
-    huge = {"batch_size": 8, "input_tokens": 1024, "output_tokens": 256, "compute_scale": {"start": 0.5, "stop": 2, "num": 10**7}}
-    grids = [GRID, GRID | {"compute_scale": {"start": 0.5, "stop": 2, "num": 10}}, GRID | huge, SYSTEM | small]
+    small = {
+        name: [0.5, 0.7, 0.9]
+        for name in ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale", "price")
+    }
+    small |= {
+        name: [0.8, 0.9]
+        for name in (
+            "compute_efficiency",
+            "memory_efficiency",
+            "memory_utilization",
+            "prefix_hit_rate",
+            "acceptance_rate",
+        )
+    }
+    small |= {
+        name: [2, 4]
+        for name in ("tp", "pp", "draft_tokens", "batch_size", "ttft_limit", "tpot_limit")
+    }
+    small |= {
+        name: [512, 1024, 2048, 4096]
+        for name in ("input_tokens", "output_tokens", "max_batched_tokens", "power")
+    }
+    huge = {
+        "batch_size": 8,
+        "input_tokens": 1024,
+        "output_tokens": 256,
+        "compute_scale": {"start": 0.5, "stop": 2, "num": 10**7},
+    }
+    grids = [
+        GRID,
+        GRID | {"compute_scale": {"start": 0.5, "stop": 2, "num": 10}},
+        GRID | huge,
+        SYSTEM | small,
+    ]
     with tempfile.TemporaryDirectory() as folder:
         code = "import os, sweep; sweep.run({!r}, out={path!r}); os.remove({path!r})"
-        runs = [process([sys.executable, "-c", code.format(grid, path=os.path.join(folder, "result.nc"))], 1) for grid in grids]
+        runs = [
+            process(
+                [sys.executable, "-c", code.format(grid, path=os.path.join(folder, "result.nc"))], 1
+            )
+            for grid in grids
+        ]
     (time_1, memory_1), (time_10, memory_10) = runs[:2]
-    report("Ten times the points: time", time_10 / time_1, 11, f"{time_10:.1f} s against {time_1:.1f} s")
-    report("Ten times the points: memory", memory_10 / memory_1, 1.15, f"{memory_10:.2f} GB against {memory_1:.2f} GB")
+    report(
+        "Ten times the points: time",
+        time_10 / time_1,
+        11,
+        f"{time_10:.1f} s against {time_1:.1f} s",
+    )
+    report(
+        "Ten times the points: memory",
+        memory_10 / memory_1,
+        1.15,
+        f"{memory_10:.2f} GB against {memory_1:.2f} GB",
+    )
     report("Peak GB, one axis of ten million values", runs[2][1], 1.5, f"{runs[2][0]:.1f} s")
     report("Peak GB, twenty small axes", runs[3][1], 1.5, f"{runs[3][0]:.1f} s")
 
@@ -163,12 +245,30 @@ def command() -> None:
     """The README's first command, repeated."""
     with tempfile.TemporaryDirectory() as folder:
         imports, _ = process([sys.executable, "-c", "import jax, xarray"], 5)
-        run, _ = process([sys.executable, "-m", "sweep", "run", str(ROOT / "grids/llama-70b.toml"), "-o", f"{folder}/result.nc"], 5)
-    report("A million-point command, against the imports", run / imports, 3, f"{run:.2f} s against {imports:.2f} s")
+        run, _ = process(
+            [
+                sys.executable,
+                "-m",
+                "sweep",
+                "run",
+                str(ROOT / "grids/llama-70b.toml"),
+                "-o",
+                f"{folder}/result.nc",
+            ],
+            5,
+        )
+    report(
+        "A million-point command, against the imports",
+        run / imports,
+        3,
+        f"{run:.2f} s against {imports:.2f} s",
+    )
 
 
 if __name__ == "__main__":
-    sections = {job.__name__: job for job in (rival, order, variables, search, pareto, scale, command)}
+    sections = {
+        job.__name__: job for job in (rival, order, variables, search, pareto, scale, command)
+    }
     if set(sys.argv[2:]) - set(sections):
         sys.exit(__doc__)
     for name in sys.argv[2:] or sections:

@@ -30,7 +30,9 @@ def continuous(tp: int) -> Call:
     """Aggregated serving, on a session that is reused."""
     version = perf_database.get_latest_database_version(SYSTEM, BACKEND)
     model = models.get_model(MODEL, config.ModelConfig(tp_size=tp), BACKEND)
-    session = InferenceSession(model, perf_database.get_database(SYSTEM, BACKEND, version), get_backend(BACKEND))
+    session = InferenceSession(
+        model, perf_database.get_database(SYSTEM, BACKEND, version), get_backend(BACKEND)
+    )
     return lambda batch, prompt, output: session.run_agg(
         config.RuntimeConfig(batch_size=batch, isl=prompt, osl=output), ctx_tokens=8192
     )
@@ -40,7 +42,10 @@ def rate(calls: list[Call], count: int, shapes: random.Random) -> float:
     """The best of several rounds. Every call has fresh shapes, since aiconfigurator caches."""
     best = 0.0
     for _ in range(6):
-        points = [(shapes.randint(1, 256), shapes.randint(128, 4088), shapes.randint(16, 1996)) for _ in range(count)]
+        points = [
+            (shapes.randint(1, 256), shapes.randint(128, 4088), shapes.randint(16, 1996))
+            for _ in range(count)
+        ]
         start = time.process_time()
         for call in calls:
             for point in points:
@@ -52,5 +57,8 @@ def rate(calls: list[Call], count: int, shapes: random.Random) -> float:
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     shapes = random.Random(0)
-    rates = {mode.__name__: rate([mode(tp) for tp in TPS], count, shapes) for mode, count in ((static, 2000), (continuous, 300))}
+    rates = {
+        mode.__name__: rate([mode(tp) for tp in TPS], count, shapes)
+        for mode, count in ((static, 2000), (continuous, 300))
+    }
     print(json.dumps(rates))

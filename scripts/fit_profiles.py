@@ -49,10 +49,14 @@ def kernel_constants(kernels: pd.DataFrame) -> dict[tuple[str, str], float]:
             "compute_efficiency": half,
             "narrow_compute": narrow / half,
             "memory_efficiency": stream,
-            "attention_compute": attention[long & (timings["op"] == "attention_prefill")].median() / half,
-            "attention_memory": memory[long & (timings["op"] == "attention_decode")].median() / stream,
+            "attention_compute": attention[long & (timings["op"] == "attention_prefill")].median()
+            / half,
+            "attention_memory": memory[long & (timings["op"] == "attention_decode")].median()
+            / stream,
             "link_efficiency": link[reduces & long].median(),
-            "collective_latency": seconds[reduces & (gpus == 2) & (timings["bytes"] < 1e5)].median(),
+            "collective_latency": seconds[
+                reduces & (gpus == 2) & (timings["bytes"] < 1e5)
+            ].median(),
         }
         found |= {(str(name), key): value for key, value in figures.items() if value > 0}
     return found
@@ -68,7 +72,10 @@ class JointFit:
         self.kernels = kernel_constants(pd.read_csv(folder / "kernels.csv"))
         self.generations, everyone = generations_of(self.columns), np.ones(len(self.frame), bool)
         # Kernels timed alone are like one more engine, which has no serving runs.
-        factors = {"shared": Factor(everyone, SPREAD), "kernels": Factor(~everyone, SPREAD * ENGINE_SPREAD)}
+        factors = {
+            "shared": Factor(everyone, SPREAD),
+            "kernels": Factor(~everyone, SPREAD * ENGINE_SPREAD),
+        }
         for engine in FITTED_ENGINES:
             factors[engine] = Factor(self.columns["engine"] == engine, SPREAD * ENGINE_SPREAD)
         for name in sorted(set(self.generations)):
@@ -80,8 +87,13 @@ class JointFit:
         evidence, names = [], list(CONSTANTS)
         for (gpu, constant), value in self.kernels.items():
             if gpu in self.columns["gpu"][rows]:
-                factors, index = ("shared", "kernels", gpu_catalog()[gpu].generation), names.index(constant)
-                evidence.append(Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE))
+                factors, index = (
+                    ("shared", "kernels", gpu_catalog()[gpu].generation),
+                    names.index(constant),
+                )
+                evidence.append(
+                    Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE)
+                )
         fitted, profiles = self.problem.fit(rows, tuple(evidence)), {}
         for engine in FITTED_ENGINES:
             unclipped = TYPICAL + fitted["shared"] + fitted[engine]
@@ -104,7 +116,9 @@ class JointFit:
     def left_out(self, column: str) -> pd.DataFrame:
         """Every row's error from the fit without the rows that share its `column`."""
         names = self.columns[column]
-        return pd.concat(self.errors(self.profiles(names != name))[names == name] for name in sorted(set(names)))
+        return pd.concat(
+            self.errors(self.profiles(names != name))[names == name] for name in sorted(set(names))
+        )
 
 
 def main() -> None:
@@ -117,12 +131,16 @@ def main() -> None:
     pooled = pd.concat([by_gpu, by_model])
     for engine, profile in profiles.items():
         error = median_errors(pooled) | median_errors(pooled[pooled["engine"] == engine])
-        (DATA / "engines" / f"{engine}.toml").write_text(replace(profile, left_out_error=error).to_toml())
+        (DATA / "engines" / f"{engine}.toml").write_text(
+            replace(profile, left_out_error=error).to_toml()
+        )
     reports = {
         "All rows": error_statistics(fitted),
         "MLPerf Server rows": error_statistics(fitted[fitted["arrivals"] == "poisson"]),
         "Each GPU left out": pd.concat([error_statistics(by_gpu), error_statistics(by_gpu, "gpu")]),
-        "Each model left out": pd.concat([error_statistics(by_model), error_statistics(by_model, "model")]),
+        "Each model left out": pd.concat(
+            [error_statistics(by_model), error_statistics(by_model, "model")]
+        ),
         "Both, pooled": error_statistics(pooled),
     }
     for title, table in reports.items():

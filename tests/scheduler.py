@@ -30,7 +30,9 @@ def step_times(**parameters):
     service = jax.jit(prepare, static_argnums=1)(points.point(columns), points.features(columns))
     decoding, prompt = np.arange(MOST_RUNNING + 1.0), np.arange(8192 + 1.0)
     decode, mixed = map(np.asarray, _times(service, decoding, np.maximum(prompt, 1)))
-    return lambda sequences, tokens: (mixed.item(sequences, tokens) if tokens else decode.item(sequences))
+    return lambda sequences, tokens: (
+        mixed.item(sequences, tokens) if tokens else decode.item(sequences)
+    )
 
 
 def simulate(step, prompt, output, budget, requests, *, rate=None, users=None, seed=0):
@@ -62,7 +64,9 @@ def simulate(step, prompt, output, budget, requests, *, rate=None, users=None, s
         running += len(started)
         for arrival, first, length in ends.pop(number, ()):
             running -= 1
-            done.append((arrival, first - arrival, (now - first) / (length - 1), now - arrival, now))
+            done.append(
+                (arrival, first - arrival, (now - first) / (length - 1), now - arrival, now)
+            )
             if users:
                 future.append(now)
 
@@ -84,10 +88,19 @@ def poisson_cases(system, requests, users):
         step = step_times(**system, input_tokens=prompt, output_tokens=output)
         for budget in (512, 2048, 8192):
             shape = (step, prompt, output, budget)
-            saturation = simulate(*shape, 8 * users, users=min(users, budget // 2))["throughput"] / output
+            saturation = (
+                simulate(*shape, 8 * users, users=min(users, budget // 2))["throughput"] / output
+            )
             for load in (0.2, 0.5, 0.7, 0.85):
                 seen = simulate(*shape, requests, rate=load * saturation)
-                row = {"input_tokens": prompt, "output_tokens": output, "max_batched_tokens": budget}
-                yield system | row | {"batch_size": seen["in_flight"], "load": load} | {
-                    f"simulated_{name}": value for name, value in seen.items()
+                row = {
+                    "input_tokens": prompt,
+                    "output_tokens": output,
+                    "max_batched_tokens": budget,
                 }
+                yield (
+                    system
+                    | row
+                    | {"batch_size": seen["in_flight"], "load": load}
+                    | {f"simulated_{name}": value for name, value in seen.items()}
+                )

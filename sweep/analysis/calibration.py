@@ -22,7 +22,9 @@ SPREAD = (HIGH - LOW) / 6
 """How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
 
 
-def calibrate(table: Measurements, *, out: PathLike | None = None, **parameters: Any) -> pd.DataFrame:
+def calibrate(
+    table: Measurements, *, out: PathLike | None = None, **parameters: Any
+) -> pd.DataFrame:
     """Fit the profile of the table's engine to the table, and write it to `out`.
 
     The input is as for `validate`, and so is the result, but each row's prediction comes from a fit
@@ -39,7 +41,9 @@ def calibrate(table: Measurements, *, out: PathLike | None = None, **parameters:
         )
     start = columns.definitions.engines[engines[0]]
     if not all(start.constants.values()):
-        raise InputError(f"engine: {engines[0]} has no fitted constants to start from. Use vllm, sglang or trtllm.")
+        raise InputError(
+            f"engine: {engines[0]} has no fitted constants to start from. Use vllm, sglang or trtllm."
+        )
     with place("out"):
         path = Path(f"results/{start.engine}-profile.toml") if out is None else as_path(out)
     check_writable(path)
@@ -52,7 +56,9 @@ def calibrate(table: Measurements, *, out: PathLike | None = None, **parameters:
             "dtypes; `sweep validate` shows each row's status."
         )
     if (scored & ~usable).any():
-        warn(f"{(scored & ~usable).sum()} rows are predicted not to run. They count as errors of 100%.")
+        warn(
+            f"{(scored & ~usable).sum()} rows are predicted not to run. They count as errors of 100%."
+        )
 
     fit = _Fit(frame, columns, start)
     folds = np.cumsum(usable) % min(FOLDS, usable.sum())
@@ -119,4 +125,6 @@ class _Fit:
         for name in sorted(set(self.generations[rows]) - {""}):
             generations[name] = as_constants(self._factors(name) + fitted[name] + unclipped - logs)
         constants = as_constants(logs)
-        return replace(self.start, constants=constants, generations=generations, fitted_rows=int(rows.sum()))
+        return replace(
+            self.start, constants=constants, generations=generations, fitted_rows=int(rows.sum())
+        )

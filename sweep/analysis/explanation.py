@@ -44,13 +44,25 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
     """`explain` for a checked grid without dimensions."""
     columns = grid.columns
     point, features = points.point(columns), points.features(columns)
-    steps = jax.tree.map(float, _breakdown(point, features, np.int32(points.halvings(point, features))))
+    steps = jax.tree.map(
+        float, _breakdown(point, features, np.int32(points.halvings(point, features)))
+    )
     rows = []
     for phase in ("prefill", "decode"):
         step = steps[phase]
         for name, line in step.rooflines.items():
-            rows.append((phase, name, *line, "compute" if line.compute_time > line.memory_time else "memory"))
-        rows += [(phase, name, 0, 0, 0, 0, time, "communication") for name, time in step.communication.items()]
+            rows.append(
+                (
+                    phase,
+                    name,
+                    *line,
+                    "compute" if line.compute_time > line.memory_time else "memory",
+                )
+            )
+        rows += [
+            (phase, name, 0, 0, 0, 0, time, "communication")
+            for name, time in step.communication.items()
+        ]
         rows.append((phase, "engine_overhead", 0, 0, 0, 0, step.overhead, "overhead"))
     table = pd.DataFrame(rows, columns=["phase", "operation", *Line._fields, "bound"])
     table = table[table["time"] > 0].reset_index(drop=True)

@@ -24,10 +24,12 @@ from sweep.inputs.columns import Columns
 from sweep.inputs.engines import CONSTANTS
 from sweep.inputs.measurements import METRICS
 
-NOISE = np.array([0.16, 0.08, 0.08])
+NOISE = np.array([0.16, 0.08, 0.04])
 """How far a good prediction of each of METRICS may be off; errors beyond it weigh less and less."""
 
-LOW, TYPICAL, HIGH = (np.log([getattr(c, key) for c in CONSTANTS.values()]) for key in ("low", "typical", "high"))
+LOW, TYPICAL, HIGH = (
+    np.log([getattr(c, key) for c in CONSTANTS.values()]) for key in ("low", "typical", "high")
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,10 @@ class Problem:
             if x.tobytes() not in last:
                 last.clear()
                 residuals, jacobian = self._residuals(x, used)
-                last[x.tobytes()] = np.r_[residuals, priors @ x - targets], np.vstack([jacobian, priors])
+                last[x.tobytes()] = (
+                    np.r_[residuals, priors @ x - targets],
+                    np.vstack([jacobian, priors]),
+                )
             return last[x.tobytes()]
 
         solved = least_squares(
@@ -101,14 +106,20 @@ class Problem:
         error = np.where(np.abs(error) < 1e-6, 1e-6, error)
         residual = np.sign(error) * np.sqrt(2 * np.log1p(error**2 / 2))
         weight = error / (1 + error**2 / 2) / residual / NOISE
-        slopes = np.nan_to_num(np.asarray(slopes, float)) * ((logs >= LOW) & (logs <= HIGH))[:, None, :]
+        slopes = (
+            np.nan_to_num(np.asarray(slopes, float)) * ((logs >= LOW) & (logs <= HIGH))[:, None, :]
+        )
         by_constant = (slopes * weight[..., None])[used]
-        jacobian = self._members[used.nonzero()[0], :, None] * by_constant[:, None, :] * self._spread
+        jacobian = (
+            self._members[used.nonzero()[0], :, None] * by_constant[:, None, :] * self._spread
+        )
         return residual[used], jacobian.reshape(len(by_constant), x.size)
 
 
 @partial(jit, static_argnames="features")
-def _predict(points: Point, constants: Array, features: Features, halvings: Array) -> tuple[Array, Array]:
+def _predict(
+    points: Point, constants: Array, features: Features, halvings: Array
+) -> tuple[Array, Array]:
     """Each row's METRICS, and their logarithmic slopes by its constants."""
 
     def scaled(name: str, point: Point, factor: Array) -> Point:

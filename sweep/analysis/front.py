@@ -38,7 +38,9 @@ class Question:
     shape: tuple[int, ...]
     objectives: dict[str, int]  # 1 to minimise, -1 to maximise
     coordinates: dict[str, np.ndarray]  # those of the objectives that are no variables
-    groups: tuple[tuple[np.ndarray, int], ...]  # for each grouping, its codes and how many there are
+    groups: tuple[
+        tuple[np.ndarray, int], ...
+    ]  # for each grouping, its codes and how many there are
 
     @property
     def group_count(self) -> int:
@@ -79,10 +81,15 @@ class Front:
         """Consider the `ok` points of a block."""
         question = self.question
         status = block["status"]
-        arrays = [block[n] if n in block else part(question.coordinates[n], box) for n in question.objectives]
+        arrays = [
+            block[n] if n in block else part(question.coordinates[n], box)
+            for n in question.objectives
+        ]
         # Work in the order in which the block lies in memory.
         order = np.argsort([-abs(stride) for stride in status.strides], kind="stable")
-        status, group, *columns = (np.atleast_1d(a.transpose(order)) for a in (status, question.group(box), *arrays))
+        status, group, *columns = (
+            np.atleast_1d(a.transpose(order)) for a in (status, question.group(box), *arrays)
+        )
         ok = status == 0
 
         def candidates(flat: np.ndarray) -> Candidates:
@@ -92,7 +99,11 @@ class Front:
             for axis, local in zip(order, at, strict=False):
                 index += (local + box[axis].start) * math.prod(question.shape[axis + 1 :])
             known = ~np.isnan(values).any(axis=1)
-            return Candidates(index[known], np.broadcast_to(group, ok.shape)[at][known], values[known] * self._signs)
+            return Candidates(
+                index[known],
+                np.broadcast_to(group, ok.shape)[at][known],
+                values[known] * self._signs,
+            )
 
         passing = np.flatnonzero(ok & self._passes(group, columns))
         # While the table is still poor, improve it with ever larger samples of the block.
@@ -137,8 +148,14 @@ class Front:
         groups, bucketed = self.question.group_count, len(self._signs) - 1
         if groups > TABLE_CELLS // 2**bucketed:
             return None
-        buckets = int(min(TABLE_CELLS // groups, MOST_BUCKETS * bucketed) ** (1 / bucketed)) if bucketed else 1
-        raw = [_single(values * sign) for values, sign in zip(front.values.T, self._signs, strict=True)]
+        buckets = (
+            int(min(TABLE_CELLS // groups, MOST_BUCKETS * bucketed) ** (1 / bucketed))
+            if bucketed
+            else 1
+        )
+        raw = [
+            _single(values * sign) for values, sign in zip(front.values.T, self._signs, strict=True)
+        ]
         edges = []
         for values in raw[:-1]:
             bits = np.maximum(values.view(np.int32), 0)
@@ -156,9 +173,13 @@ class Front:
     def _cell(self, table: _Table, group: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
         """The bits of a float32 that is not negative rise with it, about as its logarithm does."""
         cell = group.astype(np.int32)
-        for values, sign, (low, high, shift) in zip(columns, self._signs, table.edges, strict=False):
+        for values, sign, (low, high, shift) in zip(
+            columns, self._signs, table.edges, strict=False
+        ):
             bucket = np.clip(_single(values).view(np.int32), low, high)
-            np.subtract(bucket, low, out=bucket) if sign > 0 else np.subtract(high, bucket, out=bucket)
+            np.subtract(bucket, low, out=bucket) if sign > 0 else np.subtract(
+                high, bucket, out=bucket
+            )
             bucket >>= shift
             cell = bucket if cell.size == 1 and not cell.any() else cell * table.buckets + bucket
         return cell

@@ -63,11 +63,18 @@ def read_objectives(source: Source, minimize: Names, maximize: Names) -> dict[st
     for word, sign, names in (("minimize", 1, minimize), ("maximize", -1, maximize)):
         with place(word):
             for given in _names(names):
-                if not find(given, known) and find(given, [*VARIABLES, *map(str, source.frame.coords)]):
+                if not find(given, known) and find(
+                    given, [*VARIABLES, *map(str, source.frame.coords)]
+                ):
                     raise InputError(
                         f"this result has no numbers for {given}. Choose from {listing(source.variables, 30)}."
                     )
-                name = choose(given, known, "variable or coordinate", f"It has {listing(source.variables, 30)}.")
+                name = choose(
+                    given,
+                    known,
+                    "variable or coordinate",
+                    f"It has {listing(source.variables, 30)}.",
+                )
                 if name in source.frame and source.frame[name].dtype.kind not in "iufb":
                     raise InputError(f"{name} is not numeric. Choose another objective.")
                 if name in objectives:
@@ -83,7 +90,10 @@ def price_warnings(result: xr.Dataset) -> list[str]:
     record, messages = record_of(result), []
     unpriced = set()
     if "price" in result.coords and "gpu" in result.coords:
-        price, gpus = xr.broadcast(result["price"].isnull().any(set(result["price"].dims) - set(result["gpu"].dims)), result["gpu"])
+        price, gpus = xr.broadcast(
+            result["price"].isnull().any(set(result["price"].dims) - set(result["gpu"].dims)),
+            result["gpu"],
+        )
         unpriced = set(gpus.values[price.values].tolist())
     if "prefill_gpu" in result.coords:
         others = set(result["prefill_gpu"].values.flat) & set(record.get("gpus", ()))
@@ -109,11 +119,15 @@ def front_table(source: Source, objectives: dict[str, int], by: Names = None) ->
     question = Question(
         shape=source.boxes.shape,
         objectives=objectives,
-        coordinates={name: source.spread(name) for name in objectives if name not in source.variables},
+        coordinates={
+            name: source.spread(name) for name in objectives if name not in source.variables
+        },
         groups=tuple(_groupings(source, by)),
     )
     front = Front(question)
-    needed = list(dict.fromkeys([*(name for name in objectives if name in source.variables), "status"]))
+    needed = list(
+        dict.fromkeys([*(name for name in objectives if name in source.variables), "status"])
+    )
     # In a scattered order the front soon comes close to the final one, and so rejects the most.
     numbers = np.random.default_rng(0).permutation(len(source.boxes))
     for number, block in source.read(needed, numbers, question.front_of):  # type: ignore[arg-type]
@@ -122,7 +136,10 @@ def front_table(source: Source, objectives: dict[str, int], by: Names = None) ->
         else:
             front.add(source.boxes[number], block)
     table = points_table(source, front.finish().index)
-    table.attrs = {"dimensions": list(source.sizes), "objectives": [_column(name) for name in objectives]}
+    table.attrs = {
+        "dimensions": list(source.sizes),
+        "objectives": [_column(name) for name in objectives],
+    }
     return table
 
 
@@ -136,7 +153,9 @@ def _groupings(source: Source, by: Names) -> list[tuple[np.ndarray, int]]:
         with place("by"):
             known = [*source.sizes, *map(str, source.frame.coords)]
             cure = f"The dimensions are {listing(source.sizes) or 'none'}."
-            names = list(dict.fromkeys(choose(name, known, "coordinate", cure) for name in _names(by)))
+            names = list(
+                dict.fromkeys(choose(name, known, "coordinate", cure) for name in _names(by))
+            )
     groupings = []
     for name in names:
         values = source.spread(name)
@@ -148,7 +167,9 @@ def _groupings(source: Source, by: Names) -> list[tuple[np.ndarray, int]]:
 def points_table(source: Source, index: np.ndarray) -> pd.DataFrame:
     """Some points, by their places in the flattened grid. Only their blocks are read."""
     boxes = source.boxes
-    at = [index // math.prod(boxes.shape[axis + 1 :]) % size for axis, size in enumerate(boxes.shape)]
+    at = [
+        index // math.prod(boxes.shape[axis + 1 :]) % size for axis, size in enumerate(boxes.shape)
+    ]
     homes = np.zeros(len(index), np.int64)
     for along, step, count in zip(at, boxes.tile, boxes.counts, strict=True):
         homes = homes * count + along // step

@@ -40,7 +40,9 @@ def project(
     for name, value in (("measured_throughput", measured_throughput), ("to_gpu", to_gpu)):
         if value is None:
             example = "2520" if name == "measured_throughput" else "mi300a"
-            raise InputError(f"{name} is missing. Give it, as in --{name.replace('_', '-')} {example}.")
+            raise InputError(
+                f"{name} is missing. Give it, as in --{name.replace('_', '-')} {example}."
+            )
     source = one_point(load_grid(grid, parameters), "project")
     with place("measured_throughput"):
         measured = read_value(METRICS["throughput"], measured_throughput)
@@ -53,7 +55,9 @@ def project(
                 shares[phase] = read_value(PARAMETERS["acceptance_rate"], given)
 
     # Figures and scales that were set describe the GPU that was measured.
-    target = source.variant(dict.fromkeys((*FIGURES, "peak_flops", *SCALES), _UNSET) | {"gpu": gpus})
+    target = source.variant(
+        dict.fromkeys((*FIGURES, "peak_flops", *SCALES), _UNSET) | {"gpu": gpus}
+    )
     here = predict_rows(source.columns)
     needs_model = len(shares) < 2 or "search" in source.columns.traits
     if needs_model and np.isnan(here["throughput"]):
@@ -67,10 +71,17 @@ def project(
     dimensions = ("to_gpu",) * gpus.ndim
     variables = {}
     for name, values in found.items():
-        slowdown = {"units": "1", "long_name": f"Time of a {name.split('_')[0]} step, relative to the measured GPU"}
+        slowdown = {
+            "units": "1",
+            "long_name": f"Time of a {name.split('_')[0]} step, relative to the measured GPU",
+        }
         attributes = slowdown if name.endswith("slowdown") else variable_attributes(name)
         dtype = np.int8 if "flag_values" in attributes else np.float32
-        variables[name] = (dimensions, np.broadcast_to(values, gpus.shape).astype(dtype), attributes)
+        variables[name] = (
+            dimensions,
+            np.broadcast_to(values, gpus.shape).astype(dtype),
+            attributes,
+        )
     coordinates = {"to_gpu": (dimensions, gpus.astype(str)), "gpu": source.columns["gpu"].item()}
     return xr.Dataset(variables, coordinates, {"method": "amdahl" if shares else "model"})
 
@@ -83,8 +94,12 @@ def _rates(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _by_amdahl(source: Grid, target: Grid, here: dict[str, Any], shares: dict[str, float]) -> dict[str, Any]:
-    compute, bandwidth = (new / old for new, old in zip(_rates(target), _rates(source), strict=True))
+def _by_amdahl(
+    source: Grid, target: Grid, here: dict[str, Any], shares: dict[str, float]
+) -> dict[str, Any]:
+    compute, bandwidth = (
+        new / old for new, old in zip(_rates(target), _rates(source), strict=True)
+    )
     found = {}
     for phase in PHASES:
         share = shares.get(phase, here[f"{phase}_compute_share"])
@@ -103,10 +118,14 @@ def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any
     there = predict_rows(target.columns)
     limited_by = there.get("limited_by", NONE)
     if (shrinks := np.isin(there["status"], _NO_ROOM)).any():
-        most = target.columns.replace(batch_size=np.nan, max_batch_size=np.ceil(here["concurrency"]))
+        most = target.columns.replace(
+            batch_size=np.nan, max_batch_size=np.ceil(here["concurrency"])
+        )
         smaller = predict_rows(most)
         there = {name: np.where(shrinks, smaller[name], values) for name, values in there.items()}
-        limited_by = np.where(shrinks, np.where(smaller["status"] == 0, smaller["limited_by"], MEMORY), limited_by)
+        limited_by = np.where(
+            shrinks, np.where(smaller["status"] == 0, smaller["limited_by"], MEMORY), limited_by
+        )
 
     # The phases apart, at the measured batch, whether or not it fits.
     apart = {"serving": "static", "arrivals": "closed", "percentile": np.nan, "capacity_scale": 1e6}

@@ -53,27 +53,35 @@ GOAL_WORDS = {
     "tpot": ("the fastest tokens", "seconds per token"),
     "ttft": ("the earliest first token", "seconds"),
 }
-HARDWARE_WORDS = dict(zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True))
+HARDWARE_WORDS = dict(
+    zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
+)
 
 
 def render(result: xr.Dataset, name: str) -> str:
     """The page. It reads the result block by block, and nothing else."""
     record, target = record_of(result), summary.goal(result)
     cases, case_count = summary.chosen_cases(result)
-    sections = [_section(case, target, number < 3) for number, case in enumerate(cases)] if target else []
+    sections = (
+        [_section(case, target, number < 3) for number, case in enumerate(cases)] if target else []
+    )
     counts = summary.status_counts(result)
     source = resources.files("sweep.analysis").joinpath("report.html").read_text(encoding="utf-8")
-    return jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source).render(
-        title=result.attrs.get("title") or f"Serving {listing(record['models'], 3)}",
-        name=name,
-        version=result.attrs.get("sweep_version", ""),
-        points=f"{sum(counts.values()):,}",
-        counts=[(f"{count:,}", STATUS_WORDS[status]) for status, count in counts.items()],
-        sections=sections,
-        case_count=case_count,
-        caveats=summary.caveats(result),
-        assumptions=_assumptions(result, record),
-        gpus=_gpus(result, record),
+    return (
+        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        .from_string(source)
+        .render(
+            title=result.attrs.get("title") or f"Serving {listing(record['models'], 3)}",
+            name=name,
+            version=result.attrs.get("sweep_version", ""),
+            points=f"{sum(counts.values()):,}",
+            counts=[(f"{count:,}", STATUS_WORDS[status]) for status, count in counts.items()],
+            sections=sections,
+            case_count=case_count,
+            caveats=summary.caveats(result),
+            assumptions=_assumptions(result, record),
+            gpus=_gpus(result, record),
+        )
     )
 
 
@@ -97,7 +105,9 @@ def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, A
         "experience": _experience(first),
         "binds": _binds(first),
         "helps": _helps(summary.slopes_at(point)),
-        "table": readable(best.head(MOST_ROWS)[summary.points_of_interest(best, case.points, target)]),
+        "table": readable(
+            best.head(MOST_ROWS)[summary.points_of_interest(best, case.points, target)]
+        ),
         "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
     }
 
@@ -105,10 +115,16 @@ def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, A
 def _experience(row: pd.Series) -> str:
     words = []
     if row.get("fleet_gpus", np.nan) > 0 and "fleet_request_throughput" in row:
-        words.append(f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} requests per second.")
+        words.append(
+            f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} requests per second."
+        )
     if "ttft" in row and "tpot" in row:
         percentile = row.get("percentile")
-        who = f"For {percentile:g}% of requests or more" if isinstance(percentile, float) and percentile > 0 else "On average"
+        who = (
+            f"For {percentile:g}% of requests or more"
+            if isinstance(percentile, float) and percentile > 0
+            else "On average"
+        )
         words.append(
             f"{who}, the first token comes within {label('ttft', row['ttft'])} and the rest at "
             f"{show_number(1 / row['tpot'])} tokens per second."
@@ -121,7 +137,9 @@ def _binds(row: pd.Series) -> str:
     if row.get("limited_by", 0):
         words.append(f"Its load is bound by {BOUND_WORDS[LIMITED_BY[int(row['limited_by'])]]}.")
     elif isinstance(row.get("batch_size"), int | float | np.number):
-        words.append(f"Its load is the batch that was given, {label('batch_size', row['batch_size'])}.")
+        words.append(
+            f"Its load is the batch that was given, {label('batch_size', row['batch_size'])}."
+        )
     for phase, doing in (("prefill", "reading prompts"), ("decode", "generating tokens")):
         if (share := row.get(f"{phase}_compute_share")) is not None:
             words.append(f"Compute bounds {share:.0%} of the time spent {doing}.")
@@ -145,12 +163,28 @@ def _image(function: Callable[..., Any], points: xr.Dataset) -> dict[str, str] |
             figure.savefig(picture, format="png", dpi=130)
     except InputError:  # The result lacks a variable that this figure needs.
         return None
-    return {"alt": figure.axes[0].get_title("left"), "data": base64.b64encode(picture.getvalue()).decode()}
+    return {
+        "alt": figure.axes[0].get_title("left"),
+        "data": base64.b64encode(picture.getvalue()).decode(),
+    }
 
 
 def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
-    stated = {*record["parameters"], *(name for table in record["workloads"].values() for name in table)}
-    stated |= {"engine", "serving", "arrivals", "weight_dtype", "kv_dtype", "batch_size", "ttft_limit", "tpot_limit", "percentile"}
+    stated = {
+        *record["parameters"],
+        *(name for table in record["workloads"].values() for name in table),
+    }
+    stated |= {
+        "engine",
+        "serving",
+        "arrivals",
+        "weight_dtype",
+        "kv_dtype",
+        "batch_size",
+        "ttft_limit",
+        "tpot_limit",
+        "percentile",
+    }
     rows = []
     for name in dict.fromkeys([*dimensions(result), *PARAMETERS]):
         if name in stated and name in result.coords:
@@ -159,12 +193,22 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
                 text = f"{len(values):,} values from {label(name, values.min())} to {label(name, values.max())}"
             else:
                 text = listing((label(name, value) for value in values), 40)
-            rows.append((name, text, PARAMETERS[name].help if name in PARAMETERS else "Named sets of the values below"))
+            rows.append(
+                (
+                    name,
+                    text,
+                    PARAMETERS[name].help
+                    if name in PARAMETERS
+                    else "Named sets of the values below",
+                )
+            )
     return pd.DataFrame(rows, columns=["Parameter", "Value", "Meaning"])
 
 
 def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
-    own_price = "price" in record["parameters"] or any("price" in w for w in record["workloads"].values())
+    own_price = "price" in record["parameters"] or any(
+        "price" in w for w in record["workloads"].values()
+    )
     rows = []
     for name, gpu in record["gpus"].items():
         price = f"{gpu['price']:.2f}" if "price" in gpu else "unknown"
@@ -175,8 +219,20 @@ def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
                 show(gpu["flops"]["bf16"], "FLOP/s"),
                 show(gpu["memory_bandwidth"], "bytes/s"),
                 f"{gpu['memory_capacity'] / 2**30:,.0f} GiB",
-                *(("as assumed above", "given by the user", "-") if own_price else (price, *origin)),
+                *(
+                    ("as assumed above", "given by the user", "-")
+                    if own_price
+                    else (price, *origin)
+                ),
             )
         )
-    headings = ["GPU", "16-bit compute", "Bandwidth", "Memory", "USD per hour", "Price from", "Price date"]
+    headings = [
+        "GPU",
+        "16-bit compute",
+        "Bandwidth",
+        "Memory",
+        "USD per hour",
+        "Price from",
+        "Price date",
+    ]
     return pd.DataFrame(rows, columns=headings)

@@ -41,7 +41,9 @@ def least_hardware(grid: Grid) -> xr.Dataset:
     _check(grid)
     grid = _with_flops_axis(grid)
     if grid.points > MOST_POINTS:
-        raise InputError(f"require takes up to {MOST_POINTS:,} points, not {grid.points:,}. Use fewer.")
+        raise InputError(
+            f"require takes up to {MOST_POINTS:,} points, not {grid.points:,}. Use fewer."
+        )
     columns = grid.columns
     probing = replace(
         columns,
@@ -53,12 +55,18 @@ def least_hardware(grid: Grid) -> xr.Dataset:
         return _meets(probing.replace(**figures))
 
     plenty = CAPACITIES[1]
-    bandwidth = MARGIN * _least(lambda b: meets(memory_bandwidth=b, memory_capacity=plenty), BANDWIDTHS, columns)
+    bandwidth = MARGIN * _least(
+        lambda b: meets(memory_bandwidth=b, memory_capacity=plenty), BANDWIDTHS, columns
+    )
     # Where no bandwidth is enough, the capacity is still that of the load without its limits.
     hopeless = np.isnan(bandwidth)[..., None]
-    limits = {name: np.where(hopeless, np.inf, probing[name]) for name in ("ttft_limit", "tpot_limit")}
+    limits = {
+        name: np.where(hopeless, np.inf, probing[name]) for name in ("ttft_limit", "tpot_limit")
+    }
     fastest = np.where(hopeless, BANDWIDTHS[1], bandwidth[..., None])
-    capacity = _least(lambda c: meets(memory_bandwidth=fastest, memory_capacity=c, **limits), CAPACITIES, columns)
+    capacity = _least(
+        lambda c: meets(memory_bandwidth=fastest, memory_capacity=c, **limits), CAPACITIES, columns
+    )
     axis = list(grid.sizes).index("peak_flops")
     counted = ~np.isnan(bandwidth) | np.isnan(bandwidth).all(axis, keepdims=True)
     capacity = np.fmax.reduce(np.where(counted, capacity, np.nan), axis) * 1.0001
@@ -66,7 +74,11 @@ def least_hardware(grid: Grid) -> xr.Dataset:
     frame = skeleton(grid).drop_vars(["memory_bandwidth", "memory_capacity"])
     others = [name for name in grid.sizes if name != "peak_flops"]
     variables = {
-        "memory_bandwidth": (list(grid.sizes), bandwidth.astype(np.float32), attributes("memory_bandwidth")),
+        "memory_bandwidth": (
+            list(grid.sizes),
+            bandwidth.astype(np.float32),
+            attributes("memory_bandwidth"),
+        ),
         "memory_capacity": (others, capacity.astype(np.float32), attributes("memory_capacity")),
     }
     return xr.Dataset(variables, frame.coords)
@@ -88,7 +100,9 @@ def _meets(columns: Columns) -> np.ndarray:
     return ok & ~(is_set(columns["request_rate"]) & (result["replicas"] > 1)) if fleet else ok  # type: ignore[no-any-return]
 
 
-def _least(meets: Callable[[np.ndarray], np.ndarray], bounds: tuple[float, float], columns: Columns) -> np.ndarray:
+def _least(
+    meets: Callable[[np.ndarray], np.ndarray], bounds: tuple[float, float], columns: Columns
+) -> np.ndarray:
     """The first value that meets the demand, by ever finer scans from below.
 
     Bisection could step over it, since TTFT is not always monotone in the hardware.
@@ -109,11 +123,15 @@ def _check(grid: Grid) -> None:
     columns = grid.columns
     for name in ("memory_bandwidth", "memory_capacity", "gpu_budget"):
         if columns.uses(name):
-            raise InputError(f"{name}: require finds the hardware of one replica itself. Leave it out.")
+            raise InputError(
+                f"{name}: require finds the hardware of one replica itself. Leave it out."
+            )
     has_rate, has_batch = is_set(columns["request_rate"]), is_set(columns["batch_size"])
     if not (has_rate | has_batch).all():
         raise InputError("require needs a load. Give batch_size as a number, or request_rate.")
-    if not (has_rate | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])).all():
+    if not (
+        has_rate | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])
+    ).all():
         raise InputError("require needs a limit to meet. Give ttft_limit, tpot_limit or slo.")
     if "split" in columns.traits:
         raise InputError('serving: require sizes one replica. Use "continuous" or "static".')

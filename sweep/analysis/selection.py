@@ -37,18 +37,26 @@ def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
             if coordinate.ndim > 1:
                 raise InputError(f"{name} depends on {listing(coordinate.dims)}. Select by those.")
             with place(name):
-                found = [i for value in np.ravel(np.array(wanted, object)) for i in _matches(coordinate, value)]
+                found = [
+                    i
+                    for value in np.ravel(np.array(wanted, object))
+                    for i in _matches(coordinate, value)
+                ]
             if not found:
                 raise InputError(f"{name}: the list is empty. Give at least one value.")
             for dimension in coordinate.dims:
-                picked[str(dimension)] = list(dict.fromkeys(found)) if several or len(found) > 1 else found[0]
+                picked[str(dimension)] = (
+                    list(dict.fromkeys(found)) if several or len(found) > 1 else found[0]
+                )
     return picked
 
 
 def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
     name, values = str(coordinate.name), coordinate.values.reshape(-1)
     if values.dtype.kind in "UO":
-        return np.flatnonzero(values == choose(str(wanted), map(str, np.unique(values)), "value")).tolist()
+        return np.flatnonzero(
+            values == choose(str(wanted), map(str, np.unique(values)), "value")
+        ).tolist()
     exact = isinstance(wanted, int | float | np.number) and (values == wanted).any()
     number = wanted if exact else read_value(PARAMETERS.get(name, PARAMETERS["price"]), wanted)
     with np.errstate(invalid="ignore"):
@@ -73,7 +81,10 @@ def cases(result: xr.Dataset, most: int, keep: Iterable[str] = ()) -> list[dict[
     conditions = [name for name in dimensions(result) if is_condition(name) and name not in keep]
     options = {name: range(result.sizes[name]) for name in conditions}
     for name in sorted(conditions, key=lambda name: -result.sizes[name]):
-        if np.prod([float(len(o)) for o in options.values()]) > most and result[name].dtype.kind not in "UO":
+        if (
+            np.prod([float(len(o)) for o in options.values()]) > most
+            and result[name].dtype.kind not in "UO"
+        ):
             middle = (result.sizes[name] - 1) // 2
             options[name] = range(middle, middle + 1)
     combinations = itertools.islice(itertools.product(*options.values()), most)
@@ -97,7 +108,12 @@ def values_at(result: xr.Dataset, picked: Mapping[str, int]) -> dict[str, Any]:
 
 def configuration(point: Mapping[str, Any], choices: Iterable[str]) -> str:
     """A short label, such as `h100-sxm, tp 4, batch 64`."""
-    short = {"batch_size": "batch", "prefill_gpu": "prefill on", "kv_dtype": "kv", "prefill_tp": "prefill tp"}
+    short = {
+        "batch_size": "batch",
+        "prefill_gpu": "prefill on",
+        "kv_dtype": "kv",
+        "prefill_tp": "prefill tp",
+    }
     words = []
     for name in choices:
         value = point[name]

@@ -15,7 +15,10 @@ def serve_command(columns: Columns, variables: dict[str, float]) -> str:
     point: dict[str, Any] = {name: values.item() for name, values in columns.values.items()}
     model, gpu = columns.definitions.models[point["model"]], columns.definitions.gpus[point["gpu"]]
     engine = columns.definitions.engines[point["engine"]]
-    limits = {name: point[name] if point.get(name, math.nan) > 0 else v for name, v in engine.on(gpu).items()}
+    limits = {
+        name: point[name] if point.get(name, math.nan) > 0 else v
+        for name, v in engine.on(gpu).items()
+    }
     ranks = point["tp"] if point["attention_dp"] else 1
     # With random arrivals the batch is a mean, and the server needs room above it.
     sequences = math.ceil(variables["concurrency"] / ranks / point["pp"])
@@ -39,7 +42,9 @@ def serve_command(columns: Columns, variables: dict[str, float]) -> str:
     if stored.converted and stored.main.dtype == "fp8" and not model.quantization:
         flags["quantization"] = "fp8"
     elif stored.converted:
-        notes.append(f"Name a checkpoint of this model in {point['weight_dtype']}; this one is not.")
+        notes.append(
+            f"Name a checkpoint of this model in {point['weight_dtype']}; this one is not."
+        )
     if point["draft_tokens"]:
         drafts = {"model": "DRAFT_MODEL", "num_speculative_tokens": int(point["draft_tokens"])}
         flags["speculative-config"] = json.dumps(drafts)

@@ -41,7 +41,9 @@ class Source:
 
 def part(values: np.ndarray, box: Box) -> np.ndarray:
     """The part of a broadcasting array that lies in a box."""
-    return values[(*(s if n > 1 else slice(None) for s, n in zip(box, values.shape, strict=True)), ...)]
+    return values[
+        (*(s if n > 1 else slice(None) for s, n in zip(box, values.shape, strict=True)), ...)
+    ]
 
 
 def _aligned(variable: xr.Variable, dimensions: Mapping[str, int]) -> np.ndarray:
@@ -55,9 +57,13 @@ class DatasetSource(Source):
 
     def __init__(self, result: xr.Dataset) -> None:
         if "status" not in result:
-            raise InputError("the dataset has no status variable. Give a result of `sweep.run`, with it.")
+            raise InputError(
+                "the dataset has no status variable. Give a result of `sweep.run`, with it."
+            )
         self.frame = result
-        used = dict.fromkeys(d for v in (result["status"], *result.data_vars.values()) for d in v.dims)
+        used = dict.fromkeys(
+            d for v in (result["status"], *result.data_vars.values()) for d in v.dims
+        )
         self.sizes = {str(name): result.sizes[name] for name in used if name != "wrt"}
         self.variables = [
             f"{name}:{wrt}" if wrt else str(name)
@@ -69,7 +75,11 @@ class DatasetSource(Source):
             raise InputError("the dataset has no points. Select a range that has some.")
         chunks = {name: max(sizes) for name, sizes in status.chunksizes.items()}
         chunks = chunks or status.encoding.get("preferred_chunks")
-        tile = [min(chunks.get(name, 1), size) for name, size in self.sizes.items()] if chunks else None
+        tile = (
+            [min(chunks.get(name, 1), size) for name, size in self.sizes.items()]
+            if chunks
+            else None
+        )
         if tile is None and self.sizes.keys() <= set(KEYS):
             tile = list(tiling(self.sizes).boxes.tile)  # as it lies in memory
         self.boxes = Boxes(shape, grow(shape, tile or [1] * len(shape), READ_POINTS))
@@ -78,7 +88,9 @@ class DatasetSource(Source):
         self, names: Sequence[str], numbers: Sequence[int], reduce: Reducer | None = None
     ) -> Iterator[tuple[int, Any]]:
         """Some variables of some blocks."""
-        return with_progress(((n, self._block(names, self.boxes[n])) for n in numbers), len(numbers))
+        return with_progress(
+            ((n, self._block(names, self.boxes[n])) for n in numbers), len(numbers)
+        )
 
     def _block(self, names: Sequence[str], box: Box) -> Block:
         block, shape = {}, [s.stop - s.start for s in box]
@@ -138,4 +150,6 @@ def open_source(source: Any, select: Any, parameters: dict[str, Any], client: An
         return DatasetSource(result.isel(positions(result, select)))
     grid = reader.load_grid(source, parameters)
     picked = positions(skeleton(grid), select) if select else {}
-    return GridSource(grid.variant({n: grid.values[n][i, ...] for n, i in picked.items() if n != "wrt"}), client)
+    return GridSource(
+        grid.variant({n: grid.values[n][i, ...] for n, i in picked.items() if n != "wrt"}), client
+    )

@@ -38,8 +38,12 @@ def status_counts(result: xr.Dataset) -> dict[str, int]:
 
 def chosen_cases(result: xr.Dataset, most: int = MOST_CASES) -> tuple[list[Case], int]:
     """A few combinations of conditions, and how many there are in all."""
-    chosen = [Case(at, in_words(values_at(result, at)), result.isel(at)) for at in cases(result, most)]
-    return chosen, math.prod(result.sizes[name] for name in dimensions(result) if is_condition(name))
+    chosen = [
+        Case(at, in_words(values_at(result, at)), result.isel(at)) for at in cases(result, most)
+    ]
+    return chosen, math.prod(
+        result.sizes[name] for name in dimensions(result) if is_condition(name)
+    )
 
 
 def choices(result: xr.Dataset) -> list[str]:
@@ -50,7 +54,12 @@ def choices(result: xr.Dataset) -> list[str]:
 def goal(result: xr.Dataset) -> str | None:
     """The variable that says best which configuration to buy."""
     priced = "price" in result.coords and bool(result["price"].notnull().any())
-    wanted = ["cost_per_million_tokens"] * priced + ["throughput_per_gpu", "throughput", "tpot", "ttft"]
+    wanted = ["cost_per_million_tokens"] * priced + [
+        "throughput_per_gpu",
+        "throughput",
+        "tpot",
+        "ttft",
+    ]
     if "request_rate" in result.coords:
         wanted = ["fleet_cost_per_hour"] * priced + ["fleet_gpus", *wanted]
     elif "gpu_budget" in result.coords:
@@ -67,7 +76,9 @@ def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> p
     """The front of `target` against TPOT, best `target` first."""
     objectives = {name: sign(name) for name in (target, "tpot") if name in result}
     front = front_table(DatasetSource(result), objectives, by or [])
-    front = front.sort_values(list(objectives), ascending=[s > 0 for s in objectives.values()], kind="stable")
+    front = front.sort_values(
+        list(objectives), ascending=[s > 0 for s in objectives.values()], kind="stable"
+    )
     return front.drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
 
 
@@ -87,14 +98,29 @@ def caveats(result: xr.Dataset) -> list[str]:
     for name, profile in record.get("engines", {}).items():
         errors = profile["left_out_error"]
         if profile["engine"] == "ideal":
-            notes.append("The ideal engine is a datasheet roofline: a bound that no real engine reaches.")
+            notes.append(
+                "The ideal engine is a datasheet roofline: a bound that no real engine reaches."
+            )
             continue
         labels = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
-        if figures := [f"{text} {errors[key]:.0%}" for key, text in labels.items() if key in errors]:
-            notes.append(f"Expected error of {name} (median, on runs left out of its fit): {listing(figures)}.")
-        gpus = {str(gpu) for key in ("gpu", "prefill_gpu") if key in result.coords for gpu in result[key].values.flat}
+        if figures := [
+            f"{text} {errors[key]:.0%}" for key, text in labels.items() if key in errors
+        ]:
+            notes.append(
+                f"Expected error of {name} (median, on runs left out of its fit): {listing(figures)}."
+            )
+        gpus = {
+            str(gpu)
+            for key in ("gpu", "prefill_gpu")
+            if key in result.coords
+            for gpu in result[key].values.flat
+        }
         known = record["gpus"]
-        strangers = [g for g in known if g in gpus and known[g].get("generation") not in profile["generations"]]
+        strangers = [
+            g
+            for g in known
+            if g in gpus and known[g].get("generation") not in profile["generations"]
+        ]
         if strangers:
             notes.append(
                 f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their generations was "
@@ -114,7 +140,11 @@ def slopes_at(point: xr.Dataset) -> pd.DataFrame:
 def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:
     """The columns worth showing of some of a result's points."""
     solved = "limited_by" in front or "batch_size" not in dimensions(result)
-    fleet = ("replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput") if "replicas" in front else ()
+    fleet = (
+        ("replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput")
+        if "replicas" in front
+        else ()
+    )
     rates = fleet or ("prefill_replicas_per_decode", "throughput_per_gpu")
     wanted = [*(dimensions(result) or ["gpu"]), *["concurrency"] * solved, "ttft", "tpot", *rates]
     wanted += ["cost_per_million_tokens"] * (not fleet) + [target, "limited_by"]

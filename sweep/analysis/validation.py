@@ -32,7 +32,9 @@ def compare(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
         error = np.where(np.isnan(value), 1.0, value / measured - 1)
         added[f"predicted_{metric}"] = value
         added[f"error_{metric}"] = np.where(scored & ~np.isnan(measured), error, np.nan)
-    names = {name: np.broadcast_to(columns[name], len(frame)) for name in ("model", "gpu", "engine")}
+    names = {
+        name: np.broadcast_to(columns[name], len(frame)) for name in ("model", "gpu", "engine")
+    }
     return frame.assign(**names, **added)
 
 
@@ -43,7 +45,11 @@ def error_statistics(validated: pd.DataFrame, by: str | None = None) -> pd.DataF
         for metric in METRICS:
             errors = part[f"error_{metric}"].dropna().abs()
             if len(errors):
-                figures = {"median": errors.median(), "mean": errors.mean(), "p90": errors.quantile(0.9)}
+                figures = {
+                    "median": errors.median(),
+                    "mean": errors.mean(),
+                    "p90": errors.quantile(0.9),
+                }
                 rows.append({"group": group, "metric": metric, "rows": len(errors), **figures})
     return pd.DataFrame(rows, columns=["group", "metric", "rows", "median", "mean", "p90"])
 
@@ -51,4 +57,6 @@ def error_statistics(validated: pd.DataFrame, by: str | None = None) -> pd.DataF
 def median_errors(validated: pd.DataFrame) -> dict[str, float]:
     """The median absolute error of each metric that was measured."""
     overall = error_statistics(validated)
-    return {m: round(float(e), 4) for m, e in zip(overall["metric"], overall["median"], strict=True)}
+    return {
+        m: round(float(e), 4) for m, e in zip(overall["metric"], overall["median"], strict=True)
+    }

@@ -18,7 +18,18 @@ Entry = dict[str, Any]
 _UNITS = {f"{dtype}_flops": "FLOP/s" for dtype in ("bf16", "fp8", "int8", "fp4")}
 _BRIEF = {
     "models": ("name", "total_params", "active_params", "max_context", "weight_dtype", "layer_mix"),
-    "gpus": ("name", "bf16_flops", "fp8_flops", "fp4_flops", "memory_bandwidth", "memory_capacity", "link_bandwidth", "power", "price", "price_date"),
+    "gpus": (
+        "name",
+        "bf16_flops",
+        "fp8_flops",
+        "fp4_flops",
+        "memory_bandwidth",
+        "memory_capacity",
+        "link_bandwidth",
+        "power",
+        "price",
+        "price_date",
+    ),
     "engines": ("name", "tpot_error", "throughput_error", "ttft_error", "calibrated_generations"),
     "slos": ("name", "ttft_limit", "tpot_limit", "arrivals", "percentile"),
 }
@@ -32,21 +43,29 @@ def list_things(
     """List the built-in models, GPUs, engines or SLO presets, or summarise a saved result."""
     if what not in _BRIEF and (Path(what).is_file() or Path(what).suffix):
         if name or form is not Format.table:
-            raise InputError(f"{what}: its summary is text alone. For its data use `sweep pareto --format csv`.")
+            raise InputError(
+                f"{what}: its summary is text alone. For its data use `sweep pareto --format csv`."
+            )
         return summarise(Path(what))
-    what = choose(what, _BRIEF, "list", "Choose from models, gpus, engines and slos, or give a saved result.")
+    what = choose(
+        what, _BRIEF, "list", "Choose from models, gpus, engines and slos, or give a saved result."
+    )
     entries = _entries(what, name)
     if form is not Format.table:
         names = list(dict.fromkeys(key for entry in entries for key in entry))
         flatten: Callable[[Any], Any] = _joined if form is Format.csv else lambda value: value
-        return Destination(form).send(names, [[flatten(e.get(key)) for key in names] for e in entries], _UNITS)
+        return Destination(form).send(
+            names, [[flatten(e.get(key)) for key in names] for e in entries], _UNITS
+        )
     if name:
         width = max(map(len, entries[0]))
         for key, value in entries[0].items():
             say(f"{key:<{width}}  {_text(key, value)}")
         return None
     headings = [key.replace("_", " ") for key in _BRIEF[what]]
-    return show_table(headings, [[_text(key, entry.get(key)) for key in _BRIEF[what]] for entry in entries])
+    return show_table(
+        headings, [[_text(key, entry.get(key)) for key in _BRIEF[what]] for entry in entries]
+    )
 
 
 def _entries(what: str, name: str | None) -> list[Entry]:
@@ -55,13 +74,21 @@ def _entries(what: str, name: str | None) -> list[Entry]:
     from sweep.inputs.models.sources import model_catalog
 
     defined = Definitions()
-    known = {"models": model_catalog(), "gpus": defined.gpus, "engines": ENGINES, "slos": defined.slos}[what]
+    known = {
+        "models": model_catalog(),
+        "gpus": defined.gpus,
+        "engines": ENGINES,
+        "slos": defined.slos,
+    }[what]
     entries = []
     for given in [name] if name else list(known):
         label = defined.name(what.removesuffix("s"), given)
         if what == "models":
             model = defined.models[label]
-            facts = model.describe() | {"weight_dtype": model.precision("auto").main.dtype, "hub_id": model.hub_id}
+            facts = model.describe() | {
+                "weight_dtype": model.precision("auto").main.dtype,
+                "hub_id": model.hub_id,
+            }
         elif what == "gpus":
             facts = defined.gpus[label].to_table()
             facts = {f"{dtype}_flops": rate for dtype, rate in facts.pop("flops").items()} | facts

@@ -20,11 +20,17 @@ def plot(
     file: Result,
     kind: Annotated[str, typer.Argument(help=f"One of {listing(KINDS)}.")] = "pareto",
     metric: Annotated[str | None, typer.Option(help="What a line or heatmap shows [tpot]")] = None,
-    x: Annotated[str | None, typer.Option("--x", "-x", help="A dimension; for pareto, a variable.")] = None,
+    x: Annotated[
+        str | None, typer.Option("--x", "-x", help="A dimension; for pareto, a variable.")
+    ] = None,
     y: Annotated[str | None, typer.Option("--y", "-y", help="Likewise.")] = None,
-    by: Annotated[str | None, typer.Option(help="The dimension that a line has a curve for [gpu]")] = None,
+    by: Annotated[
+        str | None, typer.Option(help="The dimension that a line has a curve for [gpu]")
+    ] = None,
     select: SelectFlag = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="PNG, SVG or PDF [FILE-KIND.png]")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="PNG, SVG or PDF [FILE-KIND.png]")
+    ] = None,
 ) -> None:
     """Draw a figure of a saved result."""
     import sweep

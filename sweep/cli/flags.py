@@ -31,17 +31,25 @@ SWITCHES = (*(p.flag for p in PARAMETERS.values() if p.kind == "switch"), "--sen
 
 def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the parameters' flags and `others`. It gets them as `parameters`, in order."""
-    helps = {name: _help(name) for name in PARAMETERS} | {name: _OTHERS[name] for name in ("gpus", "models", *others)}
+    helps = {name: _help(name) for name in PARAMETERS} | {
+        name: _OTHERS[name] for name in ("gpus", "models", *others)
+    }
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def wrapper(context: typer.Context, **arguments: Any) -> None:
             texts = {name: arguments.pop(name) for name in helps}
-            given = {name: read_flag(name, texts[name]) for name in context.params if texts.get(name)}
+            given = {
+                name: read_flag(name, texts[name]) for name in context.params if texts.get(name)
+            }
             command(parameters=given, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        own = [p.replace(kind=keyword) for p in inspect.signature(command).parameters.values() if p.name != "parameters"]
+        own = [
+            p.replace(kind=keyword)
+            for p in inspect.signature(command).parameters.values()
+            if p.name != "parameters"
+        ]
         added = [
             inspect.Parameter(
                 name, keyword, default=None,
@@ -70,7 +78,11 @@ def read_flag(name: str, texts: list[str]) -> Any:
     with place(f"--{name.replace('_', '-')}"):
         if name in ("gpus", "models", "workloads"):
             braced = (text if text.strip().startswith("{") else f"{{{text}}}" for text in texts)
-            return {key: table for text in braced for key, table in parse_toml(f"x = {text}")["x"].items()}
+            return {
+                key: table
+                for text in braced
+                for key, table in parse_toml(f"x = {text}")["x"].items()
+            }
         text = ",".join(texts).strip()
         numeric = name in PARAMETERS and PARAMETERS[name].kind in ("count", "number")
         if numeric and "=" in text:
@@ -95,7 +107,13 @@ def split_list(text: str, numeric: bool = False) -> list[str]:
         )
     items = [item.strip(" \"'") for item in text.split(",") if item.strip()]
     has_unit = [bool(re.search(r"[^\dkK.\s]$", item)) and item[0].isdigit() for item in items]
-    if numeric and len(items) > 1 and has_unit[-1] and re.fullmatch(r"\d+", items[-2]) and items[-2] != "0":
+    if (
+        numeric
+        and len(items) > 1
+        and has_unit[-1]
+        and re.fullmatch(r"\d+", items[-2])
+        and items[-2] != "0"
+    ):
         raise InputError(
             f"{quote(text)} is ambiguous. Give each value of a list its unit, and write decimals "
             "with a point."
@@ -116,7 +134,9 @@ def selection(texts: list[str] | None) -> dict[str, Any]:
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not equals or "=" in value:
-            raise InputError(f"--select: expected NAME=VALUE, not {quote(text)}. Repeat the flag for each name.")
+            raise InputError(
+                f"--select: expected NAME=VALUE, not {quote(text)}. Repeat the flag for each name."
+            )
         grouped.setdefault(name.strip().replace("-", "_"), []).append(value)
     return {name: read_flag(name, values) for name, values in grouped.items()}
 

@@ -24,7 +24,9 @@ app = typer.Typer(
 
 
 @app.callback(invoke_without_command=True)
-def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
     """Predict LLM serving latency, throughput and cost over grids of hardware and load."""
     if version:
         say(f"sweep {__version__}")
@@ -45,7 +47,9 @@ for _name, _command in {
     "list": catalog.list_things,
     "open": sweeping.summarise,
 }.items():
-    app.command(_name, epilog=VALUES_HELP if _name in ("run", "pareto", "require") else None)(_command)
+    app.command(_name, epilog=VALUES_HELP if _name in ("run", "pareto", "require") else None)(
+        _command
+    )
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -61,7 +65,10 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
-            app(with_bare_switches(sys.argv[1:] if arguments is None else arguments), prog_name="sweep")
+            app(
+                with_bare_switches(sys.argv[1:] if arguments is None else arguments),
+                prog_name="sweep",
+            )
     except InputError as error:
         tell(str(error))
         sys.exit(2)

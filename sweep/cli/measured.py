@@ -6,19 +6,32 @@ from typing import Annotated, Any
 import typer
 
 from sweep.cli import flags
-from sweep.cli.output import Destination, Format, FormatFlag, TableFile, check_output, say, show_frame, show_table
+from sweep.cli.output import (
+    Destination,
+    Format,
+    FormatFlag,
+    TableFile,
+    check_output,
+    say,
+    show_frame,
+    show_table,
+)
 from sweep.inputs.parameters import PARAMETERS
 
 MOST_ROWS = 20
 
-Files = Annotated[list[Path], typer.Argument(help="CSV tables, or results of vllm bench serve, SGLang or AIPerf.")]
+Files = Annotated[
+    list[Path], typer.Argument(help="CSV tables, or results of vllm bench serve, SGLang or AIPerf.")
+]
 
 
 @flags.with_parameters()
 def validate(
     parameters: dict[str, Any],
     files: Files,
-    plot: Annotated[Path | None, typer.Option(help="Draw predicted against measured, as PNG, SVG or PDF.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw predicted against measured, as PNG, SVG or PDF.")
+    ] = None,
     form: FormatFlag = Format.table,
     out: TableFile = None,
 ) -> None:
@@ -47,7 +60,9 @@ def validate(
 def calibrate(
     parameters: dict[str, Any],
     files: Files,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The profile [results/ENGINE-profile.toml]")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The profile [results/ENGINE-profile.toml]")
+    ] = None,
 ) -> None:
     """Fit an engine profile to measurements."""
     import shlex
@@ -59,9 +74,13 @@ def calibrate(
     _show_as_read(left_out)
     say("\nAbsolute error on rows left out of the fit:")
     _show_errors(left_out, None)
-    before = ", ".join(f"{metric} {error:.1%}" for metric, error in left_out.attrs["error_before"].items())
+    before = ", ".join(
+        f"{metric} {error:.1%}" for metric, error in left_out.attrs["error_before"].items()
+    )
     say(f"\nMedian error before calibration: {before}.")
-    say(f"Wrote {left_out.attrs['profile']}. Use it with --engine {shlex.quote(left_out.attrs['profile'])}")
+    say(
+        f"Wrote {left_out.attrs['profile']}. Use it with --engine {shlex.quote(left_out.attrs['profile'])}"
+    )
 
 
 def _show_as_read(validated: Any) -> None:
@@ -69,18 +88,28 @@ def _show_as_read(validated: Any) -> None:
 
     first = validated.head(MOST_ROWS)
     wanted = [name for name in first if name in PARAMETERS or name.startswith("measured_")]
-    say("The table as it was read" + (f", first {MOST_ROWS} rows:" if len(validated) > MOST_ROWS else ":"))
+    say(
+        "The table as it was read"
+        + (f", first {MOST_ROWS} rows:" if len(validated) > MOST_ROWS else ":")
+    )
     show_frame(first[[*wanted, "status"]].dropna(axis="columns", how="all"))
     scored = is_scored(validated)
     stuck = (scored & validated["predicted_tpot"].isna()).sum()
-    say(f"\nRows: {len(validated):,}. Excluded: {(~scored).sum():,}. Predicted not to run, and counted as 100% off: {stuck:,}.")
+    say(
+        f"\nRows: {len(validated):,}. Excluded: {(~scored).sum():,}. Predicted not to run, and counted as 100% off: {stuck:,}."
+    )
 
 
 def _show_errors(validated: Any, by: str | None) -> None:
     from sweep.analysis.validation import error_statistics
 
     rows = [
-        [*[row["group"]] * bool(by), row["metric"], str(row["rows"]), *(f"{row[name]:.1%}" for name in ("median", "mean", "p90"))]
+        [
+            *[row["group"]] * bool(by),
+            row["metric"],
+            str(row["rows"]),
+            *(f"{row[name]:.1%}" for name in ("median", "mean", "p90")),
+        ]
         for row in error_statistics(validated, by).to_dict("records")
     ]
     show_table([*[str(by)] * bool(by), "metric", "rows", "median", "mean", "p90"], rows)

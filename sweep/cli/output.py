@@ -26,10 +26,24 @@ class Format(enum.StrEnum):
     json = "json"
 
 
-FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="With csv or json, standard output has nothing but data.")]
-TableFile = Annotated[Path | None, typer.Option("--out", "-o", help="Write the table to a .csv or .json file.")]
-SelectFlag = Annotated[list[str] | None, typer.Option("--select", metavar="NAME=VALUE", help="Narrow a dimension; may be repeated.")]
-SchedulerFlag = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to compute on.")]
+FormatFlag = Annotated[
+    Format,
+    typer.Option(
+        "--format",
+        case_sensitive=False,
+        help="With csv or json, standard output has nothing but data.",
+    ),
+]
+TableFile = Annotated[
+    Path | None, typer.Option("--out", "-o", help="Write the table to a .csv or .json file.")
+]
+SelectFlag = Annotated[
+    list[str] | None,
+    typer.Option("--select", metavar="NAME=VALUE", help="Narrow a dimension; may be repeated."),
+]
+SchedulerFlag = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to compute on.")
+]
 
 
 def printable(text: object) -> str:
@@ -54,12 +68,19 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1))
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1)
+    )
     for position, heading in enumerate(headings):
         cells = [row[position] for row in rows]
         width = max(len(text) for text in [*cells, *heading.split(), "12345678"[: len(heading)]])
         numeric = all(re.match(r"[-+]?\d|-$|none$", cell) for cell in cells)
-        table.add_column(Text(printable(heading)), justify="right" if numeric else "left", max_width=width, overflow="fold")
+        table.add_column(
+            Text(printable(heading)),
+            justify="right" if numeric else "left",
+            max_width=width,
+            overflow="fold",
+        )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=10_000, highlight=False)
@@ -91,7 +112,9 @@ class Destination:
     def __init__(self, form: Format, path: Path | None = None, *inputs: object) -> None:
         if path is not None and form is Format.table:
             if path.suffix.lower() not in (".csv", ".json"):
-                raise InputError(f"{path}: a table is written as CSV or JSON. End the name in .csv or .json.")
+                raise InputError(
+                    f"{path}: a table is written as CSV or JSON. End the name in .csv or .json."
+                )
             form = Format(path.suffix.lower()[1:])
         check_output(path, *inputs)
         self.form, self.path = form, path
@@ -106,22 +129,45 @@ class Destination:
         if self.form is not Format.table:
             from sweep.analysis.wording import with_flag_names
 
-            single = {name: frame[name].astype(str).astype(float) for name in frame if frame[name].dtype == "float32"}
+            single = {
+                name: frame[name].astype(str).astype(float)
+                for name in frame
+                if frame[name].dtype == "float32"
+            }
             frame = with_flag_names(frame.assign(**single)).astype(object)
-            self.send(list(frame.columns), frame.where(frame.notna(), None).to_numpy().tolist(), units, **facts)
+            self.send(
+                list(frame.columns),
+                frame.where(frame.notna(), None).to_numpy().tolist(),
+                units,
+                **facts,
+            )
 
-    def send(self, names: Sequence[str], rows: Sequence[Sequence[Any]], units: Mapping[str, str] = {}, **facts: Any) -> None:
+    def send(
+        self,
+        names: Sequence[str],
+        rows: Sequence[Sequence[Any]],
+        units: Mapping[str, str] = {},
+        **facts: Any,
+    ) -> None:
         """Write rows in base units, if data was asked for. JSON also carries `facts`."""
-        stated = {n: units.get(n) or unit_of(re.sub("^(measured|predicted)_", "", n)) for n in names}
+        stated = {
+            n: units.get(n) or unit_of(re.sub("^(measured|predicted)_", "", n)) for n in names
+        }
         stated = {name: unit for name, unit in stated.items() if unit != "1"}
         rows = [[_plain(cell) for cell in row] for row in rows]
         if self.form is Format.json:
-            document = {"units": stated, "rows": [dict(zip(names, row, strict=True)) for row in rows], **facts}
+            document = {
+                "units": stated,
+                "rows": [dict(zip(names, row, strict=True)) for row in rows],
+                **facts,
+            }
             text = json.dumps(document, indent=1, ensure_ascii=False, default=str) + "\n"
         elif self.form is Format.csv:
             buffer = io.StringIO()
             header = [f"{name} [{stated[name]}]" if name in stated else name for name in names]
-            csv.writer(buffer, lineterminator="\n").writerows([list(map(_inert, row)) for row in [header, *rows]])
+            csv.writer(buffer, lineterminator="\n").writerows(
+                [list(map(_inert, row)) for row in [header, *rows]]
+            )
             text = buffer.getvalue()
         else:
             return
@@ -142,5 +188,9 @@ def _plain(cell: Any) -> Any:
 
 def _inert(cell: Any) -> Any:
     """Keep a spreadsheet from running a user's text as a formula."""
-    risky = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"[-+][\d.]*", cell)
+    risky = (
+        isinstance(cell, str)
+        and re.match(r"\s*[=+@-]|[\t\r]", cell)
+        and not re.fullmatch(r"[-+][\d.]*", cell)
+    )
     return f"'{cell}" if risky else cell

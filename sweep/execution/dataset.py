@@ -38,7 +38,9 @@ def skeleton(grid: Grid) -> xr.Dataset:
     if grid.sensitivities:
         coordinates["wrt"] = ("wrt", np.array(grid.sensitivities), {"long_name": "With respect to"})
     facts = {"format_version": FORMAT_VERSION, "sweep_version": __version__, "grid": grid.to_json()}
-    return xr.Dataset(coords=coordinates, attrs={"title": grid.title} | facts if grid.title else facts)
+    return xr.Dataset(
+        coords=coordinates, attrs={"title": grid.title} | facts if grid.title else facts
+    )
 
 
 def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
@@ -47,13 +49,19 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
     by_workload = {name for workload in grid.workloads.values() for name in workload}
 
     def calibrated(engine: str, gpu: str, prefill_gpu: str) -> bool:
-        return all(defined.engines[engine].is_calibrated(defined.gpus[g]) for g in (gpu, prefill_gpu))
+        return all(
+            defined.engines[engine].is_calibrated(defined.gpus[g]) for g in (gpu, prefill_gpu)
+        )
 
     def peak_flops(gpu: str, model: str, dtype: str) -> float:
         return defined.gpus[gpu].rate(defined.models[model].precision(dtype).main.compute)
 
-    figures = look_up(lambda gpu: {key: getattr(defined.gpus[gpu], key) for key in FIGURES}, gpus, dtype=float)
-    figures["peak_flops"] = look_up(peak_flops, gpus, columns["model"], columns["weight_dtype"], dtype=float)
+    figures = look_up(
+        lambda gpu: {key: getattr(defined.gpus[gpu], key) for key in FIGURES}, gpus, dtype=float
+    )
+    figures["peak_flops"] = look_up(
+        peak_flops, gpus, columns["model"], columns["weight_dtype"], dtype=float
+    )
     implied: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {}
     for name, values in columns.values.items():
         present = is_set(values)
@@ -100,7 +108,9 @@ def gather(plan: Plan, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndar
     arrays, parts = {}, {}
     for variable in dict.fromkeys(name.partition(":")[0] for name in plan.outputs):
         names = [name for name in plan.outputs if name.partition(":")[0] == variable]
-        stacked = np.empty([len(names), *shape], VARIABLES[variable].dtype).transpose([*(back + 1), 0])
+        stacked = np.empty([len(names), *shape], VARIABLES[variable].dtype).transpose(
+            [*(back + 1), 0]
+        )
         parts |= {name: stacked[..., position] for position, name in enumerate(names)}
         arrays[variable] = stacked if names != [variable] else parts[variable]
     for number, block in blocks:

@@ -62,7 +62,10 @@ def _matrix_function(signature: Signature) -> Callable[..., dict[str, Array]]:
     def matrix(packs: list[Array], halvings: Array) -> dict[str, Array]:
         row = jax.vmap(one, ([None, None, 0, 0], None), axis_size=signature.columns)
         rows = jax.vmap(row, ([None, 0, None, 0], None), axis_size=signature.rows)
-        leaves = [[jax.lax.index_in_dim(pack, i, keepdims=False) for i in range(len(pack))] for pack in packs]
+        leaves = [
+            [jax.lax.index_in_dim(pack, i, keepdims=False) for i in range(len(pack))]
+            for pack in packs
+        ]
         return together(rows(leaves, halvings))
 
     return matrix

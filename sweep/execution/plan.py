@@ -56,7 +56,11 @@ class Plan:
     """The blocks of some variables over some columns."""
 
     def __init__(
-        self, columns: Columns, tiling: Tiling, variables: tuple[str, ...], sensitivities: tuple[str, ...] = ()
+        self,
+        columns: Columns,
+        tiling: Tiling,
+        variables: tuple[str, ...],
+        sensitivities: tuple[str, ...] = (),
     ) -> None:
         self.tiling, self.boxes = tiling, tiling.boxes
         self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
@@ -68,12 +72,16 @@ class Plan:
 
         leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
         kinds = tuple(map(self._kind, leaves))
-        self._signature = Signature(features, None if tiling.flat else self.outputs, kinds, *tiling.matrix)
+        self._signature = Signature(
+            features, None if tiling.flat else self.outputs, kinds, *tiling.matrix
+        )
         # Neighbours of one shape are stacked, so that a block takes few NumPy calls to cut out.
         self._stacks = [
             [np.stack(list(run)) for _, run in groupby(of_kind, np.shape)]
             for wanted in range(4)
-            for of_kind in [[leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted]]
+            for of_kind in [
+                [leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted]
+            ]
         ]
         self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
 
@@ -81,7 +89,9 @@ class Plan:
         if self.tiling.flat:
             return COLUMN
         split = len(self.tiling.outer)
-        return ROW * any(n > 1 for n in leaf.shape[:split]) + COLUMN * any(n > 1 for n in leaf.shape[split:])
+        return ROW * any(n > 1 for n in leaf.shape[:split]) + COLUMN * any(
+            n > 1 for n in leaf.shape[split:]
+        )
 
     def task(self, number: int) -> Task:
         """The inputs of one block."""

@@ -34,7 +34,9 @@ def open_lazily(path: PathLike) -> xr.Dataset:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path; `sweep run` writes results.")
     try:
-        result = xr.open_dataset(path.resolve(), engine="netcdf4", cache=False, decode_timedelta=False)
+        result = xr.open_dataset(
+            path.resolve(), engine="netcdf4", cache=False, decode_timedelta=False
+        )
     except (OSError, ValueError, RuntimeError):
         raise InputError(
             f"{path}: not a netCDF file, or a damaged one. Give a file that `sweep run` wrote."
@@ -56,7 +58,9 @@ def check_format(result: xr.Dataset) -> None:
     if "incomplete" in result.attrs:
         raise InputError("this result is incomplete. Repeat the command that wrote it.")
     if version is None or "grid" not in result.attrs:
-        raise InputError("not a result of sweep, or one that has lost its attributes. Run the grid again.")
+        raise InputError(
+            "not a result of sweep, or one that has lost its attributes. Run the grid again."
+        )
     if version != FORMAT_VERSION:
         raise InputError(
             f"its format_version is {version}, and this release reads {FORMAT_VERSION}. Upgrade llm-sweep."
@@ -114,6 +118,10 @@ def grid_of(result: xr.Dataset) -> Grid:
     """The grid that a result came from, with the figures that it recorded."""
     check_format(result)
     try:
-        return Grid.from_json(result.attrs["grid"], {str(n): c.values for n, c in result.coords.items()})
+        return Grid.from_json(
+            result.attrs["grid"], {str(n): c.values for n, c in result.coords.items()}
+        )
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"the grid that this result records is damaged ({error}). Run it again.") from None
+        raise InputError(
+            f"the grid that this result records is damaged ({error}). Run it again."
+        ) from None

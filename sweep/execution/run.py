@@ -85,7 +85,9 @@ def predict_rows(
     return flatten_sensitivities(gather(plan, stream(plan, range(len(plan.boxes)))), sensitivities)
 
 
-def flatten_sensitivities(arrays: dict[str, np.ndarray], wrt: tuple[str, ...]) -> dict[str, np.ndarray]:
+def flatten_sensitivities(
+    arrays: dict[str, np.ndarray], wrt: tuple[str, ...]
+) -> dict[str, np.ndarray]:
     """One column of a table for each parameter along `wrt`."""
     flat = {}
     for name, values in arrays.items():

@@ -56,7 +56,9 @@ def connect(scheduler: Any) -> Iterator[Any]:
         yield scheduler
         return
     if not isinstance(scheduler, str):
-        raise InputError(f"scheduler: expected a Dask client or an address, not {quote(scheduler)}.")
+        raise InputError(
+            f"scheduler: expected a Dask client or an address, not {quote(scheduler)}."
+        )
     try:
         from distributed import Client
     except ImportError:
@@ -99,7 +101,9 @@ def _check_workers(client: Any) -> None:
     try:
         client.wait_for_workers(1, timeout=30)
     except TimeoutError:
-        raise InputError("scheduler: it has no workers. Start some with `dask worker ADDRESS`.") from None
+        raise InputError(
+            "scheduler: it has no workers. Start some with `dask worker ADDRESS`."
+        ) from None
     cure = f"Install llm-sweep {__version__} on every worker."
     try:
         versions = set(client.run(_version).values())

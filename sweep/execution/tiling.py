@@ -64,7 +64,9 @@ class Tiling:
     @property
     def matrix(self) -> tuple[int, int]:
         """Rows and padded columns."""
-        rows, columns = (math.prod(self.boxes.tile[a] for a in axes) for axes in (self.outer, self.inner))
+        rows, columns = (
+            math.prod(self.boxes.tile[a] for a in axes) for axes in (self.outer, self.inner)
+        )
         return rows, FLAT_POINTS if self.flat else -(-columns // LANES) * LANES
 
 
@@ -101,11 +103,15 @@ def tiling(sizes: dict[str, int]) -> Tiling:
     def points(axes: Sequence[int]) -> int:
         return math.prod(shape[axis] for axis in axes)
 
-    lengths = [a for a, name in enumerate(names) if name in ("input_tokens", "output_tokens", "workload")]
+    lengths = [
+        a for a, name in enumerate(names) if name in ("input_tokens", "output_tokens", "workload")
+    ]
     load = [a for a, name in enumerate(names) if a not in lengths and PARAMETERS[name].traffic]
     traffic = load + lengths
     replica = [axis for axis in range(len(shape)) if axis not in traffic]
-    outer, candidates = (replica, traffic) if points(traffic) >= SHORTEST_ROW else (traffic, replica)
+    outer, candidates = (
+        (replica, traffic) if points(traffic) >= SHORTEST_ROW else (traffic, replica)
+    )
     inner: list[int] = []
     while candidates and points(inner) < ROW_POINTS // 8:
         inner.insert(0, candidates.pop())

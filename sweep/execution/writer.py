@@ -87,10 +87,18 @@ class _Partial:
         self.grid, self.plan, self.target, self.compress = grid, plan, target, compress
         self.path = target.with_name(f".{target.name}.partial")
         self.frame = skeleton(grid)
-        identity = hashlib.sha256(f"{__version__}{source_digest()}{plan.digest()}{compress}".encode())
+        identity = hashlib.sha256(
+            f"{__version__}{source_digest()}{plan.digest()}{compress}".encode()
+        )
         identity.update(self.frame.attrs["grid"].encode())
         for name in grid.sizes:
-            identity.update(np.ascontiguousarray(self.frame[name].values.astype(str if grid.values[name].dtype == object else float)))
+            identity.update(
+                np.ascontiguousarray(
+                    self.frame[name].values.astype(
+                        str if grid.values[name].dtype == object else float
+                    )
+                )
+            )
         self.journal = Journal(target.with_name(f".{target.name}.journal"), identity.hexdigest())
 
     def resume(self) -> dict[int, int]:
@@ -99,7 +107,9 @@ class _Partial:
         try:
             if finished:
                 with self._open("r+"):
-                    log.info(f"Resuming: {len(finished):,} of {len(self.plan.boxes):,} blocks are done.")
+                    log.info(
+                        f"Resuming: {len(finished):,} of {len(self.plan.boxes):,} blocks are done."
+                    )
         except (OSError, RuntimeError, KeyError):
             return {}
         return finished
@@ -152,7 +162,9 @@ class _Partial:
         try:
             with self._open("r") as file:
                 finished = self.journal.finished().items()
-                return all(checksum(self._read(file, number)) == value for number, value in finished)
+                return all(
+                    checksum(self._read(file, number)) == value for number, value in finished
+                )
         except (OSError, RuntimeError):
             return False
 
@@ -171,7 +183,9 @@ class _Partial:
         frame = self.frame.copy()
         frame.attrs = {key: value for key, value in frame.attrs.items() if key != "format_version"}
         frame.attrs["incomplete"] = "The sweep that writes this file has not finished."
-        frame.to_netcdf(self.path, engine="netcdf4", encoding={n: {"_FillValue": None} for n in frame.coords})
+        frame.to_netcdf(
+            self.path, engine="netcdf4", encoding={n: {"_FillValue": None} for n in frame.coords}
+        )
         with self._open("r+") as file:
             for name in self.grid.variables:
                 extra = ("wrt",) * name.endswith("_sensitivity")
@@ -196,7 +210,9 @@ class _Partial:
                     file[name].set_var_chunk_cache(size=1, nelems=1)
             yield file
 
-    def _place(self, file: netCDF4.Dataset, output: str, number: int) -> tuple[Any, tuple[Any, ...]]:
+    def _place(
+        self, file: netCDF4.Dataset, output: str, number: int
+    ) -> tuple[Any, tuple[Any, ...]]:
         name, _, parameter = output.partition(":")
         wrt = (self.grid.sensitivities.index(parameter),) if parameter else ()
         return file[name], (*self.plan.boxes[number], *wrt) or (...,)

@@ -23,7 +23,9 @@ def fleet(service: Service, rate: Array, ratio: Array) -> tuple[dict[str, Array]
     fewest = (jnp.ceil(needed), jnp.ceil(needed * ratio))
 
     def carried(replicas: Array, prefills: Array) -> Array:
-        return rate * jnp.where(ratio > 0, smaller(replicas, prefills / larger(ratio, TINY)), replicas)
+        return rate * jnp.where(
+            ratio > 0, smaller(replicas, prefills / larger(ratio, TINY)), replicas
+        )
 
     def filled(prefills: Array) -> tuple[Array, Array]:
         prefills = jnp.where(ratio > 0, larger(prefills, 1.0), 0.0)
@@ -45,7 +47,8 @@ def fleet(service: Service, rate: Array, ratio: Array) -> tuple[dict[str, Array]
         "replicas": replicas,
         "prefill_replicas": prefills,
         "fleet_gpus": gpus,
-        "fleet_cost_per_hour": replicas * decode.price + jnp.where(ratio > 0, prefills * prefill.price, 0.0),
+        "fleet_cost_per_hour": replicas * decode.price
+        + jnp.where(ratio > 0, prefills * prefill.price, 0.0),
         "fleet_request_throughput": carried(replicas, prefills),
     }
     return {k: jnp.where(asked, v, jnp.nan) for k, v in variables.items()}, gpus > budget

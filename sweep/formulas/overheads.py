@@ -68,7 +68,10 @@ def communication(model: Model, pool: Pool) -> dict[str, Terms]:
     inside = settings.pp - 1 - crossings
     pair_link, _ = _byte_times(pool, jnp.asarray(2.0))
     return {
-        "all_reduce": {"steps": all_reduces * latency, "all_tokens": all_reduces * token * all_reduce},
+        "all_reduce": {
+            "steps": all_reduces * latency,
+            "all_tokens": all_reduces * token * all_reduce,
+        },
         "all_to_all": {"steps": exchanges * latency, "all_tokens": exchanges * token * all_to_all},
         "pipeline_send": {
             "steps": (inside + NETWORK_LATENCY * crossings) * pool.engine.collective_latency,

@@ -20,7 +20,9 @@ SENSITIVE = ("ttft", "tpot", "throughput")
 def predict(point: Point, features: Features, halvings: Array) -> dict[str, Array]:
     """The variables by name; a sensitivity is named `ttft_sensitivity:peak_flops`."""
     names = features.sensitivities
-    changes: list[Change] = [None if name == "batch_size" else partial(scaled, name) for name in names]
+    changes: list[Change] = [
+        None if name == "batch_size" else partial(scaled, name) for name in names
+    ]
     variables, found = predict_with_slopes(point, features, halvings, changes)
     for name, metrics in zip(names, found, strict=True):
         for metric, slope in zip(SENSITIVE, metrics, strict=True):
@@ -66,7 +68,11 @@ def report(
     gpus, price, power = replica.gpus, replica.price, replica.power
     if service.prefill is not None:
         ratio, prefill = times.prefill_replicas, service.prefill
-        both = (gpus + ratio * prefill.gpus, price + ratio * prefill.price, power + ratio * prefill.power)
+        both = (
+            gpus + ratio * prefill.gpus,
+            price + ratio * prefill.price,
+            power + ratio * prefill.power,
+        )
         gpus, price, power = pick(runs & (ratio > 0), both, (gpus, price, power))
     throughput = times.request_rate * settings.output_tokens
     per_token = 1 / throughput

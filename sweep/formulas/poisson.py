@@ -73,7 +73,9 @@ def _crowding(service: Service, load: Load, seconds: Array) -> Array:
     """The variance of the number decoding over its mean: a slow step draws more company."""
     assert load.decoding is not None
     fuller = load._replace(decoding=1 + (load.decoding - 1) * 1.25)
-    elasticity = (step_time(service.replica.costs, service.request, fuller).total / seconds - 1) / 0.25
+    elasticity = (
+        step_time(service.replica.costs, service.request, fuller).total / seconds - 1
+    ) / 0.25
     return 1 / (1 - smaller(larger(elasticity, 0.0), 0.95))
 
 
@@ -99,7 +101,12 @@ def continuous(service: Service, level: Array, tails: bool) -> Timing:
     # Arrivals come in bunches, since each stall gives more the time to arrive. A request meets the
     # rest of its own bunch on top of the mean, as far as its life and the budget have room for that.
     span = larger(request.decode_steps, 1.0)
-    bunch = 1.33 * stall_odds * (1 + stall_odds * 0.43) / (span + 0.6 * larger(share, 1.0) * (1 + stall_odds))
+    bunch = (
+        1.33
+        * stall_odds
+        * (1 + stall_odds * 0.43)
+        / (span + 0.6 * larger(share, 1.0) * (1 + stall_odds))
+    )
     met = others + bunch * most * unused / (bunch + most * unused)
     step = _mix(service, met).mean_step
 
@@ -123,7 +130,9 @@ def continuous(service: Service, level: Array, tails: bool) -> Timing:
     if tails:
         waited = wait.statistic(settings.percentile)
         feedback = (1 + stall_odds) ** 2 * _crowding(service, steps.decode_load, decode)
-        unlucky = Spread(met, met * feedback / (span + 0.5 * stall_odds * larger(share, 1.0))).statistic(settings.percentile)
+        unlucky = Spread(
+            met, met * feedback / (span + 0.5 * stall_odds * larger(share, 1.0))
+        ).statistic(settings.percentile)
         step = _mix(service, smaller(unlucky, most)).mean_step
     tpot = step * request.steps_per_token
     return Timing(fixed + waited, tpot, rate, in_flight, *steps[1:5], jnp.asarray(0.0))

@@ -41,7 +41,9 @@ def scaled(parameter: str, point: Point, factor: Array) -> Point:
     if name.endswith("_efficiency"):
         for side in ("engine", "prefill_engine"):
             engine = getattr(point, side)
-            point = point._replace(**{side: engine._replace(**{name: getattr(engine, name) * factor})})
+            point = point._replace(
+                **{side: engine._replace(**{name: getattr(engine, name) * factor})}
+            )
     return point
 
 

@@ -66,7 +66,15 @@ def static(service: Service, batch: Array) -> Timing:
     rate = batch / (ttft + request.later_tokens * tpot)
     none = jnp.asarray(0.0)
     return Timing(
-        ttft, tpot, rate, batch, prefill_load._replace(decoding=none), decode_load, prefill, decode, none
+        ttft,
+        tpot,
+        rate,
+        batch,
+        prefill_load._replace(decoding=none),
+        decode_load,
+        prefill,
+        decode,
+        none,
     )
 
 
@@ -96,7 +104,9 @@ def continuous(service: Service, batch: Array) -> Timing:
     replica, request = service.replica, service.request
     users, ranks = deal(replica, batch)
     tokens = request_tokens(request)
-    decode_tokens = (users - 1) * request.verified * (request.decode_steps / (request.decode_steps + 1))
+    decode_tokens = (
+        (users - 1) * request.verified * (request.decode_steps / (request.decode_steps + 1))
+    )
     room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
     prompt_steps = request.prompt / room
     unhindered = request.decode_steps + larger(prompt_steps, 1.0)

@@ -109,7 +109,9 @@ def highest_level(service: Service, features: Features) -> Solution:
             at = together(timing(service, features, POISSON, level))
             worst, why = at.in_flight / target, jnp.zeros_like(low)
             for code, share in pressures(service, at, saturated).items() if features.search else ():
-                worst, why = pick((target < 0) & ~(share <= worst), (share, float(code)), (worst, why))
+                worst, why = pick(
+                    (target < 0) & ~(share <= worst), (share, float(code)), (worst, why)
+                )
             return together(pick(worst <= 1, (level, at.in_flight, reason), (low, in_flight, why)))
 
         zero = jnp.zeros_like(target)

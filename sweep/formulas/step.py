@@ -73,7 +73,14 @@ def costs(model: Model, pool: Pool) -> Costs:
         for key, seconds in terms.items():
             folded[key] = folded[key] + seconds if key in folded else seconds
     spans = {"full": model.full.span, "local": model.local.span}
-    return Costs(rooflines, folded, exposed / (1 - exposed), start_up(model, pool), _routing(model, pool), spans)
+    return Costs(
+        rooflines,
+        folded,
+        exposed / (1 - exposed),
+        start_up(model, pool),
+        _routing(model, pool),
+        spans,
+    )
 
 
 def _times(terms: Terms, factor: Array) -> Terms:
@@ -161,7 +168,9 @@ def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
         if compute is not None:
             floor = 0.0 if memory is None else memory
             times.append(larger(compute, floor))
-            compute_bound.append(jnp.where(compute > floor, compute + costs.exposed_odds * (compute + floor), 0.0))
+            compute_bound.append(
+                jnp.where(compute > floor, compute + costs.exposed_odds * (compute + floor), 0.0)
+            )
     return StepTime(_sum_in_pairs(times), _sum_in_pairs(compute_bound))
 
 

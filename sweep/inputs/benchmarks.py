@@ -86,7 +86,9 @@ def _vllm_or_sglang(run: dict[str, Any]) -> _Run:
     engines = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
     completed = _number(run, "completed") or 0
     if run.get("request_rate") == "trace":
-        raise InputError("request_rate: the run replayed a trace. Measure at a steady rate instead.")
+        raise InputError(
+            "request_rate: the run replayed a trace. Measure at a steady rate instead."
+        )
     settings = {
         "model": run.get("model_id") or server.get("model_path"),
         "engine": next((name for key, name in engines.items() if backend.startswith(key)), None),
@@ -101,7 +103,9 @@ def _vllm_or_sglang(run: dict[str, Any]) -> _Run:
     return _Run(
         settings,
         completed,
-        failed=max(_number(run, "failed") or 0, (_number(run, "num_prompts") or 0) - completed, errors),
+        failed=max(
+            _number(run, "failed") or 0, (_number(run, "num_prompts") or 0) - completed, errors
+        ),
         input_tokens=(_number(run, "total_input_tokens") or 0) / (completed or 1),
         output_tokens=(_number(run, "total_output_tokens") or 0) / (completed or 1),
         users=_number(run, "max_concurrency"),
@@ -128,14 +132,26 @@ def _aiperf(run: dict[str, Any]) -> _Run:
     # Releases since 0.13 list phases and models; earlier ones have `loadgen` and `endpoint`.
     config = _nested(run, "input_config")
     phases = [p for p in config.get("phases") or [] if isinstance(p, dict)]
-    measured = [p for p in phases if not p.get("exclude_from_results") and "warmup" not in (p.get("kind"), p.get("name"))]
+    measured = [
+        p
+        for p in phases
+        if not p.get("exclude_from_results") and "warmup" not in (p.get("kind"), p.get("name"))
+    ]
     load = measured[-1] if measured else _nested(config, "loadgen")
-    models = _nested(config, "models").get("items") or _nested(config, "endpoint").get("model_names")
+    models = _nested(config, "models").get("items") or _nested(config, "endpoint").get(
+        "model_names"
+    )
     model = models[0] if isinstance(models, list) and models else None
     if not _number(load, "concurrency", "rate", "request_rate"):
-        raise InputError("input_config: it states neither a concurrency nor a rate. Measure with one.")
+        raise InputError(
+            "input_config: it states neither a concurrency nor a rate. Measure with one."
+        )
     return _Run(
-        {"model": model.get("name") if isinstance(model, dict) else model, "engine": None, "tp": None},
+        {
+            "model": model.get("name") if isinstance(model, dict) else model,
+            "engine": None,
+            "tp": None,
+        },
         completed=mean("request_count") or math.inf,
         failed=mean("error_request_count") or 0,
         input_tokens=mean("input_sequence_length") or 0,
@@ -155,12 +171,17 @@ def _row(run: _Run, where: str) -> dict[str, Any]:
     if not (run.completed and run.input_tokens and run.output_tokens):
         raise InputError("no request completed, so there is nothing to compare. Repeat the run.")
     if run.failed:
-        warn(f"{where}: {run.failed:,.0f} requests failed, so its figures may look better than they are.")
+        warn(
+            f"{where}: {run.failed:,.0f} requests failed, so its figures may look better than they are."
+        )
     # A closed loop opens with a burst, which inflates the mean TTFT but not the median.
     load: dict[str, Any] = {"arrivals": "closed", "batch_size": run.users}
     ttft = run.median_ttft or run.mean_ttft
     if run.offered_rate:
-        load, ttft = {"arrivals": "poisson", "batch_size": _mean_batch(run, where)}, run.mean_ttft or ttft
+        load, ttft = (
+            {"arrivals": "poisson", "batch_size": _mean_batch(run, where)},
+            run.mean_ttft or ttft,
+        )
     elif not run.users:  # All were sent at once, so the TTFT is time spent in that queue.
         load["batch_size"], ttft = run.completed if run.completed < SMALLEST_CAP else "max", None
     return {
@@ -181,7 +202,9 @@ def _mean_batch(run: _Run, where: str) -> float:
     ttft, rate = run.mean_ttft or run.median_ttft, run.offered_rate
     latency = run.latency or (ttft and run.tpot and ttft + (run.output_tokens - 1) * run.tpot)
     if not latency:
-        raise InputError("a run at a finite rate needs its mean latency, or TTFT and TPOT. Measure those.")
+        raise InputError(
+            "a run at a finite rate needs its mean latency, or TTFT and TPOT. Measure those."
+        )
     if run.achieved_rate and run.achieved_rate < 0.8 * rate:
         warn(
             f"{where}: it completed {run.achieved_rate:.3g} of the {rate:g} requests/s offered, so it "

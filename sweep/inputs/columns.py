@@ -62,7 +62,9 @@ class Columns:
 
     def replace(self, **values: object) -> "Columns":
         """The same points with other values, which are not checked."""
-        columns = {name: np.array(as_column(name, v), ndmin=len(self.shape)) for name, v in values.items()}
+        columns = {
+            name: np.array(as_column(name, v), ndmin=len(self.shape)) for name, v in values.items()
+        }
         return Columns(self.values | columns, self.shape, self.definitions)
 
     def names(self, parameter: str) -> set[str]:
@@ -89,14 +91,20 @@ class Columns:
         return self.definitions.record({name: self.names(name) for name in names})
 
 
-def complete(given: dict[str, np.ndarray], shape: tuple[int, ...], definitions: Definitions) -> Columns:
+def complete(
+    given: dict[str, np.ndarray], shape: tuple[int, ...], definitions: Definitions
+) -> Columns:
     """Apply presets and defaults, and refuse combinations that make no sense."""
     unit = (1,) * len(shape)
-    values = {name: given.get(name, as_column(name, blank(name)).reshape(unit)) for name in PARAMETERS}
+    values = {
+        name: given.get(name, as_column(name, blank(name)).reshape(unit)) for name in PARAMETERS
+    }
     for name in REQUIRED:
         if not is_set(values[name]).all():
             example = {"model": "llama-3.1-70b", "gpu": "h200-sxm"}.get(name, "1024")
-            raise InputError(f"{name} is missing. Give it, as in {PARAMETERS[name].flag} {example}.")
+            raise InputError(
+                f"{name} is missing. Give it, as in {PARAMETERS[name].flag} {example}."
+            )
     _apply_presets(values, definitions)
     definitions.name("engine", str(PARAMETERS["engine"].default))
     for name, parameter in PARAMETERS.items():
@@ -134,7 +142,9 @@ def _apply_presets(values: dict[str, np.ndarray], definitions: Definitions) -> N
         preset = [definitions.slos[name][key] if name else blank(key) for name in slo.flat]
         implied, own = as_column(key, preset).reshape(slo.shape), values[key]
         if (is_set(implied) & is_set(own) & (implied != own)).any():
-            shown = listing({show(v, PARAMETERS[key].unit) for v in implied[is_set(implied)].tolist()})
+            shown = listing(
+                {show(v, PARAMETERS[key].unit) for v in implied[is_set(implied)].tolist()}
+            )
             raise InputError(
                 f"{key}: the slo preset sets it to {shown}. Leave {key} out, or give the limits "
                 "without slo."
@@ -160,7 +170,9 @@ def _check_traffic(columns: Columns) -> None:
             f"batch_size: {batch[fractional][0]:g} is not a whole number. Round it; only with "
             'arrivals = "poisson" is the batch a mean.'
         )
-    split_only = [n for n in ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth") if columns.uses(n)]
+    split_only = [
+        n for n in ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth") if columns.uses(n)
+    ]
     if split_only and "split" not in columns.traits:
         raise InputError(
             f'{split_only[0]}: it applies to serving = "disaggregated" alone. Set that, or leave it out.'

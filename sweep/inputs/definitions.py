@@ -31,7 +31,9 @@ class Definitions:
             self.gpus = with_own_gpus(gpus, self.gpus)
         tables = {} if models is None else as_table(models, "[models.NAME] and its keys")
         bases = {name: t.get("base") if isinstance(t, dict) else None for name, t in tables.items()}
-        for name in sorted(tables, key=lambda name: bases[name] != name and bool(find(bases[name], tables))):
+        for name in sorted(
+            tables, key=lambda name: bases[name] != name and bool(find(bases[name], tables))
+        ):
             with place(f"models.{name}"):
                 self._define_model(name, text_keys(tables[name]))
 
@@ -41,7 +43,9 @@ class Definitions:
         if base is not None:
             with place("base"):
                 inherited = self.models[self.name("model", str(base))].keys
-        spec = ModelSpec({key: value for key, value in inherited.items() if not self._shadowed(key, own)} | own)
+        spec = ModelSpec(
+            {key: value for key, value in inherited.items() if not self._shadowed(key, own)} | own
+        )
         spec.check_own_keys(own, inherited)
         self.models[label or name] = spec
 

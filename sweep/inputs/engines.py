@@ -22,7 +22,6 @@ class Constant:
     """A fitted constant. A fit starts from `typical` and stays between `low` and `high`."""
 
     name: str
-    group: str  # constants of one group are expected to vary alike between set-ups
     ideal: float
     low: float
     typical: float
@@ -32,58 +31,58 @@ class Constant:
 
 # fmt: off
 _TABLE = (
-    Constant("compute_efficiency", "kernels", 1, 0.2, 0.7, 1,
+    Constant("compute_efficiency", 1, 0.2, 0.7, 1,
              "share of the 16-bit peak rate that a matrix product reaches"),
-    Constant("memory_efficiency", "kernels", 1, 0.3, 0.85, 1,
+    Constant("memory_efficiency", 1, 0.3, 0.85, 1,
              "share of the memory bandwidth that a matrix product reaches"),
-    Constant("narrow_compute", "kernels", 1, 0.5, 0.9, 1.2,
+    Constant("narrow_compute", 1, 0.5, 0.9, 1.2,
              "efficiency kept at each doubling of the peak rate by a narrower type"),
-    Constant("widened_compute", "kernels", 1, 0.2, 0.75, 1,
+    Constant("widened_compute", 1, 0.2, 0.75, 1,
              "compute efficiency kept when 4-bit weights are widened inside the product"),
-    Constant("small_weight_memory", "kernels", 1, 0.4, 0.85, 1,
+    Constant("small_weight_memory", 1, 0.4, 0.85, 1,
              "memory efficiency that a dense product keeps with 4-bit weights"),
-    Constant("overlap_loss", "kernels", 0, 0.02, 0.2, 0.8,
+    Constant("overlap_loss", 0, 0.02, 0.2, 0.8,
              "share of the shorter of compute and memory time that the longer does not hide"),
-    Constant("attention_compute", "kernels", 1, 0.2, 0.8, 1.5,
+    Constant("attention_compute", 1, 0.2, 0.8, 1.5,
              "attention's compute efficiency, relative to a matrix product's"),
-    Constant("attention_memory", "kernels", 1, 0.3, 0.95, 1.15,
+    Constant("attention_memory", 1, 0.3, 0.95, 1.15,
              "attention's memory efficiency, likewise"),
-    Constant("elementwise_traffic", "kernels", 1, 0.2, 1, 4,
+    Constant("elementwise_traffic", 1, 0.2, 1, 4,
              "traffic of norms, activations and residuals, relative to one plain kernel each"),
-    Constant("link_efficiency", "kernels", 1, 0.2, 0.7, 1,
+    Constant("link_efficiency", 1, 0.2, 0.7, 1,
              "share of a link's or the network's bandwidth that a collective reaches"),
-    Constant("pcie_efficiency", "kernels", 1, 0.1, 0.5, 1, "the same over PCIe"),
-    Constant("expert_compute", "experts", 1, 0.5, 0.85, 1.1,
+    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the same over PCIe"),
+    Constant("expert_compute", 1, 0.5, 0.85, 1.1,
              "wide experts' compute efficiency, relative to a dense product's"),
-    Constant("expert_memory", "experts", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise"),
-    Constant("expert_half_width", "experts", 0, 32, 400, 4096,
+    Constant("expert_memory", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise"),
+    Constant("expert_half_width", 0, 32, 400, 4096,
              "width of an expert's slice at which it computes at half that efficiency"),
-    Constant("expert_padding", "experts", 0, 1, 16, 128,
+    Constant("expert_padding", 0, 1, 16, 128,
              "rows of padding for each expert that is read"),
-    Constant("routing_skew", "experts", 0, 0.02, 1, 20,
+    Constant("routing_skew", 0, 0.02, 1, 20,
              "how unevenly popular the experts are, so that a batch reads fewer"),
-    Constant("expert_imbalance", "experts", 1, 1, 1.08, 1.5,
+    Constant("expert_imbalance", 1, 1, 1.08, 1.5,
              "extra rows on the fullest GPU from popular experts, per doubling of the GPUs"),
-    Constant("expert_layer_overhead", "experts", 0, 1e-6, 3e-5, 4e-4,
+    Constant("expert_layer_overhead", 0, 1e-6, 3e-5, 4e-4,
              "seconds of routing and sorting, per layer of experts"),
-    Constant("kernel_overhead", "launches", 0, 1e-6, 4e-6, 2e-5,
+    Constant("kernel_overhead", 0, 1e-6, 4e-6, 2e-5,
              "seconds to launch and drain one kernel"),
-    Constant("quantize_overhead", "launches", 0, 2e-7, 3e-6, 2e-5,
+    Constant("quantize_overhead", 0, 2e-7, 3e-6, 2e-5,
              "seconds to narrow a product's input"),
-    Constant("collective_latency", "launches", 0, 1e-6, 6e-6, 1e-4,
+    Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
              "seconds of a small collective between two GPUs"),
-    Constant("ring_latency", "launches", 0, 1e-6, 1.2e-5, 5e-5,
+    Constant("ring_latency", 0, 1e-6, 1.2e-5, 5e-5,
              "seconds to start a large collective, per doubling of the GPUs"),
-    Constant("step_overhead", "host", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
-    Constant("prefill_kernel_overhead", "host", 0, 1e-6, 1.5e-5, 2e-4,
+    Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
+    Constant("prefill_kernel_overhead", 0, 1e-6, 1.5e-5, 2e-4,
              "seconds to launch a kernel outside a captured graph, in a step with a prompt"),
-    Constant("sequence_overhead", "host", 0, 1e-7, 1e-5, 2e-4,
+    Constant("sequence_overhead", 0, 1e-7, 1e-5, 2e-4,
              "seconds of sampling and bookkeeping, per sequence and step"),
-    Constant("request_overhead", "host", 0, 1e-4, 1e-2, 0.2,
+    Constant("request_overhead", 0, 1e-4, 1e-2, 0.2,
              "seconds in the server's front end, per request"),
-    Constant("prompt_token_overhead", "host", 0, 1e-8, 2e-6, 5e-5,
+    Constant("prompt_token_overhead", 0, 1e-8, 2e-6, 5e-5,
              "seconds of tokenising, per prompt token"),
-    Constant("admission_steps", "host", 0, 0.1, 1.5, 8,
+    Constant("admission_steps", 0, 0.1, 1.5, 8,
              "steps that pass between a request's arrival and its being scheduled"),
 )
 # fmt: on
@@ -209,7 +208,9 @@ def read_profile(table: dict[str, Any]) -> Profile:
     )
 
 
-def _numbers(table: object, where: str, keys: tuple[str, ...] = tuple(CONSTANTS)) -> dict[str, float]:
+def _numbers(
+    table: object, where: str, keys: tuple[str, ...] = tuple(CONSTANTS)
+) -> dict[str, float]:
     numbers = {}
     with place(where):
         for name, value in known_keys(as_table(table, f"[{where}]"), keys).items():
@@ -221,7 +222,10 @@ def _numbers(table: object, where: str, keys: tuple[str, ...] = tuple(CONSTANTS)
 def _read_limits(tiers: object) -> list[dict[str, Any]]:
     if not isinstance(tiers, list) or not tiers:
         raise InputError("there are none. Copy the [[limits]] entries of a shipped profile.")
-    kinds = _LIMITS | {"from_memory": _LIMITS["memory_reserve"], "except_generation": PARAMETERS["gpu"]}
+    kinds = _LIMITS | {
+        "from_memory": _LIMITS["memory_reserve"],
+        "except_generation": PARAMETERS["gpu"],
+    }
     read = []
     for tier in tiers:
         table = known_keys(as_table(tier, "[[limits]]"), kinds)

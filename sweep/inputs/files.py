@@ -53,7 +53,9 @@ def read_text(path: Path, most: int = MOST_DATA_BYTES) -> str:
 def parse_toml(text: str) -> dict[str, Any]:
     """A TOML document."""
     # The parser takes quadratic time over a long dotted key.
-    if re.search(r"(?m)^[^#=\n.]*+(?:\.[^#=\n.]*+){200}", text) and re.search(r"(\.\D[^.]{0,9}){200}", text):
+    if re.search(r"(?m)^[^#=\n.]*+(?:\.[^#=\n.]*+){200}", text) and re.search(
+        r"(\.\D[^.]{0,9}){200}", text
+    ):
         raise InputError(_TOO_DEEP)
     return _parse(tomllib.loads, text, "TOML")  # type: ignore[no-any-return]
 

@@ -11,7 +11,14 @@ from sweep.inputs.parameters import PARAMETERS, Parameter
 from sweep.inputs.values import read_value
 
 CURE = "`sweep list gpus` shows them all."
-FIGURES = ("memory_bandwidth", "memory_capacity", "link_bandwidth", "network_bandwidth", "price", "power")
+FIGURES = (
+    "memory_bandwidth",
+    "memory_capacity",
+    "link_bandwidth",
+    "network_bandwidth",
+    "price",
+    "power",
+)
 _RATES = {"bf16": "bf16", "fp16": "bf16", "fp8": "fp8", "int8": "int8"}
 _RATES |= {"fp4": "fp4", "nvfp4": "fp4", "mxfp4": "fp4"}
 _TEXTS = ("title", "generation", "source", "price_source", "price_date", "notes")
@@ -44,6 +51,8 @@ class GpuSpec:
 
     def rate(self, dtype: str) -> float:
         """The rate at which weights of `dtype` compute: the 16-bit one without units for it."""
+        if dtype == "mxfp8":  # 8-bit activations on 4-bit weights: FP4 units at the FP8 rate
+            dtype = "fp8" if "fp4" in self.flops else "bf16"
         return self.flops.get(_RATES.get(dtype, "bf16"), self.flops["bf16"])
 
     def to_table(self) -> dict[str, Any]:
@@ -96,7 +105,9 @@ def _read(table: dict[str, Any], base: GpuSpec | None) -> GpuSpec:
     missing = [key for key in ("memory_bandwidth", "memory_capacity") if key not in fields]
     if missing or "bf16" not in fields["flops"]:
         missing = missing or ['flops = { bf16 = "1000 TFLOPS" }']
-        raise InputError(f'{listing(missing)} is missing. Give it, or start from base = "h200-sxm".')
+        raise InputError(
+            f'{listing(missing)} is missing. Give it, or start from base = "h200-sxm".'
+        )
     return GpuSpec(**fields)
 
 

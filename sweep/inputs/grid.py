@@ -125,7 +125,9 @@ class Grid:
             )
 
         def along(dimension: str, values: np.ndarray) -> np.ndarray:
-            return values.reshape([size if name == dimension else 1 for name, size in sizes.items()])
+            return values.reshape(
+                [size if name == dimension else 1 for name, size in sizes.items()]
+            )
 
         given = {name: along(name, v) for name, v in self.values.items() if name in PARAMETERS}
         chosen = [self.workloads[name] for name in self.values.get("workload", np.array([])).flat]
@@ -177,12 +179,18 @@ class Grid:
         """The grid of a result, cut down to the `coordinates` that the result still has."""
         record = json.loads(text)
         outputs = record["outputs"] and tuple(record["outputs"])
-        grid = cls(title=record["title"], outputs=outputs, sensitivities=tuple(record["sensitivities"]))
+        grid = cls(
+            title=record["title"], outputs=outputs, sensitivities=tuple(record["sensitivities"])
+        )
         grid.definitions.restore(record)
         for name, stored in record["parameters"].items():
             swept = isinstance(stored, list) or stored == "coordinate"
-            values = coordinates[name] if swept and name in coordinates else np.array(stored, object)
-            grid.values[name] = values.astype(object) if name == "workload" else _restored(name, values)
+            values = (
+                coordinates[name] if swept and name in coordinates else np.array(stored, object)
+            )
+            grid.values[name] = (
+                values.astype(object) if name == "workload" else _restored(name, values)
+            )
         grid.workloads = {
             label: {name: _restored(name, np.array(v, object))[()] for name, v in workload.items()}
             for label, workload in record["workloads"].items()
@@ -206,7 +214,9 @@ def _stored(values: np.ndarray) -> Any:
     """JSON has no NaN or infinity: they are stored as null and "inf"."""
     if values.dtype == object:
         return values.tolist()
-    return np.where(np.isnan(values), None, np.where(np.isinf(values), "inf", values.astype(object))).tolist()
+    return np.where(
+        np.isnan(values), None, np.where(np.isinf(values), "inf", values.astype(object))
+    ).tolist()
 
 
 def _restored(name: str, values: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFra
 
     `given` are the parameters that the user supplied beside them.
     """
-    several = isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike)
+    several = (
+        isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike)
+    )
     frames = [_read(item, given) for item in (source if several else [source])]  # type: ignore[union-attr]
     frame = frames[0]
     if len(frames) > 1:
@@ -69,4 +71,6 @@ def _read(source: Any, given: dict[str, Any]) -> pd.DataFrame:
 def is_scored(frame: pd.DataFrame) -> np.ndarray:
     """The rows with no reason in `exclude`."""
     cells = frame.get("exclude", [None] * len(frame))
-    return np.array([is_empty(cell) or fold(str(cell)) in ("false", "no", "0", "0.0") for cell in cells])
+    return np.array(
+        [is_empty(cell) or fold(str(cell)) in ("false", "no", "0", "0.0") for cell in cells]
+    )

@@ -62,7 +62,9 @@ def _limit(name: str, help: str, plausible: float) -> Parameter:
     )  # fmt: skip
 
 
-def _figure(name: str, help: str, unit: str, least: float, fallback: str = "the GPU's") -> Parameter:
+def _figure(
+    name: str, help: str, unit: str, least: float, fallback: str = "the GPU's"
+) -> Parameter:
     return Parameter(
         name, help, "number", unit, low=least / 100, high=1e24,
         plausible=(least, math.inf), fallback=fallback,
@@ -70,12 +72,21 @@ def _figure(name: str, help: str, unit: str, least: float, fallback: str = "the 
 
 
 def _scale(name: str, figure: str) -> Parameter:
-    return Parameter(name, f"Multiplies the GPU's {figure}", "number", default=1, low=1e-6, high=1e6)
+    return Parameter(
+        name, f"Multiplies the GPU's {figure}", "number", default=1, low=1e-6, high=1e6
+    )
 
 
 def _share(name: str, help: str, condition: bool) -> Parameter:
     return Parameter(
-        name, help, "number", "share", low=0.001, high=1, fallback="the engine's", condition=condition
+        name,
+        help,
+        "number",
+        "share",
+        low=0.001,
+        high=1,
+        fallback="the engine's",
+        condition=condition,
     )
 
 

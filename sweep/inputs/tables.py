@@ -66,21 +66,34 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
         cells = (_split_unit(cell.strip(" \"'"))[0] for cell in line[:10_000].split(delimiter))
         return sum(find(cell, KNOWN) is not None for cell in cells)
 
-    scores = [(known(line, mark), -n, mark) for n, line in enumerate(lines[:50]) for mark in ",;\t|"]
+    scores = [
+        (known(line, mark), -n, mark) for n, line in enumerate(lines[:50]) for mark in ",;\t|"
+    ]
     score, start, delimiter = max(scores)
     if not score:
         raise InputError(
             "no header found in the first 50 lines. Name the columns as the parameters: model, "
             "gpu, input_tokens, output_tokens and so on."
         )
-    reader = csv.reader(io.StringIO("\n".join(lines[-start:])), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[-start:])),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
     try:
         rows = {reader.line_num - start: [cell.strip() for cell in row] for row in reader}
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num - start}: not valid CSV ({error}). Check its quotes.") from None
+        raise InputError(
+            f"line {reader.line_num - start}: not valid CSV ({error}). Check its quotes."
+        ) from None
     titles = rows.pop(min(rows))
     names, units = zip(*map(_split_unit, titles), strict=True)
-    rows = {n: row for n, row in rows.items() if any(row) and row != titles and not row[0].startswith("#")}
+    rows = {
+        n: row
+        for n, row in rows.items()
+        if any(row) and row != titles and not row[0].startswith("#")
+    }
     for line, row in rows.items():
         if any(row[len(names) :]):
             raise InputError(
@@ -94,10 +107,17 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
     cells = {n: [row[n] for row in rows.values()] for n in range(len(names))}
     kept = [n for n in cells if names[n] or any(cells[n])]
     header = _header([names[n] or f"column_{n + 1}" for n in kept])
-    numeric = [cell for n, name in zip(kept, header, strict=True) if name in KNOWN for cell in cells[n]]
-    decimal_commas = delimiter != "," and any(re.fullmatch(r"0,\d+.*|\d+,(\d\d?|\d{4,})(\D.*)?", c) for c in numeric)
+    numeric = [
+        cell for n, name in zip(kept, header, strict=True) if name in KNOWN for cell in cells[n]
+    ]
+    decimal_commas = delimiter != "," and any(
+        re.fullmatch(r"0,\d+.*|\d+,(\d\d?|\d{4,})(\D.*)?", c) for c in numeric
+    )
     frame = pd.DataFrame(
-        {name: _cells(name, cells[n], units[n], decimal_commas) for n, name in zip(kept, header, strict=True)}
+        {
+            name: _cells(name, cells[n], units[n], decimal_commas)
+            for n, name in zip(kept, header, strict=True)
+        }
     )
     places = {row: f"{path}: line {line}" for row, line in enumerate(rows)}
     frame.attrs = {"folder": str(path.parent), "places": places}
@@ -112,7 +132,9 @@ def _split_unit(title: str) -> tuple[str, str]:
 
 def _cells(name: str, cells: list[str], unit: str, decimal_commas: bool) -> Any:
     """Plain numbers become numbers; whatever else is left for the parameter's own reader."""
-    values: list[Any] = [None if cell.lower() in _EMPTY[: None if name in KNOWN else 1] else cell for cell in cells]
+    values: list[Any] = [
+        None if cell.lower() in _EMPTY[: None if name in KNOWN else 1] else cell for cell in cells
+    ]
     if name not in KNOWN or name == "exclude" or (name in PARAMETERS and PARAMETERS[name].is_text):
         return values
     counts = name in PARAMETERS and PARAMETERS[name].unit in ("tokens", "count")
@@ -124,7 +146,9 @@ def _cells(name: str, cells: list[str], unit: str, decimal_commas: bool) -> Any:
         plain = re.fullmatch(r"\d+\.?\d*([eE][+-]?\d{1,2})?", cell)
         if plain and unit not in ("", "1"):
             cell = f"{cell} {unit}"
-        elif plain and (decimal_commas or not (counts and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell))):
+        elif plain and (
+            decimal_commas or not (counts and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell))
+        ):
             cell = int(cell) if cell.isdigit() and len(cell) < 18 else float(cell)
         values[row] = {"true": True, "false": False}.get(str(cell).lower(), cell)
     return values
@@ -151,19 +175,25 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
     for name in common.sizes:
         raise InputError(f"{name}: with a table it takes one value. Put several in its rows.")
     given = {name: values.reshape(1) for name, values in common.values.items()}
-    for name in (column for column in frame.columns if column in PARAMETERS.keys() - common.values.keys()):
+    for name in (
+        column for column in frame.columns if column in PARAMETERS.keys() - common.values.keys()
+    ):
         read: dict[str, Any] = {}
         keys = [repr(cell) for cell in frame[name]]
         for position, (key, cell) in enumerate(zip(keys, frame[name], strict=True)):
             if key not in read:
                 with place(row_place(frame, position)):
-                    read[key] = blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
+                    read[key] = (
+                        blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
+                    )
         given[name] = as_column(name, [read[key] for key in keys])
 
     for name in REQUIRED:
         if name not in given:
             flag = PARAMETERS[name].flag
-            raise InputError(f"{name} is missing. Add that column, or give it for all rows with {flag}.")
+            raise InputError(
+                f"{name} is missing. Add that column, or give it for all rows with {flag}."
+            )
 
     def first_rows(count: int) -> Columns:
         return complete({n: v[:count] for n, v in given.items()}, (count,), common.definitions)

@@ -44,7 +44,9 @@ LIKELY = {
 }
 """The units that a bare number was probably meant in."""
 
-_NUMBER = re.compile(r"([+-]?(?:\d[\d_.,' ]*|[.,]\d+))(?<! )((?:[eE][+-]?\d{1,3})?)\s*(.*)", re.DOTALL)
+_NUMBER = re.compile(
+    r"([+-]?(?:\d[\d_.,' ]*|[.,]\d+))(?<! )((?:[eE][+-]?\d{1,3})?)\s*(.*)", re.DOTALL
+)
 
 
 def read_quantity(text: str, unit: str, whole: bool = False) -> tuple[float, bool]:
@@ -82,7 +84,9 @@ def _plain_digits(digits: str, text: str, whole: bool) -> str:
 def _factor(suffix: str, unit: str, text: str) -> int | Decimal:
     spelled = suffix.replace(" ", "").replace("\u03bc", "µ")
     if unit == "bytes/s":
-        spelled = re.sub(r"(?<=[bB])ps$", "/s", re.sub(r"(?i)^([kmgt])bps$", _bits_or_bytes, spelled))
+        spelled = re.sub(
+            r"(?<=[bB])ps$", "/s", re.sub(r"(?i)^([kmgt])bps$", _bits_or_bytes, spelled)
+        )
         spelled = re.sub(r"^([KMGTP])b/s$", r"\1bit/s", spelled)
     for name, factor in UNITS[unit].items():
         if name.replace(" ", "").casefold() == spelled.casefold():

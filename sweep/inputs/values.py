@@ -84,7 +84,11 @@ def _read_number(parameter: Parameter, given: object) -> float:
     has_unit = False
     if isinstance(given, str):
         word = given.strip().casefold()
-        if parameter.word and word == parameter.word or (word, parameter.default) == ("inf", math.inf):
+        if (
+            parameter.word
+            and word == parameter.word
+            or (word, parameter.default) == ("inf", math.inf)
+        ):
             return float(parameter.default)  # type: ignore[arg-type]
         text = word.removeprefix("p") if parameter.unit == "percent" else given
         if parameter.word and text.strip()[:1].isalpha():
@@ -119,7 +123,7 @@ def _implausible(parameter: Parameter, value: float) -> str:
     likely = units[0] if value < (1000 if parameter.unit == "bytes" else 30) else units[-1]
     base = next(name for name, size in UNITS[parameter.unit].items() if size == 1)
     return (
-        f'{value:g} without a unit is in {parameter.unit}, which is implausible. Did you mean '
+        f"{value:g} without a unit is in {parameter.unit}, which is implausible. Did you mean "
         f'"{value:g} {likely}"? If not, write "{value:g} {base}".'
     )
 
@@ -160,7 +164,9 @@ def _read_range(parameter: Parameter, given: dict[str, object], fractional: bool
         _check_count(count)
         values = (np.geomspace if log else np.linspace)(start, stop, int(count))
     else:
-        kind = Parameter("step", "", "number", parameter.unit, low=1e-300, plausible=parameter.plausible)
+        kind = Parameter(
+            "step", "", "number", parameter.unit, low=1e-300, plausible=parameter.plausible
+        )
         step = _part(kind, spec, "step")
         if stop < start:
             raise InputError(f"the range is empty: stop, {stop:g}, is below start. Swap them.")

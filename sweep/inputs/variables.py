@@ -63,7 +63,9 @@ _TABLE = (
     Variable("prefill_replicas", "1", "Prefill replicas in the fleet", ("fleet", "split")),
     Variable("fleet_gpus", "1", "GPUs in the fleet", ("fleet",)),
     Variable("fleet_cost_per_hour", "USD/h", "Cost of the fleet", ("fleet",)),
-    Variable("fleet_request_throughput", "requests/s", "Rate that the fleet can carry", ("fleet",), True),
+    Variable(
+        "fleet_request_throughput", "requests/s", "Rate that the fleet can carry", ("fleet",), True
+    ),
     Variable("prefill_replicas_per_decode", "1", "Prefill replicas per decode replica", ("split",)),
     Variable("ttft_sensitivity", "1", "d ln(ttft) / d ln(parameter)", ("slopes",)),
     Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),

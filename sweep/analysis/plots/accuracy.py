@@ -15,13 +15,17 @@ def accuracy_figure(validated: pd.DataFrame) -> Figure:
     if not panels:
         raise InputError("there is nothing to draw: no scored row is predicted to run.")
     figure, entries = Figure(figsize=(4.2 * len(panels) + 1.4, 4.6), layout="constrained"), {}
-    for ax, (metric, rows) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+    for ax, (metric, rows) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
         style.new_axes(ax).set(xscale="log", yscale="log")
         both = rows[[f"measured_{metric}", f"predicted_{metric}"]]
         ends = pd.Series([both.min(axis=None) / 1.5, both.max(axis=None) * 1.5])
         band = ax.fill_between(ends, ends * 0.8, ends * 1.2, color="#e4e4e4")
         for gpu, part in both.groupby(rows["gpu"].to_numpy()):
-            entries[str(gpu)] = ax.plot(*part.to_numpy().T, ls="", ms=3, alpha=0.7, **style.gpu_style(str(gpu)))[0]
+            entries[str(gpu)] = ax.plot(
+                *part.to_numpy().T, ls="", ms=3, alpha=0.7, **style.gpu_style(str(gpu))
+            )[0]
         for axis, word in ((ax.xaxis, "Measured"), (ax.yaxis, "Predicted")):
             style.label_axis(axis, metric, ends)
             unit = axis.get_label_text().rpartition(" ")[2]

@@ -23,7 +23,9 @@ def draw(plot: Callable[..., Any], *arguments: Any, **options: Any) -> Figure:
 def check_format(path: Path) -> None:
     """Refuse a name that is no picture's."""
     if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path}: a figure is written as PNG, SVG or PDF. End the name in one of those.")
+        raise InputError(
+            f"{path}: a figure is written as PNG, SVG or PDF. End the name in one of those."
+        )
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -15,12 +15,19 @@ MOST_LABELS = 18
 
 
 def pareto(
-    dataset: Any, x: str = "tpot", y: str | None = None, *, select: Any = None, ax: Axes | None = None
+    dataset: Any,
+    x: str = "tpot",
+    y: str | None = None,
+    *,
+    select: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The Pareto front of two variables, with its configurations labelled. `y` is the cost by default."""
     result, notes = views.hold_conditions(views.selected(dataset, select))
     x = views.variable(result, x, "x", coordinates=True)
-    y = views.variable(result, y or goal(result) or "cost_per_million_tokens", "y", coordinates=True)
+    y = views.variable(
+        result, y or goal(result) or "cost_per_million_tokens", "y", coordinates=True
+    )
     for message in price_warnings(result) if {x, y} & set(COSTS) else ():
         warn(message)
     objectives, swept = {x: sign(x), y: sign(y)}, choices(result)
@@ -38,18 +45,28 @@ def pareto(
     style.side_labels(
         ax,
         [
-            (row[x], row[y], configuration(row, swept or ["gpu"]), style.gpu_style(row["gpu"])["color"])
+            (
+                row[x],
+                row[y],
+                configuration(row, swept or ["gpu"]),
+                style.gpu_style(row["gpu"])["color"],
+            )
             for row in landmarks(front, swept, MOST_LABELS).to_dict("records")
         ],
     )
-    return style.finish(ax, "Pareto front", [*notes, f"Front over {listing(swept)}."] if swept else notes)
+    return style.finish(
+        ax, "Pareto front", [*notes, f"Front over {listing(swept)}."] if swept else notes
+    )
 
 
 def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
     """For each GPU, the most throughput per GPU at each speed that a user sees."""
     result, notes = views.hold_conditions(views.selected(dataset, select))
     metric = "throughput_per_gpu" if "throughput_per_gpu" in result else "throughput"
-    objectives = {views.variable(result, "tpot", "throughput"): 1, views.variable(result, metric, "throughput"): -1}
+    objectives = {
+        views.variable(result, "tpot", "throughput"): 1,
+        views.variable(result, metric, "throughput"): -1,
+    }
     fronts = front_table(DatasetSource(result), objectives, ["gpu"])
     if fronts.empty:
         raise views.nothing_to_draw(notes)
@@ -58,7 +75,14 @@ def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> A
     ax.grid(alpha=0.25)
     curves = sorted(fronts.groupby("gpu"), key=lambda curve: -curve[1][metric].max())
     handles = [
-        ax.plot(1 / rows["tpot"], rows[metric], lw=1.3, ms=3.5, markevery=max(len(rows) // 10, 1), **style.gpu_style(str(gpu)))[0]
+        ax.plot(
+            1 / rows["tpot"],
+            rows[metric],
+            lw=1.3,
+            ms=3.5,
+            markevery=max(len(rows) // 10, 1),
+            **style.gpu_style(str(gpu)),
+        )[0]
         for gpu, rows in curves
     ]
     style.label_axis(ax.xaxis, "speed", 1 / fronts["tpot"], "tokens/s")

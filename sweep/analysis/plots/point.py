@@ -48,10 +48,17 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
     ax = style.new_axes(ax)
     ax.grid(axis="x", alpha=0.25)
     rows = np.arange(len(slopes))
-    for offset, (metric, colour) in enumerate({"ttft": "#7570b3", "tpot": "#1b9e77", "throughput": "#d95f02"}.items()):
+    for offset, (metric, colour) in enumerate(
+        {"ttft": "#7570b3", "tpot": "#1b9e77", "throughput": "#d95f02"}.items()
+    ):
         name = "Throughput" if metric == "throughput" else style.title_of(metric)
         bars = ax.barh(rows + (offset - 1) * 0.27, slopes[metric], 0.25, color=colour, label=name)
-        ax.bar_label(bars, [f"{value:+.2f}" if abs(value) >= 0.005 else "0" for value in slopes[metric]], padding=3, fontsize=8)
+        ax.bar_label(
+            bars,
+            [f"{value:+.2f}" if abs(value) >= 0.005 else "0" for value in slopes[metric]],
+            padding=3,
+            fontsize=8,
+        )
     ax.axvline(0, color="black", lw=0.8)
     ax.set_yticks(rows, [style.title_of(name) for name in slopes.index])
     ax.set_xlabel("Change for 1% more of the parameter (%)")
@@ -73,7 +80,9 @@ def roofline(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axe
     ax.set(xscale="log", yscale="log")
     ax.grid(alpha=0.25)
     ridges = [flops / bandwidth for flops, bandwidth in roofs.values()]
-    span = np.array([min([*table["intensity"], *ridges]) / 2, max([*table["intensity"], *ridges]) * 3])
+    span = np.array(
+        [min([*table["intensity"], *ridges]) / 2, max([*table["intensity"], *ridges]) * 3]
+    )
     entries: dict[str, Any] = {}
     for dashes, (flops, bandwidth) in zip(("-", "--"), dict.fromkeys(roofs.values()), strict=False):
         x = np.array([span[0], flops / bandwidth, span[1]])
@@ -82,13 +91,36 @@ def roofline(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axe
     labels = []
     for row in table.to_dict("records"):
         colour = style.BOUND_COLOURS[row["bound"]]
-        ax.plot(row["intensity"], row["rate"], PHASE_MARKERS[row["phase"]], color=colour, ms=4 + 14 * row["share"] ** 0.5, alpha=0.8)
-        labels.append((row["intensity"], row["rate"], f"{row['phase']}: {row['operation']} ({row['share']:.0%})", colour))
-    entries |= {name: Line2D([], [], ls="", marker=m, color=style.GREY) for name, m in PHASE_MARKERS.items()}
-    entries |= {f"{bound}-bound": Patch(color=style.BOUND_COLOURS[bound]) for bound in ("compute", "memory")}
+        ax.plot(
+            row["intensity"],
+            row["rate"],
+            PHASE_MARKERS[row["phase"]],
+            color=colour,
+            ms=4 + 14 * row["share"] ** 0.5,
+            alpha=0.8,
+        )
+        labels.append(
+            (
+                row["intensity"],
+                row["rate"],
+                f"{row['phase']}: {row['operation']} ({row['share']:.0%})",
+                colour,
+            )
+        )
+    entries |= {
+        name: Line2D([], [], ls="", marker=m, color=style.GREY) for name, m in PHASE_MARKERS.items()
+    }
+    entries |= {
+        f"{bound}-bound": Patch(color=style.BOUND_COLOURS[bound]) for bound in ("compute", "memory")
+    }
     ax.legend(list(entries.values()), list(entries), loc="lower right", fontsize=8, frameon=False)
     style.label_axis(ax.xaxis, "arithmetic_intensity", span, "FLOP/byte")
-    style.label_axis(ax.yaxis, "achieved_rate", [*table["rate"], *(flops for flops, _ in roofs.values())], "FLOP/s")
+    style.label_axis(
+        ax.yaxis,
+        "achieved_rate",
+        [*table["rate"], *(flops for flops, _ in roofs.values())],
+        "FLOP/s",
+    )
     style.side_labels(ax, labels)
     return style.finish(ax, "Roofline", [*notes, "Percentages are shares of the step's time."])
 
@@ -103,9 +135,18 @@ def operations(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> A
         step = rows["time"].sum()
         rows = rows[rows["time"] >= 0.01 * step].sort_values("time", ascending=False)
         places = top + 1 + np.arange(len(rows))
-        bars = ax.barh(places, 100 * rows["time"] / step, color=rows["bound"].map(style.BOUND_COLOURS))
+        bars = ax.barh(
+            places, 100 * rows["time"] / step, color=rows["bound"].map(style.BOUND_COLOURS)
+        )
         ax.bar_label(bars, [show(time, "s") for time in rows["time"]], padding=3, fontsize=8)
-        ax.text(0.3, top, f"{phase} step: {show(float(step), 's')}", va="center", fontsize=9, fontweight="bold")
+        ax.text(
+            0.3,
+            top,
+            f"{phase} step: {show(float(step), 's')}",
+            va="center",
+            fontsize=9,
+            fontweight="bold",
+        )
         top, ticks, names = top + len(rows) + 1.5, [*ticks, *places], [*names, *rows["operation"]]
     ax.set_yticks(ticks, names, fontsize=8)
     ax.set(xlabel="Share of the step (%)", ylim=(top - 0.5, -1))

@@ -16,7 +16,12 @@ from sweep.inputs.variables import VARIABLES, unit_of
 
 SIZE = (9.0, 5.4)
 GREY = "#555555"
-BOUND_COLOURS = {"compute": "#d95f02", "memory": "#1f78b4", "communication": "#7570b3", "overhead": "#999999"}
+BOUND_COLOURS = {
+    "compute": "#d95f02",
+    "memory": "#1f78b4",
+    "communication": "#7570b3",
+    "overhead": "#999999",
+}
 
 _MOST_USED = ("h100-sxm", "h200-sxm", "b200", "mi300x", "a100-sxm-80gb", "l40s", "mi355x")
 _MOST_USED += ("b300", "gb200", "mi325x")  # type: ignore[assignment]
@@ -47,7 +52,10 @@ def gpu_style(name: str) -> dict[str, Any]:
     if name not in order:
         return {"color": _OWN_COLOURS[zlib.crc32(name.encode()) % len(_OWN_COLOURS)], "marker": "X"}
     index = order.index(name)
-    return {"color": _PALETTE[index % len(_PALETTE)], "marker": _MARKERS[max(index - 9, 0) % len(_MARKERS)]}
+    return {
+        "color": _PALETTE[index % len(_PALETTE)],
+        "marker": _MARKERS[max(index - 9, 0) % len(_MARKERS)],
+    }
 
 
 def plain(text: object) -> str:
@@ -57,7 +65,9 @@ def plain(text: object) -> str:
 
 def title_of(name: str) -> str:
     """A variable or parameter in words."""
-    fallback = VARIABLES[name].long_name if name in VARIABLES else name.replace("_", " ").capitalize()
+    fallback = (
+        VARIABLES[name].long_name if name in VARIABLES else name.replace("_", " ").capitalize()
+    )
     return plain(_NAMES.get(name, fallback))
 
 
@@ -78,11 +88,15 @@ def is_wide(values: np.ndarray) -> bool:
     return bool(len(finite) and finite.min() > 0 and finite.max() > 12 * finite.min())
 
 
-def label_axis(axis: Axis, name: str, values: Any, unit: str | None = None, rescale: bool = True) -> None:
+def label_axis(
+    axis: Axis, name: str, values: Any, unit: str | None = None, rescale: bool = True
+) -> None:
     """Give an axis in base units its scale, and ticks and a title in readable ones."""
     values = np.asarray(values, float).reshape(-1)
     finite = values[np.isfinite(values)]
-    shown, size = display_unit(unit or unit_of(name), float(np.median(finite)) if len(finite) else 1.0)
+    shown, size = display_unit(
+        unit or unit_of(name), float(np.median(finite)) if len(finite) else 1.0
+    )
     if rescale and is_wide(values):
         getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     if axis.get_scale() == "log":
@@ -117,12 +131,17 @@ def side_legend(ax: Axes, handles: list[Any], labels: Sequence[str]) -> None:
 
 def side_labels(ax: Axes, points: Sequence[tuple[float, float, str, Any]]) -> None:
     """Label points in a column right of the axes, each as near its point's height as there is room."""
-    points, gap = sorted(points, key=lambda point: (point[1], -point[0])), min(0.045, 1 / max(len(points), 1))
+    points, gap = (
+        sorted(points, key=lambda point: (point[1], -point[0])),
+        min(0.045, 1 / max(len(points), 1)),
+    )
     ax.autoscale_view()
     to_axes = ax.transData + ax.transAxes.inverted()
     heights = np.array([to_axes.transform(point[:2])[1] for point in points])
     rungs = gap * np.arange(len(points))
-    heights = np.minimum(np.maximum.accumulate(heights - rungs), 1 - gap * (len(points) - 1)) + rungs
+    heights = (
+        np.minimum(np.maximum.accumulate(heights - rungs), 1 - gap * (len(points) - 1)) + rungs
+    )
     for (x, y, text, colour), height in zip(points, heights, strict=True):
         leader = {"arrowstyle": "-", "color": colour, "lw": 0.5, "alpha": 0.5, "relpos": (0, 0.5)}
         ax.annotate(

@@ -43,13 +43,21 @@ def line(
         if np.isnan(values).all():
             continue
         gpu = curve.coords.get("gpu")
-        look = style.gpu_style(gpu.item()) if by in (None, "gpu") and gpu is not None and not gpu.ndim else {"marker": "o"}
+        look = (
+            style.gpu_style(gpu.item())
+            if by in (None, "gpu") and gpu is not None and not gpu.ndim
+            else {"marker": "o"}
+        )
         size, joined = 4 if len(values) <= 40 else 0, "-" if _is_numeric(best[x]) else ""
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
         faint = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
         ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
         if by is not None:
-            entries[label(by, curve[by].item()) if by == "gpu" else f"{by} = {label(by, curve[by].item())}"] = drawn
+            entries[
+                label(by, curve[by].item())
+                if by == "gpu"
+                else f"{by} = {label(by, curve[by].item())}"
+            ] = drawn
     if (best[metric].notnull() & (best["status"] > 0)).any():
         entries["misses a limit"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
     limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
@@ -59,7 +67,9 @@ def line(
     return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
 
 
-def _draw_limits(ax: Axes, limit: xr.DataArray | None, along: np.ndarray, x: str, entries: dict[str, Any]) -> np.ndarray:
+def _draw_limits(
+    ax: Axes, limit: xr.DataArray | None, along: np.ndarray, x: str, entries: dict[str, Any]
+) -> np.ndarray:
     if limit is None:
         return np.zeros(0)
     values = np.unique(limit.values[np.isfinite(limit.values)])
@@ -93,7 +103,9 @@ def heatmap(
     values, status = best[metric].values, best["status"].values
     norm = colors.LogNorm() if style.is_wide(values) else colors.Normalize()
     shades = "viridis" if sign(metric) < 0 else "viridis_r"
-    mesh = ax.pcolormesh(*edges, np.ma.masked_invalid(values), norm=norm, cmap=shades, rasterized=True)
+    mesh = ax.pcolormesh(
+        *edges, np.ma.masked_invalid(values), norm=norm, cmap=shades, rasterized=True
+    )
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
     style.label_axis(bar.ax.yaxis, metric, values, rescale=False)
     ax.set_facecolor("#dddddd")
@@ -105,18 +117,37 @@ def heatmap(
     if (missed := (status > 0) & ~cannot_run).any():
         # Each cell is sampled at its own edges, so that the hatching follows them exactly.
         corners = [np.repeat(edge, 2)[1:-1] for edge in edges]
-        ax.contourf(*corners, missed.repeat(2, 0).repeat(2, 1), [0.5, 1.5], colors=[(1, 1, 1, 0.5)], hatches=["//"])
+        ax.contourf(
+            *corners,
+            missed.repeat(2, 0).repeat(2, 1),
+            [0.5, 1.5],
+            colors=[(1, 1, 1, 0.5)],
+            hatches=["//"],
+        )
         entries["misses a limit"] = Patch(facecolor="white", hatch="//")
     if share in best and (best[share] > 0.5).any() and (best[share] < 0.5).any():
-        ax.contour(across, up, np.ma.masked_invalid(best[share].values), [0.5], colors="#e31a1c", linewidths=2)
+        ax.contour(
+            across,
+            up,
+            np.ma.masked_invalid(best[share].values),
+            [0.5],
+            colors="#e31a1c",
+            linewidths=2,
+        )
         side = f"{y} = {label(y, best[y].values[int(np.nanargmax(best[share].fillna(0).mean(x)))])}"
-        other = f"{x} = {label(x, best[x].values[int(np.nanargmax(best[share].fillna(0).mean(y)))])}"
+        other = (
+            f"{x} = {label(x, best[x].values[int(np.nanargmax(best[share].fillna(0).mean(y)))])}"
+        )
         entries[f"{phase} turns compute-bound"] = Line2D([], [], color="#e31a1c", lw=2)
         notes = [*notes, f"The compute-bound side is toward {other}, {side}."]
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if entries:
-        ax.legend(list(entries.values()), list(entries), loc="upper left", fontsize=8, framealpha=0.9)
-    return style.finish(ax, f"{style.title_of(metric)} over {style.plain(x)} and {style.plain(y)}", notes)
+        ax.legend(
+            list(entries.values()), list(entries), loc="upper left", fontsize=8, framealpha=0.9
+        )
+    return style.finish(
+        ax, f"{style.title_of(metric)} over {style.plain(x)} and {style.plain(y)}", notes
+    )
 
 
 def _is_numeric(coordinate: xr.DataArray) -> bool:
@@ -133,7 +164,9 @@ def _lay_out(axis: Axis, best: xr.Dataset, name: str) -> tuple[xr.Dataset, np.nd
         return best, best[name].values.astype(float)
     labels = [style.plain(label(name, value)) for value in best[name].values]
     turned = 90 if axis.axis_name == "x" and sum(map(len, labels)) > 60 else 0  # type: ignore[attr-defined]
-    axis.set_ticks(range(len(labels)), labels, rotation=turned, fontsize=7 if len(labels) > 20 else 9)
+    axis.set_ticks(
+        range(len(labels)), labels, rotation=turned, fontsize=7 if len(labels) > 20 else 9
+    )
     axis.set_label_text(style.title_of(name))
     return best, np.arange(len(labels), dtype=float)
 

@@ -68,18 +68,28 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
     result, notes = hold_conditions(view, shown)
     for name in shown:
         if result.sizes[name] > MOST_ALONG:
-            result = result.isel({name: slice(None, None, math.ceil(result.sizes[name] / MOST_ALONG))})
+            result = result.isel(
+                {name: slice(None, None, math.ceil(result.sizes[name] / MOST_ALONG))}
+            )
     names = list(dict.fromkeys([metric, "status", *extra]))
     source = DatasetSource(result[names])
-    axes, shape = [list(source.sizes).index(name) for name in shown], [source.sizes[n] for n in shown]
+    axes, shape = (
+        [list(source.sizes).index(name) for name in shown],
+        [source.sizes[n] for n in shown],
+    )
     best = {name: np.full(shape, np.nan) for name in names}
     scores = np.full((2, *shape), np.inf)
     for number, block in source.read(names, range(len(source.boxes))):
         box = tuple(source.boxes[number][axis] for axis in axes)
-        rows = {n: np.moveaxis(v, axes, range(len(axes))).reshape(*scores[0][box].shape, -1) for n, v in block.items()}
+        rows = {
+            n: np.moveaxis(v, axes, range(len(axes))).reshape(*scores[0][box].shape, -1)
+            for n, v in block.items()
+        }
         tier = (rows["status"] > 0).astype(np.int8) + 2 * np.isnan(rows[metric]).astype(np.int8)
         lowest = tier.min(-1, keepdims=True)
-        score = np.where(tier == lowest, np.nan_to_num(rows[metric].astype(float) * sign(metric)), np.inf)
+        score = np.where(
+            tier == lowest, np.nan_to_num(rows[metric].astype(float) * sign(metric)), np.inf
+        )
         at, tiers, values = score.argmin(-1)[..., None], scores[0][box], scores[1][box]
         better = (lowest[..., 0] < tiers) | ((lowest[..., 0] == tiers) & (score.min(-1) < values))
         tiers[better], values[better] = lowest[..., 0][better], score.min(-1)[better]
@@ -89,7 +99,9 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
     if reduced := [name for name in source.sizes if name not in shown]:
         notes = [*notes, f"Best {metric} over {listing(reduced)}."]
     coordinates = {name: c for name, c in result.coords.items() if set(c.dims) <= set(shown)}
-    return View(xr.Dataset({name: (shown, values) for name, values in best.items()}, coordinates), notes)
+    return View(
+        xr.Dataset({name: (shown, values) for name, values in best.items()}, coordinates), notes
+    )
 
 
 def nothing_to_draw(notes: Sequence[str]) -> InputError:

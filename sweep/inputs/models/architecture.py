@@ -59,7 +59,9 @@ class Architecture:
             "max_context": self.context,
             "experts": self.experts[0].count if self.experts else 0,
             "experts_per_token": self.experts[0].top_k if self.experts else 0,
-            "kv_elements_per_token": sum(a.cache + a.index_cache for a in full if not a.reuses_cache),
+            "kv_elements_per_token": sum(
+                a.cache + a.index_cache for a in full if not a.reuses_cache
+            ),
             "windowed_kv_elements_per_token": sum(a.cache for a in local if not a.reuses_cache),
             "window": local[0].span if local else 0,
             "state_elements": sum(state.elements + state.convolution for state in self.states),

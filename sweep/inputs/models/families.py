@@ -49,13 +49,19 @@ def _context(config: Config) -> int:
     context = config.size("max_position_embeddings", "n_positions", default=UNLIMITED)
     scaling = Config(config.table("rope_scaling", "rope_parameters"))
     factor = scaling.get("factor")
-    if scaling.get("rope_type", "type") == "yarn" and isinstance(factor, int | float) and factor < 1e6:
+    if (
+        scaling.get("rope_type", "type") == "yarn"
+        and isinstance(factor, int | float)
+        and factor < 1e6
+    ):
         trained = scaling.size("original_max_position_embeddings", default=context)
         context = max(context, int(trained * factor))
     return min(context, UNLIMITED)
 
 
-def _grouped(config: Config, head_dim: int = 0, multi_head: bool = False, **options: bool) -> AttentionLayer:
+def _grouped(
+    config: Config, head_dim: int = 0, multi_head: bool = False, **options: bool
+) -> AttentionLayer:
     """In `multi_head` families a config without KV heads has as many as it has query heads."""
     hidden, heads = config.hidden, config.heads
     kv_heads = config.size("num_key_value_heads", default=heads if multi_head else None)
@@ -80,7 +86,9 @@ def _is_local(config: Config, default: Callable[[int], bool]) -> list[bool]:
         return [choose(name, _LAYER_TYPES, "kind of layer") != "full_attention" for name in types]
 
 
-def _windows(config: Config, full: AttentionLayer, default: Callable[[int], bool]) -> list[AttentionLayer]:
+def _windows(
+    config: Config, full: AttentionLayer, default: Callable[[int], bool]
+) -> list[AttentionLayer]:
     return [
         replace(full, kind="sliding", span=config.size("sliding_window")) if local else full
         for local in _is_local(config, default)
@@ -108,7 +116,9 @@ def mistral(config: Config) -> Architecture:
     return llama(config, multi_head=False)
 
 
-def qwen(config: Config, head_dim: int = 0, experts: bool = False, linear: bool = False) -> Architecture:
+def qwen(
+    config: Config, head_dim: int = 0, experts: bool = False, linear: bool = False
+) -> Architecture:
     """Qwen 2 to 3.5."""
     full = _grouped(config, head_dim, output_gate=linear and config.flag("attn_output_gate", True))
     if linear:
@@ -120,7 +130,10 @@ def qwen(config: Config, head_dim: int = 0, experts: bool = False, linear: bool 
         first = 0 if experts else config.count("max_window_layers", default=28)
         mixers = list(_windows(config, full, lambda index: windowed and index >= first))
 
-    step, dense = config.size("decoder_sparse_step", default=1), config.items("mlp_only_layers") or []
+    step, dense = (
+        config.size("decoder_sparse_step", default=1),
+        config.items("mlp_only_layers") or [],
+    )
     shared = shared_experts(config.hidden, config.count("shared_expert_intermediate_size"))
     layers = [
         Layer(mixer, shared, routed_experts(config))
@@ -146,14 +159,20 @@ def gemma4(config: Config) -> Architecture:
     window = config.size("sliding_window", default=512)
     local = replace(_grouped(config, 256), kind="sliding", span=window)
     alike = config.flag("attention_k_eq_v")
-    kv_heads = config.size("num_global_key_value_heads", default=local.kv_heads) if alike else local.kv_heads
+    kv_heads = (
+        config.size("num_global_key_value_heads", default=local.kv_heads)
+        if alike
+        else local.kv_heads
+    )
     head_dim = config.size("global_head_dim", default=512)
     full = attention(hidden, config.heads, kv_heads, head_dim, keys_are_values=alike)
     experts = routed_experts(config) if config.flag("enable_moe_block") else None
     extra = config.count("hidden_size_per_layer_input", default=256)
 
     layers = []
-    for index, is_local in enumerate(_is_local(config, lambda i: (i + 1) % 6 > 0 and i + 1 < depth)):
+    for index, is_local in enumerate(
+        _is_local(config, lambda i: (i + 1) % 6 > 0 and i + 1 < depth)
+    ):
         mixer, width = local if is_local else full, config.size("intermediate_size")
         if index >= depth - config.count("num_kv_shared_layers"):
             own = {k: v for k, v in mixer.matrices.items() if not k.endswith(("k_proj", "v_proj"))}
@@ -171,7 +190,9 @@ def llama4(config: Config) -> Architecture:
     full, chunk = _grouped(config, 128), config.count("attention_chunk_size")
     interval = config.size("no_rope_layer_interval", "nope_layer_interval", default=4)
     rotary = config.items("no_rope_layers") or []
-    local = _is_local(config, lambda i: bool(rotary[i]) if i < len(rotary) else (i + 1) % interval > 0)
+    local = _is_local(
+        config, lambda i: bool(rotary[i]) if i < len(rotary) else (i + 1) % interval > 0
+    )
     step, sparse = config.size("interleave_moe_layer_step", default=1), config.items("moe_layers")
     layers = []
     for index, is_local in enumerate(local):
@@ -245,7 +266,9 @@ def _classic(
     layers = [Layer(mixer, (mlp(hidden, width, gated=False),))] * config.depth
     small = 2 * hidden + biases * (3 * hidden + mixer.cache + width)
     tables = (positions + 2 * embedding * (embedding != hidden)) * hidden
-    return _model(config, layers, tied=tied, gated=False, tables=tables, small=small, embedding=embedding)
+    return _model(
+        config, layers, tied=tied, gated=False, tables=tables, small=small, embedding=embedding
+    )
 
 
 def gpt2(config: Config, multi_query: bool = False, rotary: bool = False) -> Architecture:
@@ -261,7 +284,9 @@ def opt(config: Config) -> Architecture:
     positions = config.size("max_position_embeddings", default=2048) + 2
     embedding = config.size("word_embed_proj_dim", default=config.hidden)
     width = config.size("ffn_dim")
-    return _classic(config, config.heads, width, tied=True, positions=positions, embedding=embedding)
+    return _classic(
+        config, config.heads, width, tied=True, positions=positions, embedding=embedding
+    )
 
 
 def falcon(config: Config) -> Architecture:
@@ -284,7 +309,9 @@ FAMILIES: dict[str, Callable[[Config], Architecture]] = {
     **dict.fromkeys(("qwen2", "qwen2_vl", "qwen2_5_vl"), qwen),
     **dict.fromkeys(("qwen3", "qwen3_vl"), partial(qwen, head_dim=128)),
     **dict.fromkeys(("qwen2_moe", "qwen3_moe", "qwen3_vl_moe"), partial(qwen, experts=True)),
-    **dict.fromkeys(("qwen3_next", "qwen3_5_moe"), partial(qwen, head_dim=256, experts=True, linear=True)),
+    **dict.fromkeys(
+        ("qwen3_next", "qwen3_5_moe"), partial(qwen, head_dim=256, experts=True, linear=True)
+    ),
     "qwen3_5": partial(qwen, head_dim=256, linear=True),
     "gemma": partial(gemma, period=1),
     "gemma2": partial(gemma, period=2, sliding_window=4096),

@@ -87,7 +87,12 @@ def attention(
             f"num_key_value_heads: {kv_heads} does not divide the {heads} attention heads."
         )
     query, key = heads * head_dim, kv_heads * head_dim
-    projections = {"q": query * (1 + output_gate), "k": key, "v": key * (not keys_are_values), "o": query}
+    projections = {
+        "q": query * (1 + output_gate),
+        "k": key,
+        "v": key * (not keys_are_values),
+        "o": query,
+    }
     return AttentionLayer(
         matrices={f"self_attn.{name}_proj": hidden * size for name, size in projections.items()},
         heads=heads,
@@ -152,7 +157,9 @@ def gated_delta_net(config: Config) -> StateLayer:
     convolved = 2 * key_heads * key_dim + values
     kernel = config.size("linear_conv_kernel_dim", default=4)
     inputs = convolved + values + 2 * heads
-    return _state(config, "linear_attn", key_heads, values * key_dim, convolved * kernel, inputs, values)
+    return _state(
+        config, "linear_attn", key_heads, values * key_dim, convolved * kernel, inputs, values
+    )
 
 
 def mamba(config: Config) -> StateLayer:
@@ -166,9 +173,18 @@ def mamba(config: Config) -> StateLayer:
 
 
 def _state(
-    config: Config, module: str, heads: int, elements: int, convolution: int, inputs: int, outputs: int
+    config: Config,
+    module: str,
+    heads: int,
+    elements: int,
+    convolution: int,
+    inputs: int,
+    outputs: int,
 ) -> StateLayer:
-    matrices = {f"{module}.in_proj": config.hidden * inputs, f"{module}.out_proj": outputs * config.hidden}
+    matrices = {
+        f"{module}.in_proj": config.hidden * inputs,
+        f"{module}.out_proj": outputs * config.hidden,
+    }
     wide = config.get("mamba_ssm_cache_dtype", "mamba_ssm_dtype") == "float32"
     return StateLayer(matrices, heads, elements, convolution, 4 if wide else 2, inputs, outputs)
 
@@ -184,7 +200,9 @@ def shared_experts(hidden: int, width: int, gated: bool = True) -> tuple[Mlp, ..
     return (mlp(hidden, width, gated, "mlp.shared_experts"),) if width else ()
 
 
-def routed_experts(config: Config, gated: bool = True, hidden: int = 0, width_key: str = "") -> RoutedExperts:
+def routed_experts(
+    config: Config, gated: bool = True, hidden: int = 0, width_key: str = ""
+) -> RoutedExperts:
     """Experts on the residual stream, or on a narrower one of `hidden`."""
     count = config.size("num_local_experts", "num_experts", "n_routed_experts")
     top_k = config.size("num_experts_per_tok", "experts_per_token", "top_k_experts")
@@ -192,4 +210,6 @@ def routed_experts(config: Config, gated: bool = True, hidden: int = 0, width_ke
         raise InputError(f"num_experts_per_tok: {top_k} is more than the {count} experts.")
     width = config.size("moe_intermediate_size", width_key or "expert_intermediate_size")
     one = mlp(hidden or config.hidden, width, gated, "mlp.experts.0")
-    return RoutedExperts({name: size * count for name, size in one.matrices.items()}, count, top_k, width)
+    return RoutedExperts(
+        {name: size * count for name, size in one.matrices.items()}, count, top_k, width
+    )

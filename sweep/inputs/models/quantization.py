@@ -14,21 +14,21 @@ class Format:
 
     dtype: str
     width: float  # bytes per weight, scales included
-    weight_only: bool = False  # the product runs at 16 bits
+    activations: str = ""  # their precision in the product, where it is not that of the weights
 
     @property
     def compute(self) -> str:
         """The precision that the product runs in, on a GPU that has units for it."""
-        return "bf16" if self.weight_only else self.dtype
+        return self.activations or self.dtype
 
 
 def _integers(bits: int, group: int, zero_points: bool) -> Format:
     """A 16-bit scale for each group of weights, and perhaps a zero point."""
     per_group = (2 + zero_points * bits / 8) / group if group > 0 else 0
-    return Format("int4" if bits <= 4 else "int8", bits / 8 + per_group, weight_only=True)
+    return Format("int4" if bits <= 4 else "int8", bits / 8 + per_group, activations="bf16")
 
 
-HALF = Format("bf16", 2, weight_only=True)
+HALF = Format("bf16", 2, activations="bf16")
 FORMATS = {
     "bf16": HALF,
     "fp16": HALF,
@@ -64,9 +64,13 @@ def read_quantization(table: dict[str, Any]) -> Quantization:
         return Quantization()
     config = Config(table)
     keys = ("modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers", "exclude")
-    left_out = [name for key in (*keys, "llm_int8_skip_modules") for name in config.items(key) or []]
+    left_out = [
+        name for key in (*keys, "llm_int8_skip_modules") for name in config.items(key) or []
+    ]
     cache = config.get("kv_cache_quant_algo", "kv_cache_scheme")
-    small_cache = cache.get("num_bits") == 8 if isinstance(cache, dict) else str(cache).upper() == "FP8"
+    small_cache = (
+        cache.get("num_bits") == 8 if isinstance(cache, dict) else str(cache).upper() == "FP8"
+    )
     rules = [(_pattern(left_out), HALF), *_rules(config)]
     return Quantization(tuple(rules), "fp8" if small_cache else "bf16")
 
@@ -90,12 +94,20 @@ def _rules(config: Config) -> list[tuple[re.Pattern[str] | None, Format]]:
 def _format(method: str, config: Config) -> Format:
     if "fp8" in method and "w4" not in method:
         block = config.items("weight_block_size") or []
-        rows, columns = (Config({"weight_block_size": n}).size("weight_block_size") for n in (block * 2 or [2**30] * 2)[:2])
+        rows, columns = (
+            Config({"weight_block_size": n}).size("weight_block_size")
+            for n in (block * 2 or [2**30] * 2)[:2]
+        )
         return Format("fp8", 1 + 4 / (rows * columns))
+    if config.get("quant_method") == "mxfp4":  # It has no scales for 4-bit activations.
+        return replace(FORMATS["mxfp4"], activations="mxfp8")
     if method in FORMATS:
         return FORMATS[method]
     if "nvfp4" in method or "mxfp4" in method:
-        return replace(FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"], weight_only="a16" in method)
+        return replace(
+            FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"],
+            activations="bf16" * ("a16" in method),
+        )
     if "awq" in method or method in ("gptq", "auto-round"):
         group = -1 if config.get("group_size") == -1 else config.size("group_size", default=128)
         return _integers(config.size("bits", "w_bit", default=4), group, zero_points=True)
@@ -118,7 +130,9 @@ def _group_rule(group: Config) -> tuple[re.Pattern[str] | None, Format]:
         format_ = _integers(bits, size, not weights.flag("symmetric", True))
     weight_only = not group.table("input_activations") or format_.dtype == "int4"
     targets = group.items("targets") or ["Linear"]
-    return None if "Linear" in targets else _pattern(targets), replace(format_, weight_only=weight_only)
+    return None if "Linear" in targets else _pattern(targets), replace(
+        format_, activations="bf16" * weight_only
+    )
 
 
 def _pattern(names: list[object]) -> re.Pattern[str]:
@@ -129,7 +143,10 @@ def _pattern(names: list[object]) -> re.Pattern[str]:
             expressions.append(f"^(?:{name[3:]})")
         else:
             name = re.sub(r"^.*?\b(?=layers\.)", "", name)
-            plain.append(re.escape(name.strip("*")).replace(r"\*", ".*") + ("" if name.endswith(("*", ".")) else r"(?=\.|$)"))
+            plain.append(
+                re.escape(name.strip("*")).replace(r"\*", ".*")
+                + ("" if name.endswith(("*", ".")) else r"(?=\.|$)")
+            )
     if plain:
         expressions.append(rf"(?:^|\.)(?:{'|'.join(plain)})")
     try:
@@ -143,7 +160,9 @@ def _spellings(layer: int, module: str) -> str:
     names = {module, module.replace("shared_experts", "shared_expert")}
     names |= {module.replace("in_proj", name) for name in ("in_proj_qkvz", "in_proj_qkv")}
     for name in list(names):
-        names |= {name.replace("mlp.", f"{block}.") for block in ("feed_forward", "block_sparse_moe")}
+        names |= {
+            name.replace("mlp.", f"{block}.") for block in ("feed_forward", "block_sparse_moe")
+        }
         names.add(re.sub(r"^(mlp|self_attn)\.", "mixer.", name))
     roots = ("model", "model.language_model", "language_model.model", "backbone")
     return "\n".join(f"{root}.layers.{layer}.{name}" for root in roots for name in names)

@@ -86,4 +86,6 @@ def download_model(hub_id: str) -> ModelSpec:
 def local_path(name: str, folder: Path) -> Path | None:
     """The file or folder called `name`, beside the grid file or in the working folder."""
     expanded = os.path.expanduser(name)
-    return next((path for path in (folder / expanded, Path(expanded)) if os.path.exists(path)), None)
+    return next(
+        (path for path in (folder / expanded, Path(expanded)) if os.path.exists(path)), None
+    )

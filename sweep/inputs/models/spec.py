@@ -11,7 +11,13 @@ from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import Config
 from sweep.inputs.models.families import read_architecture
 from sweep.inputs.models.layers import UNLIMITED, AttentionLayer
-from sweep.inputs.models.quantization import FORMATS, Format, Quantization, read_quantization, uniform
+from sweep.inputs.models.quantization import (
+    FORMATS,
+    Format,
+    Quantization,
+    read_quantization,
+    uniform,
+)
 
 _SIZE_WORDS = ("expert", "size", "dim", "rank", "heads", "layers", "window")
 
@@ -64,13 +70,25 @@ class ModelSpec:
         """The fields of `formulas.records.Model` that do not depend on the precision."""
         model = self.architecture
         full, states, experts = model.attention(local=False), model.states, model.experts
-        state = {"layers": len(states), "heads": 0, "elements": 0, "bytes": 0, "input": 0, "output": 0}
+        state = {
+            "layers": len(states),
+            "heads": 0,
+            "elements": 0,
+            "bytes": 0,
+            "input": 0,
+            "output": 0,
+        }
         for first in states[:1]:
             state |= {key: getattr(first, key) for key in ("heads", "elements", "input", "output")}
             state["bytes"] = first.elements * first.width + first.convolution * 2
-        routed = {key: getattr(experts[0], key) if experts else 0 for key in ("count", "top_k", "width")}
+        routed = {
+            key: getattr(experts[0], key) if experts else 0 for key in ("count", "top_k", "width")
+        }
         return {
-            **{key: getattr(model, key) for key in ("hidden", "vocabulary", "context", "tied", "gated")},
+            **{
+                key: getattr(model, key)
+                for key in ("hidden", "vocabulary", "context", "tied", "gated")
+            },
             "layers": len(model.layers),
             "full": _attention_record(full),
             "local": _attention_record(model.attention(local=True)),
@@ -92,8 +110,12 @@ class ModelSpec:
         for key in unread:
             nearest = difflib.get_close_matches(key, self.asked, 1, 0.8)
             if nearest or any(word in key for word in _SIZE_WORDS):
-                hint = f'Did you mean "{nearest[0]}"?' if nearest else "Remove it, or set model_type."
-                raise InputError(f'the {self.keys["model_type"]} family has no key named "{key}". {hint}')
+                hint = (
+                    f'Did you mean "{nearest[0]}"?' if nearest else "Remove it, or set model_type."
+                )
+                raise InputError(
+                    f'the {self.keys["model_type"]} family has no key named "{key}". {hint}'
+                )
         if unread:
             warn(f"These keys of a model do not affect its size or speed: {listing(unread)}.")
 
@@ -103,7 +125,9 @@ def text_keys(keys: object) -> dict[str, Any]:
 
     def spelled(table: object) -> dict[str, Any]:
         table = as_table(table, 'a config such as {"model_type": "llama", ...}')
-        return {"_".join(key.split()).replace("-", "_").lower(): value for key, value in table.items()}
+        return {
+            "_".join(key.split()).replace("-", "_").lower(): value for key, value in table.items()
+        }
 
     outer = spelled(keys)
     return outer | spelled(outer.pop("text_config", None) or {})
@@ -140,5 +164,9 @@ def _count(model: Architecture, quantization: Quantization, kv_dtype: str) -> Pr
         count = sum(formats.values())
         size = sum(f.width * n for f, n in formats.items())
         narrow = sum(n for f, n in formats.items() if f.compute == main.compute != "bf16")
-        weights[name] = {"count": count, "width": size / count if count else 2, "narrow": narrow / max(count, 1)}
+        weights[name] = {
+            "count": count,
+            "width": size / count if count else 2,
+            "narrow": narrow / max(count, 1),
+        }
     return Precision(main, kv_dtype, weights)
