@@ -142,20 +142,20 @@ def pareto() -> None:
     """A billion points with a front for each of 64 pairs of lengths."""
     lengths = {"start": 128, "stop": 4096, "num": 8, "scale": "log"}
     grid = GRID | {"gpu": "all", "batch_size": {"start": 1, "stop": 1024}, "input_tokens": lengths}
-    grid |= {
-        "output_tokens": lengths,
-        "max_batched_tokens": {"start": 1024, "stop": 15000, "step": 128},
-    }
+    grid |= {"output_tokens": lengths, "weight_dtype": ["bf16", "fp8", "int4"], "pp": [1, 2, 4]}
+    grid |= {"kv_dtype": ["bf16", "fp8"], "engine": ["vllm", "trtllm"], "draft_tokens": [0, 1, 2, 3]}
     checked = load_grid(grid, {})
     plan = plan_for(checked, ("cost_per_million_tokens", "tpot", "status"))
+
+    sizes: list[int] = []
 
     def objectives() -> None:
         for _ in stream(plan, range(len(plan.boxes))):
             pass
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Some GPUs have no price.
-        alone, front = best_of(objectives, partial(sweep.pareto, grid), rounds=2)
-    detail = f"{checked.points:,} points in {front.wall:.1f} s against {alone.wall:.1f} s"
+        alone, front = best_of(objectives, lambda: sizes.append(len(sweep.pareto(grid))), rounds=2)
+    detail = f"{checked.points:,} points in {front.wall:.1f} s against {alone.wall:.1f} s; {sizes[0]:,} on the fronts"
     report("Streaming Pareto, against its objectives alone", front.wall / alone.wall, 2, detail)
 
 

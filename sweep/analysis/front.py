@@ -2,7 +2,8 @@
 
 Most points are discarded by one look-up in a table of the front so far. The table cuts every
 objective but the last into buckets, and holds for each bucket the best last objective among the
-front's points in strictly better buckets. The few points that pass are merged exactly.
+front's points in strictly better buckets. Whole blocks are tried first, by their best corner. The few points that pass
+are merged exactly.
 """
 
 import math
@@ -90,6 +91,8 @@ class Front:
         status, group, *columns = (
             np.atleast_1d(a.transpose(order)) for a in (status, question.group(box), *arrays)
         )
+        if not self._passes(group, self._corners(group, columns)).any():
+            return
         ok = status == 0
 
         def candidates(flat: np.ndarray) -> Candidates:
@@ -115,6 +118,16 @@ class Front:
                 passing = np.flatnonzero(ok & self._passes(group, columns))
         if len(passing):
             self.extend(candidates(passing))
+
+    def _corners(self, group: np.ndarray, columns: list[np.ndarray]) -> list[np.ndarray]:
+        """Each objective's best value in each group. If that corner is dominated, all its points are."""
+        corners = []
+        for values, sign in zip(columns, self._signs, strict=True):
+            for axis in np.flatnonzero(np.equal(group.shape, 1)):
+                if values.shape[axis] > 1:
+                    values = (np.fmin if sign > 0 else np.fmax).reduce(values, axis, keepdims=True)
+            corners.append(values)
+        return corners
 
     def extend(self, candidates: Candidates) -> None:
         """Consider more points."""

@@ -152,11 +152,17 @@ def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> 
 
 
 def landmarks(front: pd.DataFrame, swept: list[str], most: int) -> pd.DataFrame:
-    """At most `most` points of a front: its ends, and where more than the batch changes."""
+    """At most `most` points of a front: its ends, and by choice where the layout changes."""
     if len(front) <= most:
         return front
     layout = front[[name for name in swept if name != "batch_size"]]
     changes = np.flatnonzero((layout != layout.shift(-1)).any(axis=1))
-    changes = changes[np.linspace(0, len(changes) - 1, min(len(changes), most - 2)).astype(int)]
-    even = np.linspace(0, len(front) - 1, most - len(changes)).astype(int)
-    return front.iloc[np.union1d(changes, even)]
+    # Spread them along the front as a logarithmic plot shows it, not by the count of points.
+    curve = np.log(front[front.attrs["objectives"]].abs().clip(1e-30, 1e30).to_numpy(float))
+    length = np.r_[0, np.cumsum(np.abs(np.diff(curve, axis=0)).sum(axis=1))]
+    marks = np.linspace(0, length[-1], most)
+    nearest = np.abs(length - marks[:, None]).argmin(axis=1)
+    for position, mark in enumerate(marks[1:-1], start=1):
+        close = changes[np.abs(length[changes] - mark) < marks[1] / 2]
+        nearest[position] = close[0] if len(close) else nearest[position]
+    return front.iloc[np.unique(nearest)]

@@ -1,5 +1,6 @@
 """The commands that sweep, and that summarise or filter what was swept."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -113,17 +114,14 @@ def _show_cases(result: Any, target: str) -> None:
     cases, count = summary.chosen_cases(result)
     for case in cases:
         if target.startswith("fleet"):
-            heading = (
-                "Largest fleets within the budget"
-                if summary.sign(target) < 0
-                else "Cheapest fleets that meet the limits"
-            )
+            heading = "Largest fleets within the budget" if summary.sign(target) < 0 else "Cheapest fleets that meet the limits"
+            best = summary.best_of_each(case.points, target).head(MOST_ROWS)
+        elif "limited_by" in result and "tpot_limit" in result.coords and (case.points["tpot_limit"] < math.inf).all():
+            # Every batch has grown up to the TPOT limit, so a front against TPOT would be noise.
+            heading = f"Best configuration of each GPU within the limits, by {target}"
             best = summary.best_of_each(case.points, target).head(MOST_ROWS)
         else:
-            heading, front = (
-                f"Pareto configurations, {target} against tpot",
-                summary.trade_off(case.points, target),
-            )
+            heading, front = f"Pareto configurations, {target} against tpot", summary.trade_off(case.points, target)
             best = summary.landmarks(front, summary.choices(case.points), MOST_ROWS)
             heading += f" ({len(best)} of {len(front):,})" * (len(best) < len(front))
         say(f"\n{heading}{', for ' * bool(case.title)}{case.title}:")

@@ -23,10 +23,11 @@ from sweep.formulas.records import Features, Point
 SCALAR, ROW, COLUMN, CELL = range(4)
 """What a leaf of the point varies over. The leaves of each kind travel as one stacked array."""
 
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "algsimp",  # see formulas.fusion
 }
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}
 
 
 class Signature(NamedTuple):
@@ -91,14 +92,25 @@ def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
         program = export.deserialize(bytearray(stored))
         if path:
             _save(path, stored)
-    return jit(program.call)
+    return jit(program.call, large=signature.outputs is not None)
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, set up for the formulas."""
+def jit(function: Callable[..., Any], large: bool = False, **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, set up for the formulas: to run quickly if `large`, else to compile quickly."""
     use_persistent_cache()
-    on_cpu = jax.default_backend() == "cpu"
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
+    return jax.jit(function, compiler_options=_compiler_options(large), **options)
+
+
+@cache
+def _compiler_options(large: bool) -> dict[str, Any] | None:
+    """The options are XLA's internal ones. Without them results are the same, and come slower."""
+    if jax.default_backend() != "cpu":
+        return None
+    for options in (_CPU_OPTIONS | _QUICK_TO_COMPILE, _CPU_OPTIONS)[large:]:
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0).lower().compile(options)
+            return options
+    return None
 
 
 def _load(path: Path) -> export.Exported | None:

@@ -1,6 +1,7 @@
 """A sweep as numbered blocks, each of which can be computed on its own, anywhere."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -43,7 +44,7 @@ class Task:
         """Wait for the matrices, and view them as the box."""
         tile, order = self.tiling.boxes.tile, self.tiling.order
         shape = [tile[axis] for axis in order]
-        columns = int(np.prod(shape[len(self.tiling.outer) :]))
+        columns = math.prod(shape[len(self.tiling.outer) :])
         crop = (*(slice(part.stop - part.start) for part in self.box), ...)
         back = np.argsort(order)
         return {
@@ -110,7 +111,7 @@ class Plan:
         tile = [self.boxes.tile[axis] if axis in axes else 1 for axis in tiling.order]
         filled = pack
         if kind in (COLUMN, CELL):
-            filled = pack[..., : int(np.prod(tile[len(tiling.outer) :]))]
+            filled = pack[..., : math.prod(tile[len(tiling.outer) :])]
         view, done = filled.reshape(len(pack), *tile), 0
         for stack in self._stacks[kind]:
             for position, axis in enumerate(tiling.order, start=1):
