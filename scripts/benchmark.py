@@ -44,7 +44,7 @@ class Seconds(NamedTuple):
 
 
 def best_of(*jobs: Callable[[], object], rounds: int = 7) -> list[Seconds]:
-    """Each job's least times. Jobs take turns, so that a slow spell of the machine hits them alike."""
+    """Each job's least times. Jobs take turns, so that a slow spell hits them alike."""
     times = np.zeros((rounds + 1, len(jobs), 2))
     for round_, (position, job) in itertools.product(range(rounds + 1), enumerate(jobs)):
         start = time.process_time(), time.perf_counter()
@@ -134,7 +134,8 @@ def search() -> None:
         partial(sweep.run, GRID | THREE),
         partial(sweep.run, GRID | THREE | limits, batch_size="max"),
     )
-    detail = f"{per_point(most.wall)} against {per_point(fixed.wall)}; {most.cpu / fixed.cpu:.2f} in CPU time"
+    detail = f"{per_point(most.wall)} against {per_point(fixed.wall)}"
+    detail += f"; {most.cpu / fixed.cpu:.2f} in CPU time"
     report('"max" under both limits, against a fixed batch', most.wall / fixed.wall, 8, detail)
 
 
@@ -143,7 +144,11 @@ def pareto() -> None:
     lengths = {"start": 128, "stop": 4096, "num": 8, "scale": "log"}
     grid = GRID | {"gpu": "all", "batch_size": {"start": 1, "stop": 1024}, "input_tokens": lengths}
     grid |= {"output_tokens": lengths, "weight_dtype": ["bf16", "fp8", "int4"], "pp": [1, 2, 4]}
-    grid |= {"kv_dtype": ["bf16", "fp8"], "engine": ["vllm", "trtllm"], "draft_tokens": [0, 1, 2, 3]}
+    grid |= {
+        "kv_dtype": ["bf16", "fp8"],
+        "engine": ["vllm", "trtllm"],
+        "draft_tokens": [0, 1, 2, 3],
+    }
     checked = load_grid(grid, {})
     plan = plan_for(checked, ("cost_per_million_tokens", "tpot", "status"))
 
@@ -155,7 +160,8 @@ def pareto() -> None:
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Some GPUs have no price.
         alone, front = best_of(objectives, lambda: sizes.append(len(sweep.pareto(grid))), rounds=2)
-    detail = f"{checked.points:,} points in {front.wall:.1f} s against {alone.wall:.1f} s; {sizes[0]:,} on the fronts"
+    detail = f"{checked.points:,} points in {front.wall:.1f} s against {alone.wall:.1f} s"
+    detail += f"; {sizes[0]:,} on the fronts"
     report("Streaming Pareto, against its objectives alone", front.wall / alone.wall, 2, detail)
 
 

@@ -1,4 +1,4 @@
-"""Time aiconfigurator's fastest calls, in its own environment. Prints points per CPU-second as JSON."""
+"""In aiconfigurator's environment, print its fastest calls' points per CPU-second as JSON."""
 
 import json
 import logging

@@ -29,7 +29,7 @@ KERNEL_NOISE = 0.1
 
 def kernel_constants(kernels: pd.DataFrame) -> dict[tuple[str, str], float]:
     """By GPU and constant: what kernels large enough to hide their launch reach."""
-    found = {}
+    found: dict[tuple[str, str], float] = {}
     for name, timings in kernels.groupby("gpu"):
         gpu, seconds = gpu_catalog()[name], timings["latency_s"]
         compute = timings["flops"] / timings["dtype"].map(gpu.rate) / seconds

@@ -29,7 +29,7 @@ def calibrate(
 
     The input is as for `validate`, and so is the result, but each row's prediction comes from a fit
     that did not see that row. `attrs["profile"]` is the file's path, which `engine=` accepts; by
-    default `results/ENGINE-profile.toml`. Of a table with several engines, `engine` picks one's rows.
+    default `results/ENGINE-profile.toml`. If the table has several engines, `engine` picks one.
     """
     frame = _rows_of_engine(read_measurements(table, parameters), parameters.get("engine"))
     columns, common = table_columns(frame, parameters)
@@ -42,7 +42,8 @@ def calibrate(
     start = columns.definitions.engines[engines[0]]
     if not all(start.constants.values()):
         raise InputError(
-            f"engine: {engines[0]} has no fitted constants to start from. Use vllm, sglang or trtllm."
+            f"engine: {engines[0]} has no fitted constants to start from. "
+            "Use vllm, sglang or trtllm."
         )
     with place("out"):
         path = Path(f"results/{start.engine}-profile.toml") if out is None else as_path(out)
@@ -57,7 +58,8 @@ def calibrate(
         )
     if (scored & ~usable).any():
         warn(
-            f"{(scored & ~usable).sum()} rows are predicted not to run. They count as errors of 100%."
+            f"{(scored & ~usable).sum()} rows are predicted not to run. "
+            "They count as errors of 100%."
         )
 
     fit = _Fit(frame, columns, start)

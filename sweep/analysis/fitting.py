@@ -97,7 +97,7 @@ class Problem:
         return dict(zip(names, solved.x.reshape(self._spread.shape) * self._spread, strict=True))
 
     def _residuals(self, x: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Residuals whose squares are Cauchy's loss, and their slopes. `x` is in prior deviations."""
+        """Residuals whose squares are Cauchy's loss, and their slopes by `x`, in deviations."""
         logs = self.start + self._members @ (x.reshape(self._spread.shape) * self._spread)
         constants = np.exp(np.clip(logs, LOW, HIGH)).astype(np.float32)
         values, slopes = _predict(self._point, constants, self._features, self._halvings)

@@ -2,8 +2,8 @@
 
 Most points are discarded by one look-up in a table of the front so far. The table cuts every
 objective but the last into buckets, and holds for each bucket the best last objective among the
-front's points in strictly better buckets. Whole blocks are tried first, by their best corner. The few points that pass
-are merged exactly.
+front's points in strictly better buckets. Whole blocks are tried first, by their best corner.
+The few points that pass are merged exactly.
 """
 
 import math
@@ -27,7 +27,7 @@ MOST_FRONT_POINTS = 2_000_000
 class Candidates(NamedTuple):
     """Points, with every objective turned into one to minimise."""
 
-    index: np.ndarray  # into the flattened grid
+    place: np.ndarray  # in the flattened grid
     group: np.ndarray
     values: np.ndarray  # points by objectives
 
@@ -120,7 +120,7 @@ class Front:
             self.extend(candidates(passing))
 
     def _corners(self, group: np.ndarray, columns: list[np.ndarray]) -> list[np.ndarray]:
-        """Each objective's best value in each group. If that corner is dominated, all its points are."""
+        """Each objective's best in each group. If that corner is dominated, so is every point."""
         corners = []
         for values, sign in zip(columns, self._signs, strict=True):
             for axis in np.flatnonzero(np.equal(group.shape, 1)):
@@ -132,7 +132,7 @@ class Front:
     def extend(self, candidates: Candidates) -> None:
         """Consider more points."""
         self._pending.append(candidates)
-        self._waiting += len(candidates.index)
+        self._waiting += len(candidates.place)
         if self._waiting > max(MERGE_POINTS, self._settled):
             self._merge()
 
@@ -140,7 +140,7 @@ class Front:
         """The front, by group and then by the objectives."""
         self._merge()
         front = self._pending[0]
-        order = np.lexsort((front.index, *front.values.T[::-1], front.group))
+        order = np.lexsort((front.place, *front.values.T[::-1], front.group))
         return Candidates(*(field[order] for field in front))
 
     def _merge(self) -> None:
@@ -149,7 +149,7 @@ class Front:
         merged = Candidates(*map(np.concatenate, zip(*self._pending, strict=True)))
         keep = non_dominated(merged.group, merged.values)
         front = Candidates(*(field[keep] for field in merged))
-        self._pending, self._settled, self._waiting = [front], len(front.index), 0
+        self._pending, self._settled, self._waiting = [front], len(front.place), 0
         if self._settled > MOST_FRONT_POINTS:
             raise InputError(
                 f"the fronts have more than {MOST_FRONT_POINTS:,} points. Narrow the conditions "
@@ -190,9 +190,8 @@ class Front:
             columns, self._signs, table.edges, strict=False
         ):
             bucket = np.clip(_single(values).view(np.int32), low, high)
-            np.subtract(bucket, low, out=bucket) if sign > 0 else np.subtract(
-                high, bucket, out=bucket
-            )
+            larger, smaller = (bucket, low) if sign > 0 else (high, bucket)
+            np.subtract(larger, smaller, out=bucket)
             bucket >>= shift
             cell = bucket if cell.size == 1 and not cell.any() else cell * table.buckets + bucket
         return cell
@@ -203,7 +202,7 @@ class Front:
             return np.array(True)
         best = self._table.cells.take(self._cell(self._table, group, columns), mode="wrap")
         last = _single(columns[-1])
-        return last <= best if self._signs[-1] > 0 else last >= best  # type: ignore[no-any-return]
+        return last <= best if self._signs[-1] > 0 else last >= best
 
 
 def _single(values: np.ndarray) -> np.ndarray:
@@ -222,4 +221,4 @@ def non_dominated(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     ranks = ranks * 2 if len(ranks) == 1 else ranks
     shift = np.unique(group, return_inverse=True)[1] * float(len(group))
     ranks[0], ranks[1] = ranks[0] + shift, ranks[1] - shift
-    return moocore.is_nondominated(np.stack(ranks, axis=1), keep_weakly=True)  # type: ignore[no-any-return]
+    return moocore.is_nondominated(np.stack(ranks, axis=1), keep_weakly=True)

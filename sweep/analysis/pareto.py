@@ -34,10 +34,10 @@ def pareto(
 ) -> pd.DataFrame:
     """The `ok` points that no other point beats in every objective, ties included.
 
-    `source` is a dataset, a result file, or a grid as `run` takes it, which is then streamed and not
-    stored. The objectives are variables or numeric coordinates; by default `cost_per_million_tokens`
-    and `tpot` are minimised. There is one front for each combination of conditions, or of the
-    coordinates in `by`. `select` first narrows coordinates to a value or a list.
+    `source` is a dataset, a result file, or a grid as `run` takes it, which is then streamed and
+    not stored. The objectives are variables or numeric coordinates; by default the cost and `tpot`
+    are minimised. There is one front for each combination of conditions, or of the coordinates in
+    `by`. `select` first narrows coordinates to a value or a list.
     """
     with connect(scheduler) as client:
         opened = open_source(source, select, parameters, client)
@@ -67,7 +67,8 @@ def read_objectives(source: Source, minimize: Names, maximize: Names) -> dict[st
                     given, [*VARIABLES, *map(str, source.frame.coords)]
                 ):
                     raise InputError(
-                        f"this result has no numbers for {given}. Choose from {listing(source.variables, 30)}."
+                        f"this result has no numbers for {given}. "
+                        f"Choose from {listing(source.variables, 30)}."
                     )
                 name = choose(
                     given,
@@ -100,8 +101,8 @@ def price_warnings(result: xr.Dataset) -> list[str]:
         unpriced |= {str(name) for name in others if "price" not in record["gpus"][name]}
     if unpriced:
         messages.append(
-            f"No price is known for {listing(sorted(unpriced), 100)}, so they are left out of comparisons "
-            "by cost. Give one under [gpus.NAME], as price = 2.5."
+            f"No price is known for {listing(sorted(unpriced), 100)}, so they are left out of "
+            "comparisons by cost. Give one under [gpus.NAME], as price = 2.5."
         )
     given = record.get("parameters", {})
     changed = [name for name in (*HARDWARE, *SCALES) if given.get(name, 1) not in (1, [1])]
@@ -135,7 +136,7 @@ def front_table(source: Source, objectives: dict[str, int], by: Names = None) ->
             front.extend(block)
         else:
             front.add(source.boxes[number], block)
-    table = points_table(source, front.finish().index)
+    table = points_table(source, front.finish().place)
     table.attrs = {
         "dimensions": list(source.sizes),
         "objectives": [_column(name) for name in objectives],

@@ -108,8 +108,8 @@ def _by_amdahl(
     check = predict_rows(target.columns.replace(batch_size=batch))
     if (stuck := np.isnan(check["tpot"])).any():
         warn(
-            f"Amdahl's rule ignores memory, and on {listing(target.columns['gpu'][stuck])} this batch "
-            "is predicted not to run. Leave the shares out to use the full model."
+            f"Amdahl's rule ignores memory, and on {listing(target.columns['gpu'][stuck])} this "
+            "batch is predicted not to run. Leave the shares out to use the full model."
         )
     return found | {"concurrency": batch, "throughput": batch / here["concurrency"], "status": 0}
 

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -86,37 +87,51 @@ def render(result: xr.Dataset, name: str) -> str:
 
 
 def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, Any]:
-    best = summary.best_of_each(case.points, target)
+    best = summary.best_of_each(case.points, target, MOST_ROWS)
     if best.empty:
         return {"title": case.title, "choice": None}
     first, swept = best.iloc[0], summary.choices(case.points)
     point = case.points.sel({name: first[name] for name in swept})
     aim, unit = GOAL_WORDS[target]
-    why = f"Of the configurations that keep every limit, it gives {aim}: {show_number(first[target])} {unit}."
+    amount = f"{show_number(first[target])} {unit}"
+    why = f"Of the configurations that keep every limit, it gives {aim}: {amount}."
+    runner_up = ""
     if len(best) > 1 and first[target]:
         gap = abs(best[target][1] / first[target] - 1)
-        why += f" The next best, {configuration(best.iloc[1], swept)}, is {gap:.0%} behind."
-    plots = [(plot.pareto, case.points), (plot.throughput, case.points)] * bool(swept)
+        runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
+    plots: list[tuple[Callable[..., Any], xr.Dataset]] = [(plot.pareto, case.points)] * bool(swept)
+    if not summary.is_at_tpot_limit(case.points):
+        plots += [(plot.throughput, case.points)] * bool(swept)
+    elif "gpu" in swept:
+        plots.insert(0, (partial(plot.line, metric=target, x="gpu"), case.points))
     plots += [(plot.sensitivities, point), (plot.operations, point)]
     return {
         "title": case.title,
         "choice": configuration(first, dict.fromkeys(["gpu", *swept])),
-        "why": why,
-        "experience": _experience(first),
+        "demand": _demand(first),
+        "why": f"{why} {_experience(first)} {runner_up}",
         "binds": _binds(first),
         "helps": _helps(summary.slopes_at(point)),
-        "table": readable(
-            best.head(MOST_ROWS)[summary.points_of_interest(best, case.points, target)]
-        ),
+        "table": readable(best[summary.points_of_interest(best, case.points, target)]),
         "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
     }
+
+
+def _demand(row: pd.Series) -> str:
+    lengths = f"{row['input_tokens']:,} tokens in and {row['output_tokens']:,} out"
+    words = [f"Requests to {row['model']} have {lengths}."]
+    for name, what in (("ttft_limit", "the first token"), ("tpot_limit", "each later token")):
+        if isinstance(row[name], float) and row[name] < np.inf:
+            words.append(f"The limit for {what} is {label(name, row[name])}.")
+    return " ".join(words)
 
 
 def _experience(row: pd.Series) -> str:
     words = []
     if row.get("fleet_gpus", np.nan) > 0 and "fleet_request_throughput" in row:
         words.append(
-            f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} requests per second."
+            f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} "
+            "requests per second."
         )
     if "ttft" in row and "tpot" in row:
         percentile = row.get("percentile")
@@ -190,7 +205,8 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
         if name in stated and name in result.coords:
             values = result[name].values.reshape(-1)
             if len(values) > 12 and values.dtype.kind in "if":
-                text = f"{len(values):,} values from {label(name, values.min())} to {label(name, values.max())}"
+                low, high = label(name, values.min()), label(name, values.max())
+                text = f"{len(values):,} values from {low} to {high}"
             else:
                 text = listing((label(name, value) for value in values), 40)
             rows.append(

@@ -97,7 +97,7 @@ def _meets(columns: Columns) -> np.ndarray:
     fleet = "fleet" in columns.traits
     result = predict_rows(columns, ("status", "replicas") if fleet else ("status",))
     ok = result["status"] == 0
-    return ok & ~(is_set(columns["request_rate"]) & (result["replicas"] > 1)) if fleet else ok  # type: ignore[no-any-return]
+    return ok & ~(is_set(columns["request_rate"]) & (result["replicas"] > 1)) if fleet else ok
 
 
 def _least(

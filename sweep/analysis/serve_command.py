@@ -9,7 +9,7 @@ from sweep.inputs.columns import Columns
 
 
 def serve_command(columns: Columns, variables: dict[str, float]) -> str:
-    """Shell text: comments on what the flags cannot say, then the command. Empty if it cannot run."""
+    """Comments on what the flags cannot say, then the command. Empty if the point cannot run."""
     if math.isnan(variables["tpot"]):
         return ""
     point: dict[str, Any] = {name: values.item() for name, values in columns.values.items()}

@@ -41,9 +41,9 @@ class Source:
 
 def part(values: np.ndarray, box: Box) -> np.ndarray:
     """The part of a broadcasting array that lies in a box."""
-    return values[
-        (*(s if n > 1 else slice(None) for s, n in zip(box, values.shape, strict=True)), ...)
-    ]
+    sides = [s if n > 1 else slice(None) for s, n in zip(box, values.shape, strict=True)]
+    index: Any = (*sides, ...)
+    return values[index]
 
 
 def _aligned(variable: xr.Variable, dimensions: Mapping[str, int]) -> np.ndarray:
@@ -73,16 +73,13 @@ class DatasetSource(Source):
         status, shape = result["status"].variable, tuple(self.sizes.values())
         if 0 in shape:
             raise InputError("the dataset has no points. Select a range that has some.")
-        chunks = {name: max(sizes) for name, sizes in status.chunksizes.items()}
-        chunks = chunks or status.encoding.get("preferred_chunks")
-        tile = (
-            [min(chunks.get(name, 1), size) for name, size in self.sizes.items()]
-            if chunks
-            else None
-        )
-        if tile is None and self.sizes.keys() <= set(KEYS):
+        in_dask = {name: max(sizes) for name, sizes in status.chunksizes.items()}
+        tile = [1] * len(shape)
+        if chunks := in_dask or status.encoding.get("preferred_chunks"):
+            tile = [min(chunks.get(name, 1), size) for name, size in self.sizes.items()]
+        elif self.sizes.keys() <= set(KEYS):
             tile = list(tiling(self.sizes).boxes.tile)  # as it lies in memory
-        self.boxes = Boxes(shape, grow(shape, tile or [1] * len(shape), READ_POINTS))
+        self.boxes = Boxes(shape, grow(shape, tile, READ_POINTS))
 
     def read(
         self, names: Sequence[str], numbers: Sequence[int], reduce: Reducer | None = None

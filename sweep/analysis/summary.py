@@ -72,6 +72,13 @@ def sign(name: str) -> int:
     return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
 
 
+def is_at_tpot_limit(result: xr.Dataset) -> bool:
+    """Whether every batch grew toward one TPOT limit, so that a front against TPOT is noise."""
+    limit = result.coords.get("tpot_limit")
+    searched = "batch_size" in result.coords and result["batch_size"].dtype.kind in "UO"
+    return searched and limit is not None and limit.size == 1 and math.isfinite(limit.item())
+
+
 def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> pd.DataFrame:
     """The front of `target` against TPOT, best `target` first."""
     objectives = {name: sign(name) for name in (target, "tpot") if name in result}
@@ -82,14 +89,18 @@ def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> p
     return front.drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
 
 
-def best_of_each(result: xr.Dataset, target: str) -> pd.DataFrame:
-    """The best configuration of each GPU and serving mode, best first."""
-    by = [name for name in ("gpu", "serving", "prefill_gpu") if name in dimensions(result)]
+def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
+    """The best configuration of each GPU and serving mode, best first.
+
+    Past the first `most`, only the best of each serving mode is kept, for comparison.
+    """
+    by: list[str] = [n for n in ("gpu", "serving", "prefill_gpu") if n in dimensions(result)]
     front = trade_off(result, target, by)
     if "prefill_gpu" in by:
         pooled = front["serving"] != "disaggregated"
         front = front[~(pooled & front.duplicated([name for name in by if name != "prefill_gpu"]))]
-    return front.drop_duplicates(by).reset_index(drop=True) if by else front.head(1)
+    best = front.drop_duplicates(by).reset_index(drop=True) if by else front.head(1)
+    return best[(best.index < most) | ~best.duplicated("serving")].reset_index(drop=True)
 
 
 def caveats(result: xr.Dataset) -> list[str]:
@@ -107,7 +118,8 @@ def caveats(result: xr.Dataset) -> list[str]:
             f"{text} {errors[key]:.0%}" for key, text in labels.items() if key in errors
         ]:
             notes.append(
-                f"Expected error of {name} (median, on runs left out of its fit): {listing(figures)}."
+                f"Expected error of {name} (median, on runs left out of its fit): "
+                f"{listing(figures)}."
             )
         gpus = {
             str(gpu)
@@ -123,8 +135,8 @@ def caveats(result: xr.Dataset) -> list[str]:
         ]
         if strangers:
             notes.append(
-                f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their generations was "
-                "measured, so they have neutral constants and may be further off."
+                f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their "
+                "generations was measured, so they have neutral constants and may be further off."
             )
     return notes + (price_warnings(result) if goal(result) in COSTS else [])
 

@@ -1,14 +1,14 @@
 """`sweep list`: the catalogs, without importing JAX."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sweep.cli.output import Destination, Format, FormatFlag, say, show_table
-from sweep.cli.sweeping import summarise
+from sweep.cli.summary import summarise
 from sweep.inputs.errors import InputError, choose
 from sweep.inputs.units import show
 from sweep.inputs.variables import unit_of
@@ -74,14 +74,14 @@ def _entries(what: str, name: str | None) -> list[Entry]:
     from sweep.inputs.models.sources import model_catalog
 
     defined = Definitions()
-    known = {
+    catalogs: dict[str, Iterable[str]] = {
         "models": model_catalog(),
         "gpus": defined.gpus,
         "engines": ENGINES,
         "slos": defined.slos,
-    }[what]
+    }
     entries = []
-    for given in [name] if name else list(known):
+    for given in [name] if name else list(catalogs[what]):
         label = defined.name(what.removesuffix("s"), given)
         if what == "models":
             model = defined.models[label]

@@ -51,18 +51,19 @@ def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..
             if p.name != "parameters"
         ]
         added = [
-            inspect.Parameter(
-                name, keyword, default=None,
-                annotation=Annotated[list[str] | None, typer.Option(help=text, metavar="VALUE", show_default=False)],
-            )
+            inspect.Parameter(name, keyword, default=None, annotation=_flag_type(text))
             for name, text in helps.items()
-        ]  # fmt: skip
+        ]
         everything = [inspect.Parameter("context", keyword, annotation=typer.Context), *own, *added]
         wrapper.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {p.name: p.annotation for p in everything}
         return wrapper
 
     return decorate
+
+
+def _flag_type(text: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(help=text, metavar="VALUE", show_default=False)]
 
 
 def _help(name: str) -> str:
@@ -98,7 +99,7 @@ def read_flag(name: str, texts: list[str]) -> Any:
 
 
 def split_list(text: str, numeric: bool = False) -> list[str]:
-    """The items between commas. In numbers, a comma that may not be meant to separate is refused."""
+    """The items between commas. In numbers, a comma that may be part of one is refused."""
     if numeric and (group := re.search(r"[\d.]+,0\d[\d]*", text)):
         joined = group[0].replace(",", "." if group[0].startswith("0,") else "")
         raise InputError(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli import catalog, figures, measured, planning, sweeping
+from sweep.cli import catalog, figures, measured, planning, summary, sweeping
 from sweep.cli.flags import VALUES_HELP, with_bare_switches
 from sweep.cli.output import say, tell
 from sweep.inputs.errors import InputError
@@ -33,23 +33,18 @@ def _options(
         raise typer.Exit
 
 
-for _name, _command in {
-    "run": sweeping.run,
-    "pareto": sweeping.pareto,
-    "evaluate": sweeping.evaluate,
-    "explain": planning.explain,
-    "require": planning.require,
-    "project": planning.project,
-    "validate": measured.validate,
-    "calibrate": measured.calibrate,
-    "plot": figures.plot,
-    "report": figures.report,
-    "list": catalog.list_things,
-    "open": sweeping.summarise,
-}.items():
-    app.command(_name, epilog=VALUES_HELP if _name in ("run", "pareto", "require") else None)(
-        _command
-    )
+app.command(epilog=VALUES_HELP)(sweeping.run)
+app.command(epilog=VALUES_HELP)(sweeping.pareto)
+app.command()(sweeping.evaluate)
+app.command()(planning.explain)
+app.command(epilog=VALUES_HELP)(planning.require)
+app.command()(planning.project)
+app.command()(measured.validate)
+app.command()(measured.calibrate)
+app.command()(figures.plot)
+app.command()(figures.report)
+app.command("list")(catalog.list_things)
+app.command("open")(summary.summarise)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

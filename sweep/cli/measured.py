@@ -79,7 +79,8 @@ def calibrate(
     )
     say(f"\nMedian error before calibration: {before}.")
     say(
-        f"Wrote {left_out.attrs['profile']}. Use it with --engine {shlex.quote(left_out.attrs['profile'])}"
+        f"Wrote {left_out.attrs['profile']}. Use it with --engine "
+        f"{shlex.quote(left_out.attrs['profile'])}"
     )
 
 
@@ -96,7 +97,8 @@ def _show_as_read(validated: Any) -> None:
     scored = is_scored(validated)
     stuck = (scored & validated["predicted_tpot"].isna()).sum()
     say(
-        f"\nRows: {len(validated):,}. Excluded: {(~scored).sum():,}. Predicted not to run, and counted as 100% off: {stuck:,}."
+        f"\nRows: {len(validated):,}. Excluded: {(~scored).sum():,}. "
+        f"Predicted not to run, and counted as 100% off: {stuck:,}."
     )
 
 

@@ -1,6 +1,5 @@
-"""The commands that sweep, and that summarise or filter what was swept."""
+"""The commands that sweep, and that filter what was swept."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,12 +16,11 @@ from sweep.cli.output import (
     check_output,
     say,
     show_frame,
-    show_table,
     tell,
 )
+from sweep.cli.summary import summarise
 from sweep.inputs.parameters import PARAMETERS
 
-MOST_ROWS = 10
 MOST_FRONT_ROWS = 60
 
 GridArgument = Annotated[
@@ -62,79 +60,6 @@ def run(
     summarise(out)
 
 
-def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> None:
-    """Summarise a saved result."""
-    from sweep.analysis import summary
-    from sweep.analysis.selection import dimensions
-    from sweep.execution.reader import open_lazily
-
-    with open_lazily(file) as result:
-        if title := result.attrs.get("title"):
-            say(title)
-        counts = summary.status_counts(result)
-        points, sizes = (
-            sum(counts.values()),
-            [f"{name} ({result.sizes[name]:,})" for name in dimensions(result)],
-        )
-        say(f"{points:,} points: {' x '.join(sizes)}" if sizes else "1 point")
-        say(f"{counts.get('ok', 0):,} feasible\n")
-        show_table(
-            ["status", "points", "share"],
-            [[s, f"{n:,}", f"{n / points:.1%}"] for s, n in counts.items()],
-        )
-        target = summary.goal(result)
-        if points == 1 and target:
-            _show_point(result)
-        elif target and "ok" in counts:
-            _show_cases(result, target)
-        say()
-        for caveat in summary.caveats(result):
-            say(caveat)
-
-
-def _show_point(result: Any) -> None:
-    from sweep.analysis.selection import label
-    from sweep.inputs.variables import VARIABLES
-
-    say()
-    values = {
-        name: v.values.item()
-        for name, v in result.data_vars.items()
-        if v.size == 1 and name != "status"
-    }
-    rows = [
-        [n, VARIABLES[n].flags[v] if n == "limited_by" else label(n, v)] for n, v in values.items()
-    ]
-    show_table(["variable", "value"], rows)
-
-
-def _show_cases(result: Any, target: str) -> None:
-    from sweep.analysis import summary
-
-    cases, count = summary.chosen_cases(result)
-    for case in cases:
-        if target.startswith("fleet"):
-            heading = "Largest fleets within the budget" if summary.sign(target) < 0 else "Cheapest fleets that meet the limits"
-            best = summary.best_of_each(case.points, target).head(MOST_ROWS)
-        elif "limited_by" in result and "tpot_limit" in result.coords and (case.points["tpot_limit"] < math.inf).all():
-            # Every batch has grown up to the TPOT limit, so a front against TPOT would be noise.
-            heading = f"Best configuration of each GPU within the limits, by {target}"
-            best = summary.best_of_each(case.points, target).head(MOST_ROWS)
-        else:
-            heading, front = f"Pareto configurations, {target} against tpot", summary.trade_off(case.points, target)
-            best = summary.landmarks(front, summary.choices(case.points), MOST_ROWS)
-            heading += f" ({len(best)} of {len(front):,})" * (len(best) < len(front))
-        say(f"\n{heading}{', for ' * bool(case.title)}{case.title}:")
-        if best.empty:
-            say("None is feasible" + " and has a price." * ("cost" in target))
-        else:
-            show_frame(best[summary.points_of_interest(best, case.points, target)])
-    if count > len(cases):
-        say(
-            f"\nThat is {len(cases)} of {count:,} sets of conditions. `sweep pareto` gives the front of each."
-        )
-
-
 @flags.with_parameters("workloads", "workload", "outputs", "sensitivities")
 def pareto(
     parameters: dict[str, Any],
@@ -158,12 +83,12 @@ def pareto(
     import sweep
 
     destination = Destination(form, out, source)
-    objectives = [flags.names(minimize), flags.names(maximize)]
     front = sweep.pareto(
         source,
-        *objectives,
-        flags.names(by),
-        flags.selection(select),
+        minimize=flags.names(minimize),
+        maximize=flags.names(maximize),
+        by=flags.names(by),
+        select=flags.selection(select),
         scheduler=scheduler,
         **parameters,
     )
@@ -187,7 +112,8 @@ def pareto(
         )
         if len(front) > MOST_FRONT_ROWS:
             say(
-                f"\nThe first {MOST_FRONT_ROWS} of {len(front):,} points. Narrow them with --select, or use --format csv."
+                f"\nThe first {MOST_FRONT_ROWS} of {len(front):,} points. "
+                "Narrow them with --select, or use --format csv."
             )
 
 
@@ -206,12 +132,5 @@ def evaluate(
     destination.send_frame(points)
     if destination.form is Format.table:
         shown = ("concurrency", "ttft", "tpot", "throughput", "cost_per_million_tokens", "status")
-        show_frame(
-            points[
-                [
-                    name
-                    for name in points
-                    if name in PARAMETERS or name in shown or "outputs" in parameters
-                ]
-            ]
-        )
+        wanted = [n for n in points if n in PARAMETERS or n in shown or "outputs" in parameters]
+        show_frame(points[wanted])

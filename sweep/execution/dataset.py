@@ -105,7 +105,8 @@ def gather(plan: Plan, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndar
         )
     order = plan.tiling.order
     shape, back = [plan.boxes.shape[axis] for axis in order], np.argsort(order)
-    arrays, parts = {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    parts: dict[str, np.ndarray] = {}
     for variable in dict.fromkeys(name.partition(":")[0] for name in plan.outputs):
         names = [name for name in plan.outputs if name.partition(":")[0] == variable]
         stacked = np.empty([len(names), *shape], VARIABLES[variable].dtype).transpose(

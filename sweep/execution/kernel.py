@@ -56,7 +56,7 @@ _STRUCTURE = jax.tree.structure(_placeholder(Point))
 def _matrix_function(signature: Signature) -> Callable[..., dict[str, Array]]:
     def one(packs: list[list[Array]], halvings: Array) -> dict[str, Array]:
         remaining = [iter(pack) for pack in packs]
-        point = _STRUCTURE.unflatten([next(remaining[kind]) for kind in signature.kinds])
+        point = jax.tree.unflatten(_STRUCTURE, [next(remaining[kind]) for kind in signature.kinds])
         variables = predict(point, signature.features, halvings)
         return {name: variables[name] for name in signature.outputs or variables}
 
@@ -137,9 +137,9 @@ def source_digest() -> str:
 
 @cache
 def use_persistent_cache() -> Path | None:
-    """Turn on JAX's persistent cache, and return its folder: where the user has put it, else in their cache folder."""
-    chosen = jax.config.jax_compilation_cache_dir
-    if not jax.config.jax_enable_compilation_cache or "://" in (chosen or ""):
+    """Turn on JAX's persistent cache, in the user's cache folder unless they chose another."""
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    if not jax.config.values["jax_enable_compilation_cache"] or "://" in (chosen or ""):
         return None
     folder = Path(chosen or platformdirs.user_cache_path("llm-sweep"))
     try:

@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +25,11 @@ def outputs_of(variable: str, sensitivities: tuple[str, ...]) -> list[str]:
     if variable.endswith("_sensitivity"):
         return [f"{variable}:{parameter}" for parameter in sensitivities]
     return [variable]
+
+
+def _stacked(leaves: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Neighbours of one shape as one array, so that a block takes few NumPy calls to cut out."""
+    return [np.stack(list(run)) for _, run in groupby(leaves, np.shape)]
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Task:
         tile, order = self.tiling.boxes.tile, self.tiling.order
         shape = [tile[axis] for axis in order]
         columns = math.prod(shape[len(self.tiling.outer) :])
-        crop = (*(slice(part.stop - part.start) for part in self.box), ...)
+        crop: Any = (*(slice(part.stop - part.start) for part in self.box), ...)
         back = np.argsort(order)
         return {
             name: np.asarray(matrices[name])[:, :columns].reshape(shape).transpose(back)[crop]
@@ -76,13 +83,9 @@ class Plan:
         self._signature = Signature(
             features, None if tiling.flat else self.outputs, kinds, *tiling.matrix
         )
-        # Neighbours of one shape are stacked, so that a block takes few NumPy calls to cut out.
         self._stacks = [
-            [np.stack(list(run)) for _, run in groupby(of_kind, np.shape)]
+            _stacked(leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted)
             for wanted in range(4)
-            for of_kind in [
-                [leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted]
-            ]
         ]
         self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
 
@@ -90,9 +93,8 @@ class Plan:
         if self.tiling.flat:
             return COLUMN
         split = len(self.tiling.outer)
-        return ROW * any(n > 1 for n in leaf.shape[:split]) + COLUMN * any(
-            n > 1 for n in leaf.shape[split:]
-        )
+        by_row, by_column = math.prod(leaf.shape[:split]) > 1, math.prod(leaf.shape[split:]) > 1
+        return ROW * by_row + COLUMN * by_column
 
     def task(self, number: int) -> Task:
         """The inputs of one block."""
@@ -131,5 +133,5 @@ class Plan:
         digest = hashlib.sha256(f"{self._signature}{self.tiling}{self.outputs}".encode())
         for stacks in self._stacks:
             for stack in stacks:
-                digest.update(np.ascontiguousarray(stack))
+                digest.update(np.ascontiguousarray(stack).data)
         return digest.hexdigest()

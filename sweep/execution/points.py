@@ -39,13 +39,13 @@ def point(columns: Columns) -> Point:
         weights = defined.models[name].precision(weight_dtype)
         small = (weights.kv_dtype if kv_dtype == "auto" else kv_dtype) == "fp8"
         fields = defined.models[name].shape | weights.weights | {"kv_width": 1 if small else 2}
-        return _record(Model, fields)  # type: ignore[no-any-return]
+        return _record(Model, fields)
 
     def gpu(name: str, model: str, weight_dtype: str) -> Gpu:
         spec, weights = defined.gpus[name], defined.models[model].precision(weight_dtype)
         rates = {"half_flops": spec.rate("bf16"), "weight_flops": spec.rate(weights.main.compute)}
         links = {"mesh": spec.topology == "mesh", "pcie": spec.topology == "pcie"}
-        return _record(Gpu, vars(spec) | rates | links)  # type: ignore[no-any-return]
+        return _record(Gpu, vars(spec) | rates | links)
 
     def engine(name: str, gpu: str) -> Engine:
         return Engine(**defined.engines[name].on(defined.gpus[gpu]))  # type: ignore[arg-type]
@@ -90,7 +90,8 @@ def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float
     records = [read(*key) for key in rows]
     table: np.ndarray = np.array([jax.tree.leaves(record) for record in records], dtype=dtype)
     leaves = table.T[:, index].reshape(-1, *names[0].shape)
-    return jax.tree.structure(records[0]).unflatten([leaves[i, ...] for i in range(len(leaves))])
+    structure = jax.tree.structure(records[0])
+    return jax.tree.unflatten(structure, [leaves[i, ...] for i in range(len(leaves))])
 
 
 _FIELD_TYPES = {kind: get_type_hints(kind) for kind in (Model, Gpu)}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
@@ -63,7 +63,8 @@ def check_format(result: xr.Dataset) -> None:
         )
     if version != FORMAT_VERSION:
         raise InputError(
-            f"its format_version is {version}, and this release reads {FORMAT_VERSION}. Upgrade llm-sweep."
+            f"its format_version is {version}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade llm-sweep."
         )
 
 
@@ -88,7 +89,7 @@ def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> Grid:
     if isinstance(source, xr.Dataset):
         grid = grid_of(source)
     elif isinstance(source, Mapping):
-        grid.update(source)
+        grid.update(cast(Mapping[str, Any], source))
     elif source is not None:
         with place("grid"):
             path = as_path(source)
@@ -109,7 +110,7 @@ def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> Grid:
 def record_of(result: xr.Dataset) -> dict[str, Any]:
     """The resolved grid in a result's attributes; empty if they were lost."""
     try:
-        return json.loads(result.attrs.get("grid", "{}"))  # type: ignore[no-any-return]
+        return json.loads(result.attrs.get("grid", "{}"))
     except (TypeError, ValueError):
         raise InputError("the grid that this result records is damaged. Run it again.") from None
 

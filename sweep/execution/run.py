@@ -79,7 +79,7 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
 def predict_rows(
     columns: Columns, variables: tuple[str, ...] = (), sensitivities: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
-    """The variables of a list of points. A sensitivity is named as `ttft_sensitivity_peak_flops`."""
+    """The variables of a list of points. A sensitivity is `ttft_sensitivity_peak_flops`."""
     variables = variables or applicable(columns.traits)
     plan = Plan(columns, flat_tiling(columns.shape), variables, sensitivities)
     return flatten_sensitivities(gather(plan, stream(plan, range(len(plan.boxes)))), sensitivities)
@@ -89,7 +89,7 @@ def flatten_sensitivities(
     arrays: dict[str, np.ndarray], wrt: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
     """One column of a table for each parameter along `wrt`."""
-    flat = {}
+    flat: dict[str, np.ndarray] = {}
     for name, values in arrays.items():
         if name.endswith("_sensitivity"):
             flat |= {f"{name}_{parameter}": values[..., i] for i, parameter in enumerate(wrt)}

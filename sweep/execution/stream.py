@@ -52,7 +52,7 @@ def with_progress(items: Iterator[Item], total: int) -> Iterator[Item]:
 @contextmanager
 def connect(scheduler: Any) -> Iterator[Any]:
     """The Dask client for a client or an address; None for None."""
-    if scheduler is None or hasattr(scheduler, "submit") and hasattr(scheduler, "nthreads"):
+    if scheduler is None or (hasattr(scheduler, "submit") and hasattr(scheduler, "nthreads")):
         yield scheduler
         return
     if not isinstance(scheduler, str):
@@ -63,7 +63,8 @@ def connect(scheduler: Any) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise InputError(
-            'scheduler: it needs the extra "cluster". Run `pip install ".[cluster]"` in the checkout.'
+            'scheduler: it needs the extra "cluster". '
+            'Run `pip install ".[cluster]"` in the checkout.'
         ) from None
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)

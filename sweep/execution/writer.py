@@ -91,14 +91,9 @@ class _Partial:
             f"{__version__}{source_digest()}{plan.digest()}{compress}".encode()
         )
         identity.update(self.frame.attrs["grid"].encode())
-        for name in grid.sizes:
-            identity.update(
-                np.ascontiguousarray(
-                    self.frame[name].values.astype(
-                        str if grid.values[name].dtype == object else float
-                    )
-                )
-            )
+        for values in grid.values.values():  # The record leaves long axes out.
+            if values.dtype != object:
+                identity.update(np.ascontiguousarray(values).data)
         self.journal = Journal(target.with_name(f".{target.name}.journal"), identity.hexdigest())
 
     def resume(self) -> dict[int, int]:
@@ -172,7 +167,8 @@ class _Partial:
         """Mark the file as whole, and put it in the target's place."""
         with self._open("r+") as file:
             file.setncattr("format_version", FORMAT_VERSION)
-            file.delncattr("incomplete") if "incomplete" in file.ncattrs() else None
+            if "incomplete" in file.ncattrs():  # It is gone if a kill came just before the rename.
+                file.delncattr("incomplete")
         with self.path.open("rb+") as raw:
             os.fsync(raw.fileno())
         self.path.replace(self.target)

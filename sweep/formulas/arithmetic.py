@@ -34,4 +34,4 @@ def round_down(x: Array) -> Array:
 
 def pick(condition: Array, yes: Tree, no: Tree) -> Tree:
     """`jnp.where` over two records."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)

@@ -34,7 +34,7 @@ def fleet(service: Service, rate: Array, ratio: Array) -> tuple[dict[str, Array]
         replicas = larger(smaller(room, useful), 1.0)
         return replicas, smaller(prefills, jnp.ceil(replicas * ratio))
 
-    # The best split of a budget has the whole number of prefill replicas on one side of the balance.
+    # The best split of a budget rounds the balanced number of prefill replicas down or up.
     balance = budget * ratio / (decode.gpus + ratio * prefill.gpus)
     fewer = filled(jnp.floor(balance))
     more = filled(smaller(jnp.ceil(balance), jnp.floor((budget - decode.gpus) / prefill.gpus)))

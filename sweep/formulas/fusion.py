@@ -23,7 +23,7 @@ from sweep.formulas.arithmetic import Tree
 def together(values: Tree) -> Tree:
     """Return `values` unchanged, computed in one loop for each shape among them."""
     leaves, structure = jax.tree.flatten(values)
-    return structure.unflatten(_together.bind(*map(jnp.asarray, leaves)))  # type: ignore[no-any-return]
+    return jax.tree.unflatten(structure, _together.bind(*map(jnp.asarray, leaves)))
 
 
 def _reduce_by_shape(*values: Array) -> list[Array]:

@@ -19,12 +19,12 @@ def weight_bytes(model: Model, pool: Pool) -> Array:
     tp = pool.settings.tp
     layers = (
         input_projection_weights(model, pool) * model.mixer_in.width
-        + model.mixer_out.count * model.mixer_out.width / pool.head_split
-        + (model.mlp.count * model.mlp.width + model.routed.count * model.routed.width) / tp
+        + model.mixer_out.total * model.mixer_out.width / pool.head_split
+        + (model.mlp.total * model.mlp.width + model.routed.total * model.routed.width) / tp
         + (router_weights(model) + model.small_weights) * ACTIVATION
     )
     # The first stage holds the embeddings and the last the logits; one stage may tie them.
-    table, logits = model.table_weights * ACTIVATION, model.logits.count * model.logits.width
+    table, logits = model.table_weights * ACTIVATION, model.logits.total * model.logits.width
     ends = jnp.where(pool.settings.pp > 1, larger(table, logits), table + (1 - model.tied) * logits)
     return layers * _stage_share(model, pool) + ends / tp
 

@@ -1,7 +1,7 @@
 """The OPs and Bytes of each operation of a step, on one GPU and over all layers.
 
 Each count is a sum of terms, `amount * quantity`, written as `{quantity: amount}`. The amounts
-depend on the model and the layout alone; `step.quantities` says how much of each quantity a step has.
+depend on the model and the layout alone; `step.quantities` says how much of each a step has.
 """
 
 from typing import NamedTuple
@@ -70,7 +70,7 @@ def matmul(
 
 def input_projection_weights(model: Model, pool: Pool) -> Array:
     """Query weights are split by head and KV weights by KV head; latent ones are not split."""
-    weights = model.mixer_in.count / pool.head_split
+    weights = model.mixer_in.total / pool.head_split
     for attention in (model.full, model.local):
         kv_copies = attention.kv_weights * (1 / pool.kv_split(attention) - 1 / pool.head_split)
         whole_copies = attention.whole_weights * (1 - 1 / pool.head_split)
@@ -80,7 +80,7 @@ def input_projection_weights(model: Model, pool: Pool) -> Array:
 
 def router_weights(model: Model) -> Array:
     """Every GPU holds the routers whole."""
-    return model.experts.layers * model.hidden * model.experts.count
+    return model.experts.layers * model.hidden * model.experts.number
 
 
 def mixer_layers(model: Model) -> Array:
@@ -99,7 +99,7 @@ def _projections(model: Model, pool: Pool) -> dict[str, Operation]:
         projected += attention.layers * attention.query / split
         projected += attention.cached_layers * attention.cache / pool.kv_split(attention)
         mixed += attention.layers * attention.output / split
-    inward, outward = input_projection_weights(model, pool), model.mixer_out.count / split
+    inward, outward = input_projection_weights(model, pool), model.mixer_out.total / split
     return {
         "qkv_projection": matmul(pool, model.mixer_in, inward, hidden + projected, "tokens"),
         "output_projection": matmul(pool, model.mixer_out, outward, mixed + hidden, "tokens"),
@@ -172,13 +172,13 @@ def _mlp(
 def _feed_forward(model: Model, pool: Pool) -> dict[str, Operation]:
     tp, engine, experts = pool.settings.tp, pool.engine, model.experts
     hidden = model.mlp_layers * model.hidden
-    up, down = _mlp(pool, model, model.mlp, model.mlp.count / tp, hidden, model.mlp_width / tp)
+    up, down = _mlp(pool, model, model.mlp, model.mlp.total / tp, hidden, model.mlp_width / tp)
     routers = router_weights(model)
-    routing = experts.layers * (model.hidden + experts.count)
+    routing = experts.layers * (model.hidden + experts.number)
 
     # One expert's weights on this GPU: all of them with expert parallelism, else a slice.
     slices = tp / pool.expert_groups
-    one_expert = model.routed.count / larger(experts.count, 1) / slices
+    one_expert = model.routed.total / larger(experts.number, 1) / slices
     hidden, inner = experts.layers * model.hidden, experts.layers * experts.width / slices
     routed = _mlp(
         pool, model, model.routed, one_expert, hidden, inner, rows="expert_rows", reads="experts"
@@ -204,7 +204,7 @@ def _feed_forward(model: Model, pool: Pool) -> dict[str, Operation]:
 
 
 def _elementwise(model: Model, pool: Pool) -> dict[str, Operation]:
-    """Operations that do next to no arithmetic: their cost is reading inputs and writing outputs."""
+    """Operations with next to no arithmetic: their cost is reading inputs and writing outputs."""
     stream = (mixer_layers(model) + model.feed_forward_layers) * model.hidden
     rotated = sum(attention.layers * attention.rotated for attention in (model.full, model.local))
     passes = (2 + model.gated) / pool.settings.tp
@@ -225,12 +225,12 @@ def _elementwise(model: Model, pool: Pool) -> dict[str, Operation]:
 def _logits(model: Model, pool: Pool) -> Operation:
     tp = pool.settings.tp
     activations = model.hidden + model.vocabulary / tp
-    return matmul(pool, model.logits, model.logits.count / tp, activations, "all_sampled")
+    return matmul(pool, model.logits, model.logits.total / tp, activations, "all_sampled")
 
 
 def _drafting(model: Model, pool: Pool) -> Operation:
     """Each draft token is one pass through a head with the active weights of one mean layer."""
-    routed = model.routed.count * model.experts.top_k / larger(model.experts.count, 1)
-    active = model.mixer_in.count + model.mixer_out.count + model.mlp.count + routed
+    routed = model.routed.total * model.experts.top_k / larger(model.experts.number, 1)
+    active = model.mixer_in.total + model.mixer_out.total + model.mlp.total + routed
     weights = pool.settings.draft_tokens * active / model.layers / pool.settings.tp
     return matmul(pool, model.mixer_in, weights, jnp.asarray(0.0), "decoding", "decode_steps")

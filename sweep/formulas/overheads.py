@@ -60,7 +60,7 @@ def communication(model: Model, pool: Pool) -> dict[str, Terms]:
     exchanges = settings.expert_parallel * experts.layers
     all_reduces = _all_reduces(model, pool)
 
-    # Each GPU sends its share of the tokens to the GPUs that hold their experts, and gets them back.
+    # Each GPU sends its share of the tokens to those that hold their experts, and gets them back.
     reached = 1 - (1 - 1 / larger(tp, 2)) ** experts.top_k
     all_to_all = 2 * reached * larger((near - 1) * link, (tp - near) * network) / tp
 

@@ -90,6 +90,7 @@ def continuous(service: Service, level: Array, tails: bool) -> Timing:
 
     # A prompt adds `stall` to the steps that carry it, and takes up `share` of a step's room.
     chunk = steps.prefill_load.prompt_tokens
+    assert chunk is not None
     stall = larger(steps.prefill_step.total - decode, TINY) * request.prompt / chunk
     share = request.prompt / steps.room
     unused = jax.nn.sigmoid(-level)
@@ -99,7 +100,7 @@ def continuous(service: Service, level: Array, tails: bool) -> Timing:
     queue = queue_wait(held, others * held * steps.room / (decode * replica.budget * unused))
 
     # Arrivals come in bunches, since each stall gives more the time to arrive. A request meets the
-    # rest of its own bunch on top of the mean, as far as its life and the budget have room for that.
+    # rest of its own bunch on top of the mean, as far as its life and the budget have room.
     span = larger(request.decode_steps, 1.0)
     bunch = (
         1.33
@@ -150,7 +151,7 @@ def disaggregated(service: Service, level: Array, tails: bool) -> Timing:
     slots = slot_wait(service, rate * life, life)
     fixed = prefill.ttft + slots.statistic(settings.percentile)
 
-    # The M/D/1 wait has a tail that lies under pack_time * (tail * odds / 2 + 1); its mean is exact.
+    # The M/D/1 wait's tail lies under pack_time * (tail * odds / 2 + 1); its mean is exact.
     mean = settings.percentile == MEAN
     tail = jnp.where(mean, 1.0, -jnp.log(jax.lax.erfc(settings.percentile / 2**0.5) / 2))
     offset = jnp.where(mean, 0.0, smaller(tail / 4, 1.0))

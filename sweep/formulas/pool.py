@@ -85,5 +85,5 @@ def is_valid(model: Model, pool: Pool) -> Array:
     for attention in (model.full, model.local):
         whole_kv_heads = (attention.kv_heads % split == 0) | (split % attention.kv_heads == 0)
         valid &= (attention.layers == 0) | ((attention.heads % split == 0) & whole_kv_heads)
-    whole_experts = (model.experts.layers > 0) & (model.experts.count % settings.tp == 0)
+    whole_experts = (model.experts.layers > 0) & (model.experts.number % settings.tp == 0)
     return valid & ((settings.expert_parallel == 0) | whole_experts)

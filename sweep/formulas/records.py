@@ -15,7 +15,7 @@ ACTIVATION = 2.0
 class Weights(NamedTuple):
     """One class of weight matrices, summed over all layers."""
 
-    count: Array
+    total: Array
     width: Array  # mean bytes per weight, scales included
     narrow: Array  # share of the weights that compute at the checkpoint's low precision
 
@@ -54,7 +54,7 @@ class Experts(NamedTuple):
     """Routed experts."""
 
     layers: Array
-    count: Array
+    number: Array
     top_k: Array
     width: Array
 

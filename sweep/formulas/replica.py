@@ -63,12 +63,14 @@ def prepare(point: Point, features: Features) -> Service:
         network = smaller(network, other.gpu.network_bandwidth)
     replica = _replica(model, pool, mean_length, length)
     transfer = given(settings.kv_transfer_bandwidth, network)
-    work = together((request(model, settings), replica.costs, prefill and prefill.costs))
+    asked, own_costs, prefill_costs = together(
+        (request(model, settings), replica.costs, prefill and prefill.costs)
+    )
     return Service(
         settings=settings,
-        request=work[0],
-        replica=replica._replace(costs=work[1]),
-        prefill=prefill and prefill._replace(costs=work[2]),
+        request=asked,
+        replica=replica._replace(costs=own_costs),
+        prefill=prefill._replace(costs=prefill_costs) if prefill and prefill_costs else None,
         transfer_bandwidth=transfer,
         context_fits=length <= model.context,
     )

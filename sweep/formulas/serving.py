@@ -15,8 +15,8 @@ PREFILL_PACK = 1024.0
 on a dense model, while a larger pack would only delay the first token."""
 
 CLOSED_LOOP_BUNCHING = 0.5
-"""The queue for prefill in a closed loop, as a share of that under Poisson arrivals. Requests return
-in the order in which the queue let them go, so they collide less often."""
+"""The queue for prefill in a closed loop, as a share of that under Poisson arrivals. Requests
+return in the order in which the queue let them go, so they collide less often."""
 
 
 class Timing(NamedTuple):
@@ -143,9 +143,10 @@ def prefill_side(service: Service) -> PrefillSide:
     prefill, decode, request = service.prefill, service.replica, service.request
     assert prefill is not None
     pack = larger(request.prompt, smaller(PREFILL_PACK, prefill.budget))
-    load = Load(jnp.asarray(0.0), smaller(pack, prefill.budget), prefill.ranks)
+    chunk = smaller(pack, prefill.budget)
+    load = Load(jnp.asarray(0.0), chunk, prefill.ranks)
     step = step_time(prefill.costs, request, load._replace(decoding=None))
-    prefilling = step.total * pack / load.prompt_tokens
+    prefilling = step.total * pack / chunk
     sending = prefill.prompt_bytes / service.transfer_bandwidth
     receiving = decode.prompt_bytes / service.transfer_bandwidth
     prompts = pack * request.per_prompt

@@ -108,14 +108,14 @@ def highest_level(service: Service, features: Features) -> Solution:
             level = low + together(LEVEL_RANGE / lax.shift_left(2, done).astype(low.dtype))
             at = together(timing(service, features, POISSON, level))
             worst, why = at.in_flight / target, jnp.zeros_like(low)
-            for code, share in pressures(service, at, saturated).items() if features.search else ():
-                worst, why = pick(
-                    (target < 0) & ~(share <= worst), (share, float(code)), (worst, why)
-                )
+            shares = pressures(service, at, saturated) if features.search else {}
+            for code, share in shares.items():
+                worse = (target < 0) & ~(share <= worst)
+                worst, why = jnp.where(worse, share, worst), jnp.where(worse, float(code), why)
             return together(pick(worst <= 1, (level, at.in_flight, reason), (low, in_flight, why)))
 
         zero = jnp.zeros_like(target)
-        return lax.fori_loop(0, LEVEL_STEPS, halve, (zero + LOWEST_LEVEL, zero, zero + MAX_LOAD))  # type: ignore[no-any-return]
+        return lax.fori_loop(0, LEVEL_STEPS, halve, (zero + LOWEST_LEVEL, zero, zero + MAX_LOAD))
 
     if not features.search:
         return Solution(search(batch)[0], jnp.asarray(NONE), jnp.asarray(False))

@@ -2,7 +2,7 @@
 
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -89,7 +89,7 @@ def _times(terms: Terms, factor: Array) -> Terms:
 
 def _routing(model: Model, pool: Pool) -> Routing:
     groups, top_k = pool.expert_groups, model.experts.top_k
-    count = larger(model.experts.count, 1)
+    count = larger(model.experts.number, 1)
     return Routing(
         experts=count / groups,
         rows=top_k / groups * pool.engine.expert_imbalance ** jnp.log2(groups),
@@ -174,7 +174,7 @@ def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     return StepTime(_sum_in_pairs(times), _sum_in_pairs(compute_bound))
 
 
-def _sum_in_pairs(values: list) -> Array:  # type: ignore[type-arg]
+def _sum_in_pairs(values: list[Any]) -> Array:
     """A processor overlaps the additions of a tree, but not those of a chain."""
     half = len(values) // 2
     return _sum_in_pairs(values[:half]) + _sum_in_pairs(values[half:]) if half else values[0]

@@ -1,4 +1,4 @@
-"""The result files of `vllm bench serve`, SGLang's benchmark and AIPerf, as rows of measurements."""
+"""The result files of `vllm bench serve`, SGLang and AIPerf, as rows of measurements."""
 
 import math
 from pathlib import Path
@@ -56,7 +56,8 @@ def read_benchmarks(text: str, path: Path) -> list[dict[str, Any]]:
             else:
                 raise InputError(
                     "not a result of vllm bench serve, SGLang or AIPerf: it has neither "
-                    "total_input_tokens nor input_sequence_length. Give such a file, or a CSV table."
+                    "total_input_tokens nor input_sequence_length. "
+                    "Give such a file, or a CSV table."
                 )
     return rows
 
@@ -172,7 +173,8 @@ def _row(run: _Run, where: str) -> dict[str, Any]:
         raise InputError("no request completed, so there is nothing to compare. Repeat the run.")
     if run.failed:
         warn(
-            f"{where}: {run.failed:,.0f} requests failed, so its figures may look better than they are."
+            f"{where}: {run.failed:,.0f} requests failed, so its figures may look better "
+            "than they are."
         )
     # A closed loop opens with a burst, which inflates the mean TTFT but not the median.
     load: dict[str, Any] = {"arrivals": "closed", "batch_size": run.users}
@@ -207,8 +209,8 @@ def _mean_batch(run: _Run, where: str) -> float:
         )
     if run.achieved_rate and run.achieved_rate < 0.8 * rate:
         warn(
-            f"{where}: it completed {run.achieved_rate:.3g} of the {rate:g} requests/s offered, so it "
-            "was short or overloaded. The completed rate is used."
+            f"{where}: it completed {run.achieved_rate:.3g} of the {rate:g} requests/s offered, so "
+            "it was short or overloaded. The completed rate is used."
         )
         rate = run.achieved_rate
     return round(min(rate * latency, run.users or math.inf), 3)

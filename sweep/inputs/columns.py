@@ -1,7 +1,7 @@
 """Every parameter at every point, as arrays that broadcast against each other.
 
-A grid and a table both become columns, so they share the defaults and the checks. What is not set is
-NaN, or "" for text.
+A grid and a table both become columns, so they share the defaults and the checks. What is not set
+is NaN, or "" for text.
 """
 
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def coordinate(name: str, values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if whole else values
 
 
-def _filled(column: np.ndarray, fallback: object) -> np.ndarray:
+def _filled(column: np.ndarray, fallback: Any) -> np.ndarray:
     present = is_set(column)
     return column if present.all() else np.where(present, column, fallback).astype(column.dtype)
 
@@ -175,7 +175,8 @@ def _check_traffic(columns: Columns) -> None:
     ]
     if split_only and "split" not in columns.traits:
         raise InputError(
-            f'{split_only[0]}: it applies to serving = "disaggregated" alone. Set that, or leave it out.'
+            f'{split_only[0]}: it applies to serving = "disaggregated" alone. '
+            "Set that, or leave it out."
         )
     if (columns["max_load"] != PARAMETERS["max_load"].default).any() and closed.all():
         warn('max_load has no effect here: it applies with arrivals = "poisson".')
@@ -193,5 +194,6 @@ def _check_precision(columns: Columns) -> None:
     if shared and columns.uses("peak_flops") and len(set(computed.values())) > 1:
         raise InputError(
             f"peak_flops: it is ambiguous with several weight dtypes "
-            f"({listing(sorted(set(computed.values())))}). Give one weight_dtype, or use compute_scale."
+            f"({listing(sorted(set(computed.values())))}). "
+            "Give one weight_dtype, or use compute_scale."
         )

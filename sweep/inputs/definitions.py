@@ -141,7 +141,7 @@ class Definitions:
 def describe(model: PathLike, *, models: dict[str, Any] | None = None) -> dict[str, Any]:
     """A model's `total_params` and `active_params`, its `layer_mix`, and the size of its cache.
 
-    `model` is a catalog name, a config.json or its folder, a Hugging Face id, or a name in `models`.
+    `model` is a catalog name, a config.json or its folder, a Hub id, or a name in `models`.
     """
     definitions = Definitions()
     definitions.define(models=models)

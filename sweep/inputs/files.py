@@ -18,6 +18,8 @@ MOST_TOML_BYTES = 4 * 2**20
 MOST_DATA_BYTES = 64 * 2**20
 MOST_DEPTH = 24
 
+_LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
+
 PathLike = str | os.PathLike[str]
 
 
@@ -52,12 +54,9 @@ def read_text(path: Path, most: int = MOST_DATA_BYTES) -> str:
 
 def parse_toml(text: str) -> dict[str, Any]:
     """A TOML document."""
-    # The parser takes quadratic time over a long dotted key.
-    if re.search(r"(?m)^[^#=\n.]*+(?:\.[^#=\n.]*+){200}", text) and re.search(
-        r"(\.\D[^.]{0,9}){200}", text
-    ):
+    if _LONG_DOTTED_KEY.search(text):  # The parser would take quadratic time over it.
         raise InputError(_TOO_DEEP)
-    return _parse(tomllib.loads, text, "TOML")  # type: ignore[no-any-return]
+    return _parse(tomllib.loads, text, "TOML")
 
 
 def parse_json(text: str) -> Any:

@@ -119,8 +119,8 @@ class Grid:
         sizes = self.sizes
         if self.points > MOST_POINTS or len(sizes) > MOST_DIMENSIONS:
             raise InputError(
-                f"the grid has {self.points:,} points in {len(sizes)} dimensions, over the limit of "
-                f"{MOST_POINTS:,} points and {MOST_DIMENSIONS} dimensions. Use fewer or coarser "
+                f"the grid has {self.points:,} points in {len(sizes)} dimensions, over the limit "
+                f"of {MOST_POINTS:,} points and {MOST_DIMENSIONS} dimensions. Use fewer or coarser "
                 "axes; below the limit, `out` and `pareto` take grids that do not fit in memory."
             )
 
@@ -214,9 +214,9 @@ def _stored(values: np.ndarray) -> Any:
     """JSON has no NaN or infinity: they are stored as null and "inf"."""
     if values.dtype == object:
         return values.tolist()
-    return np.where(
-        np.isnan(values), None, np.where(np.isinf(values), "inf", values.astype(object))
-    ).tolist()
+    stored = values.astype(object)
+    stored[np.isnan(values)], stored[np.isinf(values)] = None, "inf"
+    return stored.tolist()
 
 
 def _restored(name: str, values: np.ndarray) -> np.ndarray:

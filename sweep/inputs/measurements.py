@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from sweep.inputs.parameters import Parameter
 from sweep.inputs.tables import TableLike, is_empty, read_table, row_place
 from sweep.inputs.values import read_value
 
-Measurements = TableLike | Sequence[PathLike]
+Measurements: TypeAlias = TableLike | Sequence[PathLike]
 
 METRICS = {
     "ttft": Parameter("ttft", "", "number", "s", low=1e-9, high=1e6, plausible=(0, 300)),
@@ -28,10 +28,10 @@ def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFra
 
     `given` are the parameters that the user supplied beside them.
     """
-    several = (
-        isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike)
-    )
-    frames = [_read(item, given) for item in (source if several else [source])]  # type: ignore[union-attr]
+    sources: list[Any] = [source]
+    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
+        sources = list(source)
+    frames = [_read(item, given) for item in sources]
     frame = frames[0]
     if len(frames) > 1:
         places = [row_place(part, row) for part in frames for row in range(len(part))]

@@ -5,8 +5,9 @@ import difflib
 import io
 import re
 from collections.abc import Iterable, Mapping
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,11 @@ from sweep.inputs.grid import Grid, read_one
 from sweep.inputs.parameters import PARAMETERS, REQUIRED
 from sweep.inputs.variables import VARIABLES
 
-TableLike = pd.DataFrame | PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+TableLike: TypeAlias = pd.DataFrame | PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 
 MEASURED = ("measured_ttft", "measured_tpot", "measured_throughput")
 KNOWN = (*PARAMETERS, *MEASURED, "exclude")
+HEADER_WITHIN = 50
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
 
 
@@ -58,35 +60,40 @@ def _header(names: list[Any]) -> list[Any]:
     return header
 
 
-def _from_csv(text: str, path: Path) -> pd.DataFrame:
-    """The header is the first line with a known column, under the delimiter that finds the most."""
-    lines = text.split("\n")
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """The line and the delimiter that give the most known columns; the first such line."""
 
-    def known(line: str, delimiter: str) -> int:
-        cells = (_split_unit(cell.strip(" \"'"))[0] for cell in line[:10_000].split(delimiter))
-        return sum(find(cell, KNOWN) is not None for cell in cells)
+    def known(place: tuple[int, str]) -> int:
+        cells = lines[place[0]][:10_000].split(place[1])
+        return sum(find(_split_unit(cell.strip(" \"'"))[0], KNOWN) is not None for cell in cells)
 
-    scores = [
-        (known(line, mark), -n, mark) for n, line in enumerate(lines[:50]) for mark in ",;\t|"
-    ]
-    score, start, delimiter = max(scores)
-    if not score:
+    best = max(product(range(min(len(lines), HEADER_WITHIN)), ",;\t|"), key=known)
+    if not known(best):
         raise InputError(
-            "no header found in the first 50 lines. Name the columns as the parameters: model, "
-            "gpu, input_tokens, output_tokens and so on."
+            f"no header found in the first {HEADER_WITHIN} lines. Name the columns as the "
+            "parameters: model, gpu, input_tokens, output_tokens and so on."
         )
-    reader = csv.reader(
-        io.StringIO("\n".join(lines[-start:])),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
+    return best
+
+
+def _read_rows(lines: list[str], first: int, delimiter: str) -> dict[int, list[str]]:
+    """The cells by line number, from the header on."""
+    text, rows = io.StringIO("\n".join(lines[first:])), {}
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        rows = {reader.line_num - start: [cell.strip() for cell in row] for row in reader}
+        for row in reader:
+            rows[first + reader.line_num] = [cell.strip() for cell in row]
     except csv.Error as error:
         raise InputError(
-            f"line {reader.line_num - start}: not valid CSV ({error}). Check its quotes."
+            f"line {first + reader.line_num}: not valid CSV ({error}). Check its quotes."
         ) from None
+    return rows
+
+
+def _from_csv(text: str, path: Path) -> pd.DataFrame:
+    lines = text.split("\n")
+    first, delimiter = _find_header(lines)
+    rows = _read_rows(lines, first, delimiter)
     titles = rows.pop(min(rows))
     names, units = zip(*map(_split_unit, titles), strict=True)
     rows = {

@@ -13,8 +13,12 @@ _BYTES = {f"{prefix}B": size for prefix, size in _DECIMAL.items()} | {
 _MILLI = Decimal("0.001")
 
 UNITS: dict[str, dict[str, int | Decimal]] = {
-    "s": {"s": 1, "ms": _MILLI, "us": _MILLI**2, "µs": _MILLI**2, "sec": 1, "msec": _MILLI}
-    | {"second": 1, "seconds": 1, "milliseconds": _MILLI, "min": 60},
+    "s": {
+        **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
+        **dict.fromkeys(("ms", "msec", "milliseconds"), _MILLI),
+        **dict.fromkeys(("us", "µs"), _MILLI**2),
+        "min": 60,
+    },
     "bytes": {**_BYTES, "bytes": 1},
     "bytes/s": {f"{unit}/s": size for unit, size in _BYTES.items()}
     | {f"{prefix}bit/s": Decimal(size) / 8 for prefix, size in _DECIMAL.items()}

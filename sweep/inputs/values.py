@@ -84,10 +84,9 @@ def _read_number(parameter: Parameter, given: object) -> float:
     has_unit = False
     if isinstance(given, str):
         word = given.strip().casefold()
-        if (
-            parameter.word
-            and word == parameter.word
-            or (word, parameter.default) == ("inf", math.inf)
+        if (parameter.word and word == parameter.word) or (word, parameter.default) == (
+            "inf",
+            math.inf,
         ):
             return float(parameter.default)  # type: ignore[arg-type]
         text = word.removeprefix("p") if parameter.unit == "percent" else given

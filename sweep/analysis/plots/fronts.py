@@ -8,7 +8,7 @@ from sweep.analysis.pareto import COSTS, front_table, price_warnings
 from sweep.analysis.plots import style, views
 from sweep.analysis.selection import configuration, dimensions
 from sweep.analysis.sources import DatasetSource
-from sweep.analysis.summary import choices, goal, landmarks, sign
+from sweep.analysis.summary import choices, goal, is_at_tpot_limit, landmarks, sign
 from sweep.inputs.errors import listing, warn
 
 MOST_LABELS = 18
@@ -16,14 +16,20 @@ MOST_LABELS = 18
 
 def pareto(
     dataset: Any,
-    x: str = "tpot",
+    x: str | None = None,
     y: str | None = None,
     *,
     select: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The Pareto front of two variables, with its configurations labelled. `y` is the cost by default."""
-    result, notes = views.hold_conditions(views.selected(dataset, select))
+    """The Pareto front of two variables, with its configurations labelled.
+
+    `y` is the cost by default, and `x` is TPOT, or TTFT where every point sits at one TPOT limit.
+    """
+    # A limit on what an axis shows is no assumption to hold: its values trace out the front.
+    limits = [f"{name}_limit" for name in (x or "tpot", y)]
+    result, notes = views.hold_conditions(views.selected(dataset, select), limits)
+    x = x or ("ttft" if is_at_tpot_limit(result) and "ttft" in result else "tpot")
     x = views.variable(result, x, "x", coordinates=True)
     y = views.variable(
         result, y or goal(result) or "cost_per_million_tokens", "y", coordinates=True
@@ -54,14 +60,15 @@ def pareto(
             for row in landmarks(front, swept, MOST_LABELS).to_dict("records")
         ],
     )
+    pooled = dimensions(result)
     return style.finish(
-        ax, "Pareto front", [*notes, f"Front over {listing(swept)}."] if swept else notes
+        ax, "Pareto front", [*notes, f"Front over {listing(pooled)}."] if pooled else notes
     )
 
 
 def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
     """For each GPU, the most throughput per GPU at each speed that a user sees."""
-    result, notes = views.hold_conditions(views.selected(dataset, select))
+    result, notes = views.hold_conditions(views.selected(dataset, select), ["tpot_limit"])
     metric = "throughput_per_gpu" if "throughput_per_gpu" in result else "throughput"
     objectives = {
         views.variable(result, "tpot", "throughput"): 1,

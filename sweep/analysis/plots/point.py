@@ -113,7 +113,7 @@ def roofline(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axe
     entries |= {
         f"{bound}-bound": Patch(color=style.BOUND_COLOURS[bound]) for bound in ("compute", "memory")
     }
-    ax.legend(list(entries.values()), list(entries), loc="lower right", fontsize=8, frameon=False)
+    ax.legend(list(entries.values()), list(entries), loc="upper left", fontsize=8, frameon=False)
     style.label_axis(ax.xaxis, "arithmetic_intensity", span, "FLOP/byte")
     style.label_axis(
         ax.yaxis,
@@ -130,7 +130,8 @@ def operations(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> A
     table, notes = _explained(dataset, select)
     ax = style.new_axes(ax)
     ax.grid(axis="x", alpha=0.25)
-    top, ticks, names = 0, [], []
+    top = 0.0
+    ticks: dict[float, str] = {}
     for phase, rows in table.groupby("phase", sort=False):
         step = rows["time"].sum()
         rows = rows[rows["time"] >= 0.01 * step].sort_values("time", ascending=False)
@@ -147,8 +148,9 @@ def operations(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> A
             fontsize=9,
             fontweight="bold",
         )
-        top, ticks, names = top + len(rows) + 1.5, [*ticks, *places], [*names, *rows["operation"]]
-    ax.set_yticks(ticks, names, fontsize=8)
+        ticks.update(zip(places, rows["operation"], strict=True))
+        top += len(rows) + 1.5
+    ax.set_yticks(list(ticks), list(ticks.values()), fontsize=8)
     ax.set(xlabel="Share of the step (%)", ylim=(top - 0.5, -1))
     ax.margins(x=0.12)
     bounds = [bound for bound in style.BOUND_COLOURS if (table["bound"] == bound).any()]

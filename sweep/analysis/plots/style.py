@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import color_sequences, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.transforms import ScaledTranslation
 
 from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.units import display_unit, show_number
@@ -23,12 +24,13 @@ BOUND_COLOURS = {
     "overhead": "#999999",
 }
 
-_MOST_USED = ("h100-sxm", "h200-sxm", "b200", "mi300x", "a100-sxm-80gb", "l40s", "mi355x")
-_MOST_USED += ("b300", "gb200", "mi325x")  # type: ignore[assignment]
+_MOST_USED = ["h100-sxm", "h200-sxm", "b200", "mi300x", "a100-sxm-80gb", "l40s", "mi355x"]
+_MOST_USED += ["b300", "gb200", "mi325x"]
 _PALETTE = [
-    *colormaps["tab10"].colors,  # type: ignore[attr-defined]
-    *(c for name in ("tab20b", "Dark2") for c in colormaps[name].colors[:: 1 + (name == "tab20b")]),  # type: ignore[attr-defined]
-    *colormaps["tab20b"].colors[1::2],  # type: ignore[attr-defined]
+    *color_sequences["tab10"],
+    *color_sequences["tab20b"][::2],
+    *color_sequences["Dark2"],
+    *color_sequences["tab20b"][1::2],
 ]
 _OWN_COLOURS = ("#000000", "#e6007e", "#00a087", "#3d00b8", "#b8860b", "#8b0000", "#004d66")
 _MARKERS = "osD^vP"
@@ -129,8 +131,18 @@ def side_legend(ax: Axes, handles: list[Any], labels: Sequence[str]) -> None:
     )  # fmt: skip
 
 
+def legend_below(ax: Axes, handles: list[Any], labels: Sequence[str]) -> None:
+    """A legend under the axis's title, whatever the height of its ticks."""
+    depth = ax.bbox.y0 - ax.xaxis.get_tightbbox().y0  # type: ignore[union-attr]
+    below = ax.transAxes + ScaledTranslation(0, -depth / ax.figure.dpi, ax.figure.dpi_scale_trans)
+    ax.legend(
+        handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below,
+        ncols=len(labels), fontsize=8, frameon=False,
+    )  # fmt: skip
+
+
 def side_labels(ax: Axes, points: Sequence[tuple[float, float, str, Any]]) -> None:
-    """Label points in a column right of the axes, each as near its point's height as there is room."""
+    """Label points in a column right of the axes, each as near its own height as it can be."""
     points, gap = (
         sorted(points, key=lambda point: (point[1], -point[0])),
         min(0.045, 1 / max(len(points), 1)),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colors
+from matplotlib import colors, patheffects
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
@@ -23,7 +23,7 @@ def line(
     dataset: Any, metric: str = "tpot", x: str | None = None, *,
     by: str | None = None, select: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """A metric along dimension `x`, with its limits, and one curve for each GPU or value of `by`."""
+    """A metric along dimension `x`, with its limits, and a curve for each GPU or value of `by`."""
     view = views.selected(dataset, select)
     metric, x = views.variable(view.result, metric, "metric"), views.dimension(view.result, x, "x")
     if by is not None or ("gpu" in dimensions(view.result) and x != "gpu"):
@@ -48,16 +48,14 @@ def line(
             if by in (None, "gpu") and gpu is not None and not gpu.ndim
             else {"marker": "o"}
         )
-        size, joined = 4 if len(values) <= 40 else 0, "-" if _is_numeric(best[x]) else ""
+        joined = "-" if _is_numeric(best[x]) else ""
+        size = 0 if joined and len(values) > 40 else 4
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
         faint = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
         ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
         if by is not None:
-            entries[
-                label(by, curve[by].item())
-                if by == "gpu"
-                else f"{by} = {label(by, curve[by].item())}"
-            ] = drawn
+            value = label(by, curve[by].item())
+            entries[value if by == "gpu" else f"{by} = {value}"] = drawn
     if (best[metric].notnull() & (best["status"] > 0)).any():
         entries["misses a limit"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
     limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
@@ -85,14 +83,12 @@ def heatmap(
     dataset: Any, metric: str = "tpot", x: str | None = None, y: str | None = None, *,
     select: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """A metric over two dimensions, with the infeasible region and where the bottleneck switches."""
+    """A metric over two dimensions, with the infeasible region and the bottleneck's switch."""
     view = views.selected(dataset, select)
     metric = views.variable(view.result, metric, "metric")
     x = views.dimension(view.result, x, "x", [y] if y else [])
     y = views.dimension(view.result, y, "y", [x])
-    phase = "prefill" if metric == "ttft" else "decode"
-    share = f"{phase}_compute_share"
-    best, notes = views.best_points(view, [y, x], metric, [share] if share in view.result else [])
+    best, notes = views.best_points(view, [y, x], metric, _bottleneck_inputs(view.result, metric))
     if best[metric].isnull().all():
         raise views.nothing_to_draw(notes)
 
@@ -124,30 +120,44 @@ def heatmap(
             colors=[(1, 1, 1, 0.5)],
             hatches=["//"],
         )
-        entries["misses a limit"] = Patch(facecolor="white", hatch="//")
-    if share in best and (best[share] > 0.5).any() and (best[share] < 0.5).any():
-        ax.contour(
-            across,
-            up,
-            np.ma.masked_invalid(best[share].values),
-            [0.5],
-            colors="#e31a1c",
-            linewidths=2,
-        )
-        side = f"{y} = {label(y, best[y].values[int(np.nanargmax(best[share].fillna(0).mean(x)))])}"
-        other = (
-            f"{x} = {label(x, best[x].values[int(np.nanargmax(best[share].fillna(0).mean(y)))])}"
-        )
-        entries[f"{phase} turns compute-bound"] = Line2D([], [], color="#e31a1c", lw=2)
-        notes = [*notes, f"The compute-bound side is toward {other}, {side}."]
+        entries["misses a limit"] = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
+    entries |= _draw_switches(ax, best, metric, across, up)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if entries:
-        ax.legend(
-            list(entries.values()), list(entries), loc="upper left", fontsize=8, framealpha=0.9
-        )
+        style.legend_below(ax, list(entries.values()), list(entries))
     return style.finish(
         ax, f"{style.title_of(metric)} over {style.plain(x)} and {style.plain(y)}", notes
     )
+
+
+def _bottleneck_inputs(result: xr.Dataset, metric: str) -> list[str]:
+    """The metric's slopes by compute and by bandwidth, or else its phases' compute-bound shares."""
+    slopes, rates = f"{metric}_sensitivity", ("peak_flops", "memory_bandwidth")
+    if slopes in result and set(rates) <= set(result["wrt"].values.flat):
+        return [f"{slopes}:{rate}" for rate in rates]
+    phases = ["prefill"] if metric == "ttft" else ["decode", "prefill"]
+    return [name for phase in phases if (name := f"{phase}_compute_share") in result]
+
+
+def _draw_switches(
+    ax: Axes, best: xr.Dataset, metric: str, across: np.ndarray, up: np.ndarray
+) -> dict[str, Line2D]:
+    """Lines where the bottleneck switches, with ticks on the compute-bound side."""
+    excess = {
+        f"{phase} is compute-bound": best[f"{phase}_compute_share"] - 0.5
+        for phase in ("decode", "prefill")
+        if f"{phase}_compute_share" in best
+    }
+    if (compute := f"{metric}_sensitivity:peak_flops") in best:
+        bandwidth = best[f"{metric}_sensitivity:memory_bandwidth"]
+        excess["compute helps more than bandwidth"] = abs(best[compute]) - abs(bandwidth)
+    entries, ticked = {}, [patheffects.withTickedStroke(angle=90, spacing=9, length=0.6)]
+    for (name, values), colour in zip(excess.items(), ("#e31a1c", "#ff9f1c"), strict=False):
+        if (values > 0).any() and (values < 0).any():
+            levels = np.ma.masked_invalid(values.values)
+            ax.contour(across, up, levels, [0], colors=colour).set(path_effects=ticked, lw=1.6)
+            entries[f"ticked side: {name}"] = Line2D([], [], color=colour, path_effects=ticked)
+    return entries
 
 
 def _is_numeric(coordinate: xr.DataArray) -> bool:

@@ -72,7 +72,7 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
                 {name: slice(None, None, math.ceil(result.sizes[name] / MOST_ALONG))}
             )
     names = list(dict.fromkeys([metric, "status", *extra]))
-    source = DatasetSource(result[names])
+    source = DatasetSource(result[[name.partition(":")[0] for name in names]])
     axes, shape = (
         [list(source.sizes).index(name) for name in shown],
         [source.sizes[n] for n in shown],

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from sweep.inputs.errors import InputError, choose, place, quote
 from sweep.inputs.models.architecture import Architecture
@@ -185,7 +186,7 @@ def gemma4(config: Config) -> Architecture:
 
 
 def llama4(config: Config) -> Architecture:
-    """Layers with rotary embedding attend in chunks, and every layer of experts has a shared one."""
+    """Layers with rotary embedding attend in chunks, and each layer of experts has a shared one."""
     _with_defaults(config, attention_chunk_size=8192)
     full, chunk = _grouped(config, 128), config.count("attention_chunk_size")
     interval = config.size("no_rope_layer_interval", "nope_layer_interval", default=4)
@@ -299,7 +300,11 @@ def falcon(config: Config) -> Architecture:
     return _classic(config, kv_heads, width, tied=True, biases=config.flag("bias"))
 
 
-_GEMMA3_DEFAULTS = {"vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4}
+_GEMMA3_DEFAULTS: dict[str, Any] = {
+    "vocab_size": 262208,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+}
 _GEMMA3_DEFAULTS |= {"sliding_window": 4096, "max_position_embeddings": 131072}
 
 FAMILIES: dict[str, Callable[[Config], Architecture]] = {

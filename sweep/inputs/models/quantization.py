@@ -1,6 +1,7 @@
 """How each matrix of a checkpoint is stored."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,12 +94,7 @@ def _rules(config: Config) -> list[tuple[re.Pattern[str] | None, Format]]:
 
 def _format(method: str, config: Config) -> Format:
     if "fp8" in method and "w4" not in method:
-        block = config.items("weight_block_size") or []
-        rows, columns = (
-            Config({"weight_block_size": n}).size("weight_block_size")
-            for n in (block * 2 or [2**30] * 2)[:2]
-        )
-        return Format("fp8", 1 + 4 / (rows * columns))
+        return Format("fp8", 1 + _scale_bytes(config.items("weight_block_size") or []))
     if config.get("quant_method") == "mxfp4":  # It has no scales for 4-bit activations.
         return replace(FORMATS["mxfp4"], activations="mxfp8")
     if method in FORMATS:
@@ -116,8 +112,15 @@ def _format(method: str, config: Config) -> Format:
     if "sq" in method:
         return FORMATS["int8"]
     raise InputError(
-        f"the quantisation method {quote(method)} is not known. Set weight_dtype to the nearest type."
+        f"the quantisation method {quote(method)} is not known. "
+        "Set weight_dtype to the nearest type."
     )
+
+
+def _scale_bytes(block: list[Any]) -> float:
+    """Per weight, of one 32-bit scale for each block. One scale per matrix is next to nothing."""
+    sides = [Config({"weight_block_size": side}).size("weight_block_size") for side in block]
+    return 4 / (sides[0] * sides[-1]) if sides else 0.0
 
 
 def _group_rule(group: Config) -> tuple[re.Pattern[str] | None, Format]:
@@ -130,13 +133,12 @@ def _group_rule(group: Config) -> tuple[re.Pattern[str] | None, Format]:
         format_ = _integers(bits, size, not weights.flag("symmetric", True))
     weight_only = not group.table("input_activations") or format_.dtype == "int4"
     targets = group.items("targets") or ["Linear"]
-    return None if "Linear" in targets else _pattern(targets), replace(
-        format_, activations="bf16" * weight_only
-    )
+    modules = None if "Linear" in targets else _pattern(targets)
+    return modules, replace(format_, activations="bf16" if weight_only else "")
 
 
-def _pattern(names: list[object]) -> re.Pattern[str]:
-    """Match a module against names, globs and `re:` expressions. A name covers what lies under it."""
+def _pattern(names: Sequence[object]) -> re.Pattern[str]:
+    """Match modules by names, globs and `re:` expressions. A name covers what lies under it."""
     plain, expressions = [], []
     for name in map(str, names):
         if name.startswith("re:"):

@@ -1,6 +1,7 @@
 """A model as the user named it: its config, and the numbers that the formulas take."""
 
 import difflib
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -70,42 +71,35 @@ class ModelSpec:
         """The fields of `formulas.records.Model` that do not depend on the precision."""
         model = self.architecture
         full, states, experts = model.attention(local=False), model.states, model.experts
-        state = {
-            "layers": len(states),
-            "heads": 0,
-            "elements": 0,
-            "bytes": 0,
-            "input": 0,
-            "output": 0,
-        }
-        for first in states[:1]:
-            state |= {key: getattr(first, key) for key in ("heads", "elements", "input", "output")}
-            state["bytes"] = first.elements * first.width + first.convolution * 2
-        routed = {
-            key: getattr(experts[0], key) if experts else 0 for key in ("count", "top_k", "width")
-        }
+        state = dict.fromkeys(("heads", "elements", "input", "output"), 0)
+        routed = {"number": 0, "top_k": 0, "width": 0}
+        state_bytes = 0
+        if states:
+            state = {key: getattr(states[0], key) for key in state}
+            state_bytes = states[0].elements * states[0].width + states[0].convolution * 2
+        if experts:
+            first = experts[0]
+            routed = {"number": first.count, "top_k": first.top_k, "width": first.width}
+        sizes = ("hidden", "vocabulary", "context", "tied", "gated")
         return {
-            **{
-                key: getattr(model, key)
-                for key in ("hidden", "vocabulary", "context", "tied", "gated")
-            },
+            **{key: getattr(model, key) for key in sizes},
             "layers": len(model.layers),
             "full": _attention_record(full),
             "local": _attention_record(model.attention(local=True)),
-            "state": state,
+            "state": {"layers": len(states), "bytes": state_bytes, **state},
             "index_ops": full[0].index_ops if full else 0,
             "index_cache": full[0].index_cache if full else 0,
             "mlp_layers": sum(bool(layer.mlps) for layer in model.layers),
             "mlp_width": sum(block.width for layer in model.layers for block in layer.mlps),
             "experts": {"layers": len(experts), **routed},
             "feed_forward_layers": sum(bool(layer.mlps or layer.experts) for layer in model.layers),
-            "logits": {"count": model.logit_weights, "width": 2, "narrow": 0},
+            "logits": {"total": model.logit_weights, "width": 2, "narrow": 0},
             "table_weights": model.table_weights,
             "small_weights": model.small_weights,
         }
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
-        """Refuse a size in a `[models]` table that its family never reads, as it would do nothing."""
+        """Refuse a size in a `[models]` table that its family never reads."""
         unread = [key for key in own if key not in self.asked and key not in inherited]
         for key in unread:
             nearest = difflib.get_close_matches(key, self.asked, 1, 0.8)
@@ -134,8 +128,8 @@ def text_keys(keys: object) -> dict[str, Any]:
 
 
 def _attention_record(layers: list[AttentionLayer]) -> dict[str, float]:
-    names = ("heads", "cache", "query", "output", "rotated", "kv_weights", "whole_weights")
-    names += ("prefill_ops", "decode_ops")  # type: ignore[assignment]
+    names = ["heads", "cache", "query", "output", "rotated", "kv_weights", "whole_weights"]
+    names += ["prefill_ops", "decode_ops"]
     record = {name: getattr(layers[0], name) if layers else 0 for name in names}
     return record | {
         "layers": len(layers),
@@ -162,11 +156,11 @@ def _count(model: Architecture, quantization: Quantization, kv_dtype: str) -> Pr
     weights = {}
     for name, formats in classes.items():
         count = sum(formats.values())
-        size = sum(f.width * n for f, n in formats.items())
+        stored = math.fsum(f.width * n for f, n in formats.items())
         narrow = sum(n for f, n in formats.items() if f.compute == main.compute != "bf16")
         weights[name] = {
-            "count": count,
-            "width": size / count if count else 2,
+            "total": count,
+            "width": stored / count if count else 2,
             "narrow": narrow / max(count, 1),
         }
     return Precision(main, kv_dtype, weights)

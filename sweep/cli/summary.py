@@ -1,0 +1,86 @@
+"""The summary of a saved result, as text."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sweep.cli.output import say, show_frame, show_table
+from sweep.inputs.variables import VARIABLES
+
+MOST_ROWS = 10
+
+
+def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> None:
+    """Summarise a saved result."""
+    from sweep.analysis import summary
+    from sweep.analysis.selection import dimensions
+    from sweep.execution.reader import open_lazily
+
+    with open_lazily(file) as result:
+        if title := result.attrs.get("title"):
+            say(title)
+        counts = summary.status_counts(result)
+        points = sum(counts.values())
+        sizes = [f"{name} ({result.sizes[name]:,})" for name in dimensions(result)]
+        say(f"{points:,} points: {' x '.join(sizes)}" if sizes else "1 point")
+        say(f"{counts.get('ok', 0):,} feasible\n")
+        rows = [[status, f"{n:,}", f"{n / points:.1%}"] for status, n in counts.items()]
+        show_table(["status", "points", "share"], rows)
+        target = summary.goal(result)
+        if points == 1 and target:
+            _show_point(result)
+        elif target and "ok" in counts:
+            _show_cases(result, target)
+        say()
+        for caveat in summary.caveats(result):
+            say(caveat)
+
+
+def _show_point(result: Any) -> None:
+    from sweep.analysis.selection import label
+
+    rows = []
+    for name, variable in result.data_vars.items():
+        if variable.size == 1 and name != "status":
+            value = variable.values.item()
+            text = VARIABLES[name].flags[value] if name == "limited_by" else label(name, value)
+            rows.append([name, text])
+    say()
+    show_table(["variable", "value"], rows)
+
+
+def _show_cases(result: Any, target: str) -> None:
+    from sweep.analysis import summary
+
+    cases, count = summary.chosen_cases(result)
+    for case in cases:
+        heading, best = _best(case.points, target)
+        say(f"\n{heading}, for {case.title}:" if case.title else f"\n{heading}:")
+        if best.empty:
+            say("None is feasible and has a price." if "cost" in target else "None is feasible.")
+        else:
+            show_frame(best[summary.points_of_interest(best, case.points, target)])
+    if count > len(cases):
+        say(
+            f"\nThat is {len(cases)} of {count:,} sets of conditions. "
+            "`sweep pareto` gives the front of each."
+        )
+
+
+def _best(points: Any, target: str) -> tuple[str, Any]:
+    """A heading, and the configurations worth showing under one set of conditions."""
+    from sweep.analysis import summary
+
+    if target == "fleet_request_throughput":
+        heading = "Largest fleets within the budget"
+    elif target.startswith("fleet"):
+        heading = "Cheapest fleets that meet the limits"
+    elif summary.is_at_tpot_limit(points):
+        heading = f"Best configuration of each GPU within the limits, by {target}"
+    else:
+        front = summary.trade_off(points, target)
+        shown = summary.landmarks(front, summary.choices(points), MOST_ROWS)
+        part = f" ({len(shown)} of {len(front):,})" if len(shown) < len(front) else ""
+        return f"Pareto configurations, {target} against tpot{part}", shown
+    return heading, summary.best_of_each(points, target, MOST_ROWS)
