@@ -208,7 +208,8 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
                 low, high = label(name, values.min()), label(name, values.max())
                 text = f"{len(values):,} values from {low} to {high}"
             else:
-                text = listing((label(name, value) for value in values), 40)
+                labels = [label(name, value) for value in values]
+                text = "; ".join(labels if len(set(labels)) > 1 else labels[:1])
             rows.append(
                 (
                     name,

@@ -17,6 +17,7 @@ from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 
 MOST_CURVES = 40
+_HATCHED = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
 
 
 def line(
@@ -37,19 +38,42 @@ def line(
     ax = style.new_axes(ax)
     ax.grid(alpha=0.25)
     best, along = _lay_out(ax.xaxis, best, x)
+    if by is None and not _is_numeric(best[x]):
+        entries = _draw_bars(ax, best, metric, x, along)
+    else:
+        entries = _draw_curves(ax, best, metric, x, along, by)
+    limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
+    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits])
+    if entries:
+        style.side_legend(ax, list(entries.values()), list(entries))
+    return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
+
+
+def _draw_bars(
+    ax: Axes, best: xr.Dataset, metric: str, x: str, along: np.ndarray
+) -> dict[str, Any]:
+    values, missed = best[metric].values, (best["status"] > 0) & best[metric].notnull()
+    colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
+    bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
+    if len(values) <= 12:
+        ax.bar_label(bars, [label(metric, value) for value in values], padding=2, fontsize=8)
+    ax.grid(visible=False, axis="x")
+    return {"misses a limit": _HATCHED} if missed.any() else {}
+
+
+def _draw_curves(
+    ax: Axes, best: xr.Dataset, metric: str, x: str, along: np.ndarray, by: str | None
+) -> dict[str, Any]:
     entries: dict[str, Any] = {}
+    joined = "-" if _is_numeric(best[x]) else ""
+    size = 0 if joined and len(along) > 40 else 4
     for curve in [best] if by is None else [best.isel({by: i}) for i in range(best.sizes[by])]:
         values, ok = curve[metric].values, curve["status"].values == 0
         if np.isnan(values).all():
             continue
-        gpu = curve.coords.get("gpu")
-        look = (
-            style.gpu_style(gpu.item())
-            if by in (None, "gpu") and gpu is not None and not gpu.ndim
-            else {"marker": "o"}
-        )
-        joined = "-" if _is_numeric(best[x]) else ""
-        size = 0 if joined and len(values) > 40 else 4
+        look: dict[str, Any] = {"marker": "o"}
+        if by in (None, "gpu") and "gpu" in curve.coords and not curve["gpu"].ndim:
+            look = style.gpu_style(curve["gpu"].item())
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
         faint = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
         ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
@@ -58,11 +82,7 @@ def line(
             entries[value if by == "gpu" else f"{by} = {value}"] = drawn
     if (best[metric].notnull() & (best["status"] > 0)).any():
         entries["misses a limit"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
-    limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
-    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits])
-    if entries:
-        style.side_legend(ax, list(entries.values()), list(entries))
-    return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
+    return entries
 
 
 def _draw_limits(
@@ -120,7 +140,7 @@ def heatmap(
             colors=[(1, 1, 1, 0.5)],
             hatches=["//"],
         )
-        entries["misses a limit"] = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
+        entries["misses a limit"] = _HATCHED
     entries |= _draw_switches(ax, best, metric, across, up)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if entries:

@@ -1,0 +1,109 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy.optimize import brentq
+
+import sweep
+from sweep.execution.reader import load_grid
+from sweep.execution.run import predict_rows
+from sweep.inputs.parameters import DIFFERENTIABLE
+from tests.cases import POINT, random_rows
+
+METRICS = ("ttft", "tpot", "throughput")
+KNOBS = {
+    "peak_flops": "compute_scale",
+    "memory_bandwidth": "bandwidth_scale",
+    "memory_capacity": "capacity_scale",
+    "link_bandwidth": "link_scale",
+}
+EFFICIENCIES = {"compute_efficiency": 0.6, "memory_efficiency": 0.8}
+STEP = 1.01
+
+
+def differences(predict, point, parameter):
+    """d ln(metric) / d ln(parameter) for each metric, by a central difference."""
+    knob = KNOBS.get(parameter, parameter)
+    up, down = (predict(**{knob: point.get(knob, 1) * factor}) for factor in (STEP, 1 / STEP))
+    return [np.log(up[m] / down[m]) / (2 * np.log(STEP)) for m in METRICS]
+
+
+def predictor(point):
+    """Predicts the point with other values, which may be fractional."""
+    columns = load_grid(point, {}).columns
+    return lambda **values: predict_rows(columns.replace(**values))
+
+
+def check(point, predict, parameters=DIFFERENTIABLE):
+    result = sweep.run(**point, sensitivities=list(DIFFERENTIABLE))
+    assert result.status.item() == 0
+    for parameter in parameters:
+        slopes = [result[f"{m}_sensitivity"].sel(wrt=parameter).item() for m in METRICS]
+        expected = differences(predict, point, parameter)
+        assert slopes == approx(expected, abs=0.01, rel=0.02), parameter
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"batch_size": 8},
+        {"batch_size": 300, "tp": 4},
+        {"batch_size": 40, "model": "deepseek-v3", "tp": 8, "expert_parallel": True},
+        {"batch_size": 30, "serving": "static", "tp": 2},
+        {"batch_size": 30, "arrivals": "poisson", "percentile": 99, "tp": 2},
+    ],
+)
+def test_a_fixed_batch_agrees_with_finite_differences(change):
+    point = POINT | EFFICIENCIES | change
+    check(point, predictor(point))
+
+
+@pytest.mark.parametrize(("metric", "limit"), [("tpot", 0.04), ("ttft", 0.2)])
+def test_max_agrees_with_finite_differences_of_the_unrounded_batch(metric, limit):
+    point = POINT | EFFICIENCIES | {"tp": 2}
+    fixed = predictor(point | {"batch_size": 1})
+
+    def solved(**values):
+        batch = brentq(lambda b: fixed(batch_size=b, **values)[metric] - limit, 1, 500, xtol=1e-4)
+        return fixed(batch_size=batch, **values)
+
+    parameters = [name for name in DIFFERENTIABLE if name != "batch_size"]
+    check(point | {f"{metric}_limit": limit}, solved, parameters)
+
+
+def test_max_under_memory_follows_the_capacity():
+    point = POINT | EFFICIENCIES | {"engine": "ideal"}
+    one = sweep.run(**point, batch_size=1, memory_capacity="100 GB")
+    fixed = predictor(point | {"batch_size": 1, "memory_capacity": "1 TB"})
+
+    def solved(capacity_scale=1):
+        free = 100e9 * capacity_scale - one.weight_memory.item()
+        return fixed(batch_size=free / one.kv_memory.item())
+
+    check(point | {"memory_capacity": "100 GB"}, solved, ["memory_capacity"])
+
+
+def test_poisson_max_agrees_with_finite_differences():
+    point = POINT | EFFICIENCIES | {"tp": 2, "slo": "mlperf-llama-2-70b-interactive"}
+    check(point, predictor(point), [name for name in DIFFERENTIABLE if name != "batch_size"])
+
+
+def test_ideal_compute_and_bandwidth_slopes_sum_to_minus_one():
+    choices = {"engine": ["ideal"], "tp": [1], "pp": [1], "batch_size": [1, 30, 400]}
+    rows = sweep.evaluate(random_rows(400, 5, **choices), sensitivities=list(DIFFERENTIABLE))
+    rows = rows.query("status == 0")
+    assert len(rows) > 50
+    both = rows.tpot_sensitivity_peak_flops + rows.tpot_sensitivity_memory_bandwidth
+    np.testing.assert_allclose(both, -1, atol=1e-4)
+
+
+def test_every_slope_is_finite_at_an_ok_point():
+    choices = {"serving": ["static", "continuous", "disaggregated"], "batch_size": ["max", 1, 50]}
+    choices |= {"ttft_limit": [1, "none"], "tpot_limit": [0.05, "none"]}
+    rows = pd.DataFrame(random_rows(2000, 6, **choices, percentile=[None, None, 50, 99]))
+    rows.loc[rows.serving == "static", "percentile"] = None
+    rows["arrivals"] = np.where(rows.percentile.isna(), "closed", "poisson")
+    ok = sweep.evaluate(rows, sensitivities=list(DIFFERENTIABLE)).query("status == 0")
+    assert len(ok) > 400
+    assert np.isfinite(ok.filter(like="_sensitivity_")).all(axis=None)
+    assert (ok[list(METRICS)] > 0).all(axis=None)
