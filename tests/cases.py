@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -34,6 +35,12 @@ def random_rows(count, seed, **choices):
         {name: values[random.integers(len(values))] for name, values in options.items()}
         for _ in range(count)
     ]
+
+
+def read_zeroed(path):
+    """A table whose empty numbers are 0."""
+    table = pd.read_csv(path)
+    return table.fillna(dict.fromkeys(table.select_dtypes("number"), 0))
 
 
 def status(dataset):

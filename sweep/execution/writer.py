@@ -4,8 +4,10 @@ The data goes to a hidden file beside the target and lacks `format_version` unti
 journal lists the flushed blocks. Only a whole file is renamed over the target.
 """
 
+import errno
 import hashlib
 import logging
+import math
 import os
 import shutil
 import time
@@ -33,6 +35,8 @@ from sweep.version import FORMAT_VERSION, __version__
 CHECKPOINT_SECONDS = 0.5
 BEST_COMPRESSION = 10
 """A compressed result is refused only if it would not fit at this ratio."""
+INDEX_BYTES = 2**20
+"""Room for what the file's index grows by between checkpoints."""
 
 log = logging.getLogger("sweep")
 
@@ -87,6 +91,7 @@ class _Partial:
         self.grid, self.plan, self.target, self.compress = grid, plan, target, compress
         self.path = target.with_name(f".{target.name}.partial")
         self.frame = skeleton(grid)
+        self.room = result_bytes(plan) // grid.points * math.prod(plan.boxes.tile) + INDEX_BYTES
         identity = hashlib.sha256(
             f"{__version__}{source_digest()}{plan.digest()}{compress}".encode()
         )
@@ -101,6 +106,9 @@ class _Partial:
         finished = self.journal.finished()
         try:
             if finished:
+                # A failed write leaves the file shorter than its header says, and HDF5 refuses
+                # such a file. It trims whatever is too much.
+                os.truncate(self.path, self.path.stat().st_size + self.room)
                 with self._open("r+"):
                     log.info(
                         f"Resuming: {len(finished):,} of {len(self.plan.boxes):,} blocks are done."
@@ -139,6 +147,9 @@ class _Partial:
             last = -np.inf
             try:
                 for number, block in stream(self.plan, missing, client):  # type: ignore[arg-type]
+                    if shutil.disk_usage(self.path.parent).free < self.room:
+                        checkpoint()  # Stop while there is room to leave the index whole.
+                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                     block = {name: np.asarray(values, order="C") for name, values in block.items()}
                     for name, values in block.items():
                         variable, index = self._place(file, name, number)

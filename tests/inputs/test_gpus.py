@@ -1,0 +1,61 @@
+import pytest
+from pytest import approx
+
+import sweep
+from sweep.inputs.gpus import gpu_catalog
+from tests.cases import POINT, read_zeroed
+
+AT = POINT | {"batch_size": 16, "tp": 2}
+
+
+def test_the_catalog_has_the_published_figures(reference):
+    table = read_zeroed(reference / "gpus.csv")
+    assert list(gpu_catalog()) == list(table.id)
+    for row in table.itertuples():
+        gpu = gpu_catalog()[row.id]
+        rates = (row.fp16_bf16_tflops, row.fp8_tflops, row.int8_tops, row.fp4_tflops)
+        assert [gpu.flops.get(d, 0) / 1e12 for d in ("bf16", "fp8", "int8", "fp4")] == approx(rates)
+        assert gpu.memory_bandwidth == approx(row.memory_gb_per_s * 1e9)
+        assert gpu.memory_capacity / 2**20 == (
+            row.memory_mib_driver or row.memory_gb_datasheet * 1024
+        )
+        assert gpu.to_table().get("price", 0) == row.usd_per_gpu_hour
+        assert gpu.source
+
+
+def test_a_table_a_figure_and_a_scale_agree():
+    gpus = {"mine": {"base": "h200-sxm", "memory_bandwidth": "9.6 TB/s"}}
+    by_table = sweep.run(**AT | {"gpu": "mine"}, gpus=gpus).tpot.item()
+    assert sweep.run(**AT, memory_bandwidth="9.6 TB/s").tpot.item() == approx(by_table)
+    assert sweep.run(**AT, bandwidth_scale=2).tpot.item() == approx(by_table)
+    assert by_table < 0.9 * sweep.run(**AT).tpot.item()
+
+
+def test_peak_flops_keeps_the_ratio_between_precisions():
+    doubled = sweep.run(**AT, peak_flops=2 * gpu_catalog()["h200-sxm"].flops["fp8"])
+    assert doubled.ttft.item() == approx(sweep.run(**AT, compute_scale=2).ttft.item())
+
+
+def test_a_catalog_name_amends_its_entry_for_one_run():
+    assert sweep.run(**AT, gpus={"H200 SXM": {"price": 1.5}}).price.item() == 1.5
+    assert sweep.run(**AT).price.item() == 4.59
+
+
+def test_only_measured_generations_are_calibrated():
+    new = {"flops": {"bf16": "1 PFLOPS"}, "memory_bandwidth": "4 TB/s", "memory_capacity": "99 GB"}
+    result = sweep.run(**AT | {"gpu": ["h200-sxm", "tpu-v6e", "new"]}, gpus={"new": new})
+    assert result.calibrated.values.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "message"),
+    [
+        ({"x": {"price": 1}}, "gpus.x: memory_bandwidth, memory_capacity is missing"),
+        ({"x": {"base": "b20O"}}, 'gpus.x: base: no GPU named "b20O". Did you mean "b200"'),
+        ({"x": {"base": "y"}, "y": {"base": "x"}}, "based on each other"),
+        ({"b200": {"peak_flops": 1e15}}, "one rate for each precision"),
+    ],
+)
+def test_bad_gpus(gpus, message):
+    with pytest.raises(sweep.InputError, match=message):
+        sweep.run(**AT, gpus=gpus)

@@ -1,0 +1,164 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import huggingface_hub
+import pandas as pd
+import pytest
+from pytest import approx
+
+import sweep
+from sweep.inputs.models.sources import catalog_name, model_catalog
+
+ONE = {"gpu": "b200", "engine": "ideal", "serving": "static", "batch_size": 1, "output_tokens": 1}
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 256,
+    "intermediate_size": 1024,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 4,
+    "vocab_size": 1000,
+}
+ATTENTION, MLP = 4 * 256 * (2 * 256 + 2 * 64), 4 * 3 * 256 * 1024
+REST = 2 * 1000 * 256 + 9 * 256
+
+
+def saved(config, name="config.json"):
+    Path(name).write_text(json.dumps(config))
+    return name
+
+
+def weights(model, **parameters):
+    return sweep.run(**ONE, model=model, input_tokens=8, **parameters).weight_memory.item()
+
+
+@pytest.fixture
+def counts(reference):
+    table = read_zeroed(reference / "model_counts.csv")
+    return table[table.model_type != "deepseek_v4"]
+
+
+def test_parameter_counts_match_transformers(reference, counts):
+    assert len(counts) >= 44
+    for row in counts.itertuples():
+        model = sweep.describe(reference / "configs" / row.file)
+        assert model["total_params"] == approx(row.total_params, rel=0.005), row.file
+        assert model["active_params"] == approx(row.active_params, rel=0.005), row.file
+
+
+def test_cache_sizes_are_exact(reference, counts):
+    for row in counts.itertuples():
+        model = sweep.describe(reference / "configs" / row.file)
+        full = row.full_layers * (row.kv_elems_full + row.indexer_elems)
+        windowed = (row.sliding_layers + row.chunked_layers) * row.kv_elems_windowed
+        state = row.linear_layers * (row.linear_state_elems + row.linear_conv_elems)
+        assert model["kv_elements_per_token"] == full, row.file
+        assert model["windowed_kv_elements_per_token"] == windowed, row.file
+        assert model["window"] == (row.window if windowed else 0), row.file
+        assert model["state_elements"] == state, row.file
+
+
+def test_the_catalog_equals_the_published_configs(reference, counts):
+    matched = 0
+    for file in counts.file:
+        if name := catalog_name(file.removesuffix(".json").replace("--", "/")):
+            published, matched = sweep.describe(reference / "configs" / file), matched + 1
+            assert sweep.describe(name) | {"name": ""} == published | {"name": ""}
+    assert matched >= 25
+    assert set(pd.read_csv(reference / "measurements.csv").model) <= set(model_catalog())
+
+
+def test_deepseek_v4_is_refused(reference):
+    with pytest.raises(sweep.InputError, match=r"DeepSeek-V4.*by hand"):
+        sweep.describe(reference / "configs" / "deepseek-ai--DeepSeek-V4-Flash.json")
+
+
+def test_quantisation_beside_the_config(reference):
+    folder = reference / "quantized" / "nvidia--Llama-3.1-70B-Instruct-FP8"
+    tables = 2 * 128256 * 8192
+    result = sweep.run(**ONE, model=folder, input_tokens=999)
+    assert result.weight_memory.item() == approx(70_553_706_496 + tables, rel=1e-4)
+    assert result.kv_memory.item() == 163840 * 1000
+    # Its attention is left in 16 bits, so it is far larger than 31 billion weights of 4.5 bits.
+    assert weights(reference / "quantized" / "nvidia--Gemma-4-31B-IT-NVFP4") > 28e9
+
+
+@pytest.mark.parametrize(
+    ("quantization", "attention", "mlp"),
+    [
+        (None, 2, 2),
+        ({"quant_method": "fp8", "weight_block_size": [16, 16]}, 1 + 4 / 256, 1 + 4 / 256),
+        ({"quant_method": "fp8", "ignored_layers": ["model.layers.0.mlp"]}, 1, 1.25),
+        ({"quant_method": "awq", "bits": 4, "group_size": 32}, 0.5 + 2.5 / 32, 0.5 + 2.5 / 32),
+        ({"quant_algo": "NVFP4", "exclude_modules": ["*self_attn*"]}, 2, 0.5 + 1 / 16),
+        ({"quant_method": "mxfp4", "ignore": ["re:.*mlp.*"]}, 0.5 + 1 / 32, 2),
+    ],
+)
+def test_bytes_of_quantised_weights(quantization, attention, mlp):
+    model = saved(TINY | {"quantization_config": quantization})
+    assert weights(model) == approx(ATTENTION * attention + MLP * mlp + REST * 2)
+
+
+def test_own_models_amend_a_base_or_stand_alone():
+    models = {"tiny": TINY, "deep": {"base": "tiny", "num_hidden_layers": 8}}
+    assert sweep.describe("tiny", models=models)["total_params"] == ATTENTION + MLP + REST
+    assert sweep.describe("deep", models=models)["kv_elements_per_token"] == 8 * 2 * 64
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "rwkv"}, r'family "rwkv" is not known.*\[models.NAME\]'),
+        ({"intermediate_size": None}, r"intermediate_size is missing.*\[models.NAME\]"),
+        ({"num_key_value_heads": 3}, "does not divide"),
+        ({"hidden_size": -1}, "hidden_size: -1 is out of range"),
+        ({"num_hidden_layers": 10**9}, "over the limit"),
+    ],
+)
+def test_bad_configs(change, message):
+    with pytest.raises(sweep.InputError, match=f"config.json: .*{message}"):
+        sweep.describe(saved(TINY | change))
+
+
+def test_a_misspelt_size_is_not_ignored():
+    with pytest.raises(sweep.InputError, match='Did you mean "hidden_size"'):
+        sweep.describe("mine", models={"mine": {"base": "qwen3-8b", "hiden_size": 1}})
+
+
+def test_a_catalog_hub_id_needs_no_network(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    assert sweep.describe("Qwen/Qwen3-32B")["total_params"] == approx(32.76e9, rel=1e-3)
+
+
+def test_the_hub_is_asked_for_configs_alone(monkeypatch):
+    asked = []
+
+    def download(hub_id, name, **_):
+        asked.append(name)
+        if name != "config.json":
+            raise huggingface_hub.errors.EntryNotFoundError("none")
+        return saved(TINY)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert sweep.describe("someone/tiny")["layers"] == 4
+    assert asked == ["config.json", "hf_quant_config.json"]
+
+
+def test_a_gated_model_says_so(monkeypatch):
+    def download(*_):
+        response = SimpleNamespace(headers={}, request=None)
+        raise huggingface_hub.errors.GatedRepoError("gated", response=response)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(sweep.InputError, match=r"is gated.*HF_TOKEN"):
+        sweep.describe("someone/secret")
+
+
+def test_offline_says_so():
+    command = [sys.executable, "-m", "sweep", "list", "models", "someone/tiny"]
+    done = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True)
+    assert done.returncode == 2 and b"offline" in done.stderr and b"Traceback" not in done.stderr
