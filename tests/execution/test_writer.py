@@ -24,8 +24,10 @@ output_tokens = { start = 8, stop = 512, step = 8 }
 outputs = ["tpot"]
 """
 # The command, made slow enough between blocks to be caught in the middle.
+# A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
 SLOWLY = """
-import time
+import signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from sweep.cli.main import main
 from sweep.execution.plan import Task
 finish = Task.finish

@@ -12,6 +12,7 @@ from pytest import approx
 
 import sweep
 from sweep.inputs.models.sources import catalog_name, model_catalog
+from tests.cases import read_zeroed
 
 ONE = {"gpu": "b200", "engine": "ideal", "serving": "static", "batch_size": 1, "output_tokens": 1}
 TINY = {
