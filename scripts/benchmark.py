@@ -1,7 +1,7 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
-Usage: scripts/benchmark [SECTION ...], from rival, order, variables, search, pareto, scale and
-command. docs/performance.md describes the method.
+Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, pareto,
+scale and command. docs/performance.md describes the method.
 """
 
 import itertools
@@ -88,6 +88,13 @@ def rival() -> None:
         )
 
 
+def experts() -> None:
+    """Any model but a dense one with full attention takes a longer path. It has no target."""
+    other = GRID | THREE | {"model": "qwen3-30b-a3b"}
+    dense, mixture = best_of(partial(sweep.run, GRID | THREE), partial(sweep.run, other))
+    print(f"{'A mixture of experts, against Llama':<46}{mixture.cpu / dense.cpu:>9.2f}", flush=True)
+
+
 def order() -> None:
     """All 24 orders of the axes."""
     grids = [
@@ -166,8 +173,8 @@ def pareto() -> None:
 
 
 def process(arguments: list[str], rounds: int) -> tuple[float, float]:
-    """A program's least wall time after a first run, and its peak memory in GB."""
-    walls, peak = [], 0.0
+    """A program's least wall time and median peak memory in GB, after a first run."""
+    walls, peaks = [], []
     for _ in range(rounds + 1):
         start = time.perf_counter()
         # A fresh launcher, since a child's peak starts from the size of its parent.
@@ -175,8 +182,8 @@ def process(arguments: list[str], rounds: int) -> tuple[float, float]:
             [sys.executable, "-S", "-c", _LAUNCHER, *arguments], check=True, stdout=subprocess.PIPE
         )
         walls.append(time.perf_counter() - start)
-        peak = float(measured.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return min(walls[1:]), peak
+        peaks.append(float(measured.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    return min(walls[1:]), float(np.median(peaks[1:]))
 
 
 _LAUNCHER = """
@@ -226,7 +233,7 @@ def scale() -> None:
         code = "import os, sweep; sweep.run({!r}, out={path!r}); os.remove({path!r})"
         runs = [
             process(
-                [sys.executable, "-c", code.format(grid, path=os.path.join(folder, "result.nc"))], 1
+                [sys.executable, "-c", code.format(grid, path=os.path.join(folder, "result.nc"))], 3
             )
             for grid in grids
         ]
@@ -272,9 +279,8 @@ def command() -> None:
 
 
 if __name__ == "__main__":
-    sections = {
-        job.__name__: job for job in (rival, order, variables, search, pareto, scale, command)
-    }
+    jobs = (rival, experts, order, variables, search, pareto, scale, command)
+    sections = {job.__name__: job for job in jobs}
     if set(sys.argv[2:]) - set(sections):
         sys.exit(__doc__)
     for name in sys.argv[2:] or sections:

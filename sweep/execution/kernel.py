@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
@@ -18,7 +18,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from sweep import formulas
 from sweep.formulas.fusion import together
 from sweep.formulas.point import predict
-from sweep.formulas.records import Features, Point
+from sweep.formulas.records import POISSON, Features, Point
 
 SCALAR, ROW, COLUMN, CELL = range(4)
 """What a leaf of the point varies over. The leaves of each kind travel as one stacked array."""
@@ -54,14 +54,15 @@ _STRUCTURE = jax.tree.structure(_placeholder(Point))
 
 
 def _matrix_function(signature: Signature) -> Callable[..., dict[str, Array]]:
-    def one(packs: list[list[Array]], halvings: Array) -> dict[str, Array]:
+    def one(features: Features, packs: list[list[Array]], halvings: Array) -> dict[str, Array]:
         remaining = [iter(pack) for pack in packs]
         point = jax.tree.unflatten(_STRUCTURE, [next(remaining[kind]) for kind in signature.kinds])
-        variables = predict(point, signature.features, halvings)
+        variables = predict(point, features, halvings)
         return {name: variables[name] for name in signature.outputs or variables}
 
-    def matrix(packs: list[Array], halvings: Array) -> dict[str, Array]:
-        row = jax.vmap(one, ([None, None, 0, 0], None), axis_size=signature.columns)
+    def matrix(features: Features, packs: list[Array], halvings: Array) -> dict[str, Array]:
+        cell = partial(one, features)
+        row = jax.vmap(cell, ([None, None, 0, 0], None), axis_size=signature.columns)
         rows = jax.vmap(row, ([None, 0, None, 0], None), axis_size=signature.rows)
         leaves = [
             [jax.lax.index_in_dim(pack, i, keepdims=False) for i in range(len(pack))]
@@ -69,12 +70,21 @@ def _matrix_function(signature: Signature) -> Callable[..., dict[str, Array]]:
         ]
         return together(rows(leaves, halvings))
 
-    return matrix
+    def either(packs: list[Array], halvings: Array, plain: Array) -> dict[str, Array]:
+        """Plain models take a shorter path. Both are compiled, so a new model compiles nothing."""
+        features = signature.features
+        general = partial(matrix, features)
+        if signature.outputs is None or POISSON in features.arrivals or features.sensitivities:
+            return general(packs, halvings)  # Here compiling costs more than running.
+        shorter = partial(matrix, features._replace(plain=True))
+        return jax.lax.cond(plain, shorter, general, packs, halvings)
+
+    return either
 
 
 @lru_cache(maxsize=64)
 def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
-    """The function from the four packs and the bisection steps to a matrix for each output.
+    """The function from the four packs, the bisection steps and `is_plain` to the outputs' matrices.
 
     JAX's persistent cache saves the compilation but not the tracing, which takes as long. So the
     traced program is kept in the same folder.
@@ -88,7 +98,7 @@ def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
         shapes = [jax.ShapeDtypeStruct(signature.pack_shape(kind), np.float32) for kind in range(4)]
         with jax.enable_x64(False):
             traced = export.export(jax.jit(_matrix_function(signature)))
-            stored = bytes(traced(shapes, jax.ShapeDtypeStruct((), np.int32)).serialize())
+            stored = bytes(traced(shapes, np.int32(0), np.False_).serialize())
         program = export.deserialize(bytearray(stored))
         if path:
             _save(path, stored)

@@ -14,6 +14,7 @@ from jax import Array
 from sweep.execution import points
 from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, kernel
 from sweep.execution.tiling import Box, Tiling
+from sweep.formulas.step import is_plain
 from sweep.inputs.columns import Columns
 
 Block = dict[str, np.ndarray]
@@ -42,10 +43,11 @@ class Task:
     box: Box
     packs: list[np.ndarray]
     halvings: int
+    plain: bool
 
     def start(self) -> dict[str, Array]:
         """Begin the computation, which goes on in the background."""
-        return kernel(self.signature)(self.packs, np.int32(self.halvings))
+        return kernel(self.signature)(self.packs, np.int32(self.halvings), np.bool_(self.plain))
 
     def finish(self, matrices: dict[str, Array]) -> Block:
         """Wait for the matrices, and view them as the box."""
@@ -77,6 +79,7 @@ class Plan:
         features = features._replace(unroll=differentiates and not tiling.flat)
         point = points.point(columns)
         self._halvings = points.halvings(point, features)
+        self._plain = bool(is_plain(point.model, point.settings).all())
 
         leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
         kinds = tuple(map(self._kind, leaves))
@@ -100,7 +103,9 @@ class Plan:
         """The inputs of one block."""
         box = self.boxes[number]
         packs = [self._pack(kind, box) for kind in range(4)]
-        return Task(self._signature, self.outputs, self.tiling, box, packs, self._halvings)
+        return Task(
+            self._signature, self.outputs, self.tiling, box, packs, self._halvings, self._plain
+        )
 
     def _pack(self, kind: int, box: Box) -> np.ndarray:
         tiling = self.tiling

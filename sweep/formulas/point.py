@@ -12,7 +12,7 @@ from sweep.formulas.records import CLOSED, DISAGGREGATED, POISSON, Features, Poi
 from sweep.formulas.replica import Service, prepare
 from sweep.formulas.sensitivity import Change, Metrics, scaled, slopes
 from sweep.formulas.serving import Timing
-from sweep.formulas.solver import NONE, Solution, solve, timing
+from sweep.formulas.solver import NONE, TPOT_LIMIT, TTFT_LIMIT, Solution, solve, timing
 
 SENSITIVE = ("ttft", "tpot", "throughput")
 
@@ -39,6 +39,8 @@ def predict_with_slopes(
     for arrivals in features.arrivals:
         solution = solve(service, features, arrivals, halvings)
         times = timing(service, features, arrivals, solution.load)
+        if arrivals == POISSON and features.search:
+            times = _on_the_limit(service, solution, times)
         variables = report(service, features, solution, times)
         found = slopes(point, features, arrivals, solution, changes) if changes else []
         unknown = jax.tree.map(lambda _: jnp.nan, found)
@@ -46,6 +48,20 @@ def predict_with_slopes(
     if len(results) == 1:
         return results[0]
     return pick(point.settings.arrivals == POISSON, results[POISSON], results[CLOSED])
+
+
+def _on_the_limit(service: Service, solution: Solution, times: Timing) -> Timing:
+    """A fractional batch sits on its binding limit. The search stops a hair short, and a front
+    would take that noise for a trade-off."""
+
+    def met(code: int, value: Array, limit: Array) -> Array:
+        binds = solution.keeps_limits & (solution.limited_by == code) & (value > 0.999 * limit)
+        return jnp.where(binds, limit * (1 - 1e-6), value)  # float32 may round a limit up
+
+    return times._replace(
+        ttft=met(TTFT_LIMIT, times.ttft, service.settings.ttft_limit),
+        tpot=met(TPOT_LIMIT, times.tpot, service.settings.tpot_limit),
+    )
 
 
 def report(

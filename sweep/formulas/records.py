@@ -208,3 +208,4 @@ class Features(NamedTuple):
     fleet: bool
     sensitivities: tuple[str, ...]
     unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
+    plain: bool = False  # dense models with full attention alone, and no drafts

@@ -11,7 +11,7 @@ from sweep.formulas.memory import sequence_bytes, usable_bytes, weight_bytes
 from sweep.formulas.pool import Pool, decode_pool, is_valid, prefill_pool
 from sweep.formulas.records import DISAGGREGATED, STATIC, Features, Model, Point, Settings
 from sweep.formulas.request import Request, request
-from sweep.formulas.step import Costs, costs
+from sweep.formulas.step import Costs, costs, plain
 
 
 class Replica(NamedTuple):
@@ -63,8 +63,9 @@ def prepare(point: Point, features: Features) -> Service:
         network = smaller(network, other.gpu.network_bandwidth)
     replica = _replica(model, pool, mean_length, length)
     transfer = given(settings.kv_transfer_bandwidth, network)
+    used = plain if features.plain else lambda costs: costs
     asked, own_costs, prefill_costs = together(
-        (request(model, settings), replica.costs, prefill and prefill.costs)
+        (request(model, settings), used(replica.costs), prefill and used(prefill.costs))
     )
     return Service(
         settings=settings,

@@ -1,5 +1,6 @@
 """The roofline: from what one step carries to how long it takes."""
 
+import re
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -11,8 +12,11 @@ from sweep.formulas.arithmetic import TINY, larger, smaller
 from sweep.formulas.operations import Terms, operations
 from sweep.formulas.overheads import Ramp, communication, fixed_costs, start_up
 from sweep.formulas.pool import Pool
-from sweep.formulas.records import Model
+from sweep.formulas.records import Model, Settings
 from sweep.formulas.request import Request
+
+_NOT_PLAIN = re.compile("local|every|indexer|state|router|expert|drafting")
+"""In the names of operations and of quantities."""
 
 
 class Load(NamedTuple):
@@ -81,6 +85,21 @@ def costs(model: Model, pool: Pool) -> Costs:
         _routing(model, pool),
         spans,
     )
+
+
+def is_plain(model: Model, settings: Settings) -> Array:
+    """Whether a point has none of what `plain` leaves out."""
+    others = model.local.layers + model.state.layers + model.experts.layers + model.index_ops
+    return (others == 0) & (settings.draft_tokens == 0)
+
+
+def plain(costs: Costs) -> Costs:
+    """Only what a dense model with full attention has. The rest would be zeros, but take time."""
+
+    def kept(table: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in table.items() if not _NOT_PLAIN.search(name)}
+
+    return costs._replace(rooflines=kept(costs.rooflines), linear=kept(costs.linear))
 
 
 def _times(terms: Terms, factor: Array) -> Terms:

@@ -117,7 +117,7 @@ def display_unit(unit: str, typical: float) -> tuple[str, float]:
     """The unit in which a value of about `typical` reads best, and its size in base units."""
     if unit not in DISPLAY:
         return ("" if unit in ("1", "count", "share", "percent") else unit), 1.0
-    fitting = [option for option in DISPLAY[unit] if abs(typical) >= option[1]]
+    fitting = [option for option in DISPLAY[unit] if abs(typical) >= option[1] * 0.9995]
     return fitting[-1] if fitting else DISPLAY[unit][0]
 
 

@@ -86,6 +86,17 @@ def test_blocks_agree_with_single_points_whatever_the_order():
         xr.testing.assert_allclose(turned.transpose(*result.status.dims), result, rtol=2e-5)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"model": name} for name in (*MODELS, "mistral-7b", "nemotron-h-56b")] + [{"draft_tokens": 2}],
+    ids=str,
+)
+def test_the_short_path_is_taken_only_where_it_gives_the_same(change):
+    grid = LARGE | change | {"tp": [2, 4, 8]}
+    part = {"input_tokens": 3900, "output_tokens": 50}
+    xr.testing.assert_allclose(sweep.run(grid).sel(part), sweep.run(grid | part), rtol=2e-5)
+
+
 def test_unrolled_sensitivities_agree_with_those_of_small_grids():
     large = sweep.run(LARGE, sensitivities=True, output_tokens=[10, 90])
     small = sweep.run(LARGE, sensitivities=True, output_tokens=90, input_tokens=1000)

@@ -43,6 +43,14 @@ def test_nine_poisson_cases_in_ten_follow_the_scheduler(system):
     assert np.all(within, axis=0).mean() >= 0.9
 
 
+def test_poisson_points_at_one_limit_tie_and_keep_it():
+    grid = POINT | {"tp": [2, 4, 8], "tpot_limit": [0.02, 0.025], "arrivals": "poisson"}
+    result = sweep.run(grid)
+    assert (result.tpot <= result.tpot_limit).all()
+    assert (result.tpot == result.tpot.sel(tp=2)).all()
+    assert len(sweep.pareto(result)) == 2
+
+
 def test_a_higher_percentile_is_slower():
     result = sweep.run(**POINT, batch_size=20.5, arrivals="poisson", percentile=[50, 90, 99, 99.9])
     assert (result.ttft.diff("percentile") > 0).all() and (result.tpot.diff("percentile") > 0).all()
