@@ -83,9 +83,8 @@ def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> p
     """The front of `target` against TPOT, best `target` first."""
     objectives = {name: sign(name) for name in (target, "tpot") if name in result}
     front = front_table(DatasetSource(result), objectives, by or [])
-    front = front.sort_values(
-        list(objectives), ascending=[s > 0 for s in objectives.values()], kind="stable"
-    )
+    order = objectives | ({"ttft": 1} if "ttft" in front else {})  # which breaks ties
+    front = front.sort_values(list(order), ascending=[s > 0 for s in order.values()], kind="stable")
     return front.drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
 
 

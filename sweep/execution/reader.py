@@ -86,10 +86,11 @@ def open(path: PathLike) -> xr.Dataset:
 def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> Grid:
     """A checked grid from a file, a saved result or a dict, with `overrides` laid over it."""
     grid, name = Grid(), ""
+    table: Mapping[str, Any] = {}
     if isinstance(source, xr.Dataset):
         grid = grid_of(source)
     elif isinstance(source, Mapping):
-        grid.update(cast(Mapping[str, Any], source))
+        table = cast(Mapping[str, Any], source)
     elif source is not None:
         with place("grid"):
             path = as_path(source)
@@ -99,8 +100,12 @@ def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> Grid:
                 grid = grid_of(result)
         else:
             grid, table = grid_beside(path), read_toml(path)
-            with place(name):
-                grid.update(table)
+    # Definitions come first, so that the file can name a GPU or model that a keyword defines.
+    with place(name):
+        table = grid.define(table)
+    overrides = grid.define(overrides)
+    with place(name):
+        grid.update(table)
     grid.update(overrides)
     with place(name):
         grid.variables  # noqa: B018 - completes the columns, and so checks them

@@ -38,11 +38,15 @@ class Grid:
     outputs: tuple[str, ...] | None = None
     sensitivities: tuple[str, ...] = ()
 
+    def define(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Take in the GPUs and models that settings define, and return the other settings."""
+        settings = known_keys(dict(settings), KEYS, KEY_CURE)
+        self.definitions.define(settings.pop("gpus", None), settings.pop("models", None))
+        return {key: value for key, value in settings.items() if value is not None}
+
     def update(self, settings: Mapping[str, Any]) -> None:
         """Lay settings over those so far. They also override what workloads so far have set."""
-        settings = known_keys(dict(settings), KEYS, KEY_CURE)
-        settings = {key: value for key, value in settings.items() if value is not None}
-        self.definitions.define(settings.get("gpus"), settings.get("models"))
+        settings = self.define(settings)
         for workload in self.workloads.values():
             for name in settings:
                 workload.pop(name, None)

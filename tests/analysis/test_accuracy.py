@@ -1,0 +1,69 @@
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+import sweep
+from sweep.inputs.engines import CONSTANTS, FITTED_ENGINES, shipped_profile
+from tests.cases import LLAMA, POINT
+
+METRICS = ("ttft", "tpot", "throughput")
+
+
+def test_errors_against_published_runs_do_not_grow(reference):
+    table = sweep.validate(reference / "measurements.csv")
+    errors = table[[f"error_{metric}" for metric in METRICS]].abs()
+    assert errors.notna().any(axis=1).sum() == 815
+    assert (errors.median() <= [0.122, 0.055, 0.05]).all()
+    assert errors.error_tpot.quantile(0.9) <= 0.175
+    assert errors.error_throughput[table.arrivals == "poisson"].median() <= 0.05
+
+
+def test_an_h200_holds_a_hundred_requests():
+    limits = {"output_tokens": 1024, "ttft_limit": "2 s", "tpot_limit": "50 ms"}
+    assert sweep.run(POINT | limits, engine="trtllm").concurrency >= 100
+
+
+@pytest.mark.parametrize("engine", FITTED_ENGINES)
+def test_calibration_keeps_the_what_if_sharp(engine):
+    tpot = sweep.run(POINT, engine=engine, batch_size=8, bandwidth_scale=[1, 1.2]).tpot.values
+    assert tpot[0] / tpot[1] >= 1.10
+    for name, value in shipped_profile(engine).constants.items():
+        assert CONSTANTS[name].low <= value <= CONSTANTS[name].high
+
+
+def test_an_infeasible_run_counts_in_full_and_an_excluded_one_not_at_all():
+    rows = [{"gpu": "h200-sxm"}, {"gpu": "l4"}, {"gpu": "l4", "exclude": "a typing error"}]
+    point = POINT | {"batch_size": 8}
+    tpot = sweep.run(point).tpot.item()
+    table = sweep.validate([point | row | {"measured_tpot": tpot * 2} for row in rows])
+    assert table.error_tpot.tolist() == approx([-0.5, 1, float("nan")], nan_ok=True)
+
+
+def slower_server(batches, input_tokens):
+    """Runs of a made-up server whose kernels are less efficient."""
+    rows = pd.DataFrame({"batch_size": batches, "input_tokens": input_tokens})
+    rows = rows.assign(**LLAMA, gpu="h200-sxm", output_tokens=256)
+    seen = sweep.evaluate(rows, compute_efficiency=0.55, memory_efficiency=0.68)
+    return rows.assign(**{f"measured_{metric}": seen[metric] for metric in METRICS})
+
+
+def test_a_handful_of_runs_predicts_others():
+    left_out = sweep.calibrate(slower_server([1, 4, 16, 64, 128], 1024), out="mine.toml")
+    others = slower_server([2, 40, 90], 3000)
+    assert (sweep.validate(others).error_tpot.abs() > 0.15).all()
+    assert (sweep.validate(others, engine="mine.toml").error_tpot.abs() < 0.06).all()
+    profile = tomllib.loads(Path("mine.toml").read_text())
+    assert (profile["format_version"], profile["fitted_rows"]) == (1, 5)
+    median = left_out.error_tpot.abs().median()
+    assert profile["left_out_error"]["tpot"] == approx(median, abs=1e-4)
+
+
+def test_a_row_is_never_scored_by_a_fit_that_saw_it():
+    rows = slower_server([1, 4, 16, 64, 128], 1024)
+    before = sweep.calibrate(rows, out="a.toml").predicted_tpot
+    rows.loc[2, "measured_tpot"] *= 1.1
+    after = sweep.calibrate(rows, out="b.toml").predicted_tpot
+    assert (after == before).tolist() == [False, False, True, False, False]
