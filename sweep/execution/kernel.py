@@ -84,7 +84,7 @@ def _matrix_function(signature: Signature) -> Callable[..., dict[str, Array]]:
 
 @lru_cache(maxsize=64)
 def kernel(signature: Signature) -> Callable[..., dict[str, Array]]:
-    """The function from the four packs, the bisection steps and `is_plain` to the outputs' matrices.
+    """From the four packs, the bisection steps and `is_plain` to a matrix for each output.
 
     JAX's persistent cache saves the compilation but not the tracing, which takes as long. So the
     traced program is kept in the same folder.

@@ -75,7 +75,7 @@ def _draw_curves(
         if by in (None, "gpu") and "gpu" in curve.coords and not curve["gpu"].ndim:
             look = style.gpu_style(curve["gpu"].item())
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
-        faint = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
+        faint: dict[str, Any] = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
         ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
         if by is not None:
             value = label(by, curve[by].item())
