@@ -83,7 +83,7 @@ def _nested(table: dict[str, Any], key: str) -> dict[str, Any]:
 def _vllm_or_sglang(run: dict[str, Any]) -> _Run:
     server = _nested(run, "server_info")
     server = _nested(server, "server_args") or server
-    backend = str(run.get("backend", ""))
+    backend = str(run.get("backend", "")).strip().lower()
     engines = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
     completed = _number(run, "completed") or 0
     if run.get("request_rate") == "trace":

@@ -56,7 +56,8 @@ def parse_toml(text: str) -> dict[str, Any]:
     """A TOML document."""
     if _LONG_DOTTED_KEY.search(text):  # The parser would take quadratic time over it.
         raise InputError(_TOO_DEEP)
-    return _parse(tomllib.loads, text, "TOML")
+    # Text copied from a page may have no-break spaces, which nobody can see to mend.
+    return _parse(tomllib.loads, text.replace("\u00a0", " "), "TOML")
 
 
 def parse_json(text: str) -> Any:

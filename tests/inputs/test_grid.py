@@ -89,6 +89,7 @@ def test_bad_values(change, message):
     [
         TOML.encode("utf-8-sig"),
         TOML.encode("utf-16"),
+        TOML.replace(" = ", " =\u00a0").encode(),
         TOML.replace("\n", "\r\n").encode(),
         TOML.replace("8192", '"8k"').replace("1000", "1e3").replace("200 ms", "200ms").encode(),
         TOML.replace("h100-sxm", "H100 SXM").replace("model", "Model").encode(),
