@@ -107,10 +107,11 @@ def price_warnings(result: xr.Dataset) -> list[str]:
     given = record.get("parameters", {})
     changed = [name for name in (*HARDWARE, *SCALES) if given.get(name, 1) not in (1, [1])]
     swept = [name for name in changed if isinstance(given[name], list | str)]
-    if changed := swept if "price" in given else changed:
+    priced = result["price"].dims if "price" in result.coords else ()  # as assigned in xarray
+    if changed := [name for name in (swept if "price" in given else changed) if name not in priced]:
         messages.append(
             f"The hardware is changed ({listing(changed)}) at an unchanged price, so by cost the "
-            "most hardware always wins. Price it in xarray, and take the front of that variable."
+            "most hardware always wins. To find the best buy, give each design its price in xarray."
         )
     return messages
 

@@ -104,14 +104,21 @@ def _by_amdahl(
     for phase in PHASES:
         share = shares.get(phase, here[f"{phase}_compute_share"])
         found[f"{phase}_slowdown"] = share / compute + (1 - share) / bandwidth
-    batch = np.maximum(np.floor(here["concurrency"] / found["decode_slowdown"] + 0.5), 1)
+    exact = here["concurrency"] / found["decode_slowdown"]
+    batch = np.maximum(np.floor(exact + 0.5), 1)
     check = predict_rows(target.columns.replace(batch_size=batch))
     if (stuck := np.isnan(check["tpot"])).any():
         warn(
             f"Amdahl's rule ignores memory, and on {listing(target.columns['gpu'][stuck])} this "
             "batch is predicted not to run. Leave the shares out to use the full model."
         )
-    return found | {"concurrency": batch, "throughput": batch / here["concurrency"], "status": 0}
+    # Where the batch rounds to nothing, one request runs slower than those that were measured.
+    too_slow = exact < 0.5
+    return found | {
+        "concurrency": batch,
+        "throughput": np.where(too_slow, exact, batch) / here["concurrency"],
+        "status": too_slow * STATUS.index("tpot_limit_missed"),
+    }
 
 
 def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any]:

@@ -15,12 +15,13 @@ import xarray as xr
 
 from sweep import plot
 from sweep.analysis import summary
+from sweep.analysis.caveats import caveats, ways_out
 from sweep.analysis.plots.files import draw
 from sweep.analysis.selection import configuration, dimensions, label
 from sweep.analysis.wording import readable
 from sweep.execution.reader import record_of
 from sweep.inputs.errors import InputError, listing
-from sweep.inputs.parameters import HARDWARE, PARAMETERS
+from sweep.inputs.parameters import HARDWARE, PARAMETERS, SCALES
 from sweep.inputs.units import show, show_number
 from sweep.inputs.variables import LIMITED_BY
 
@@ -54,6 +55,13 @@ GOAL_WORDS = {
     "tpot": ("the fastest tokens", "seconds per token"),
     "ttft": ("the earliest first token", "seconds"),
 }
+MEANINGS = {
+    "workload": "Named sets of the values below",
+    "model": "The model that is served",
+    "gpu": "The GPUs compared; with split pools, those that decode",
+    "engine": "The serving software",
+}
+"""Where the parameter's own help speaks of how to type it."""
 HARDWARE_WORDS = dict(
     zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
 )
@@ -79,7 +87,8 @@ def render(result: xr.Dataset, name: str) -> str:
             counts=[(f"{count:,}", STATUS_WORDS[status]) for status, count in counts.items()],
             sections=sections,
             case_count=case_count,
-            caveats=summary.caveats(result),
+            hints=ways_out(result, counts),
+            caveats=caveats(result),
             assumptions=_assumptions(result, record),
             gpus=_gpus(result, record),
         )
@@ -87,11 +96,13 @@ def render(result: xr.Dataset, name: str) -> str:
 
 
 def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, Any]:
+    target = summary.goal(case.points) or target
     best = summary.best_of_each(case.points, target, MOST_ROWS)
     if best.empty:
         return {"title": case.title, "choice": None}
     first, swept = best.iloc[0], summary.choices(case.points)
-    point = case.points.sel({name: first[name] for name in swept})
+    shown = dict.fromkeys(["gpu", *swept])
+    choice = configuration(first, shown)
     aim, unit = GOAL_WORDS[target]
     amount = f"{show_number(first[target])} {unit}"
     why = f"Of the configurations that keep every limit, it gives {aim}: {amount}."
@@ -99,22 +110,58 @@ def _section(case: summary.Case, target: str, with_figures: bool) -> dict[str, A
     if len(best) > 1 and first[target]:
         gap = abs(best[target][1] / first[target] - 1)
         runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
-    plots: list[tuple[Callable[..., Any], xr.Dataset]] = [(plot.pareto, case.points)] * bool(swept)
-    if not summary.is_at_tpot_limit(case.points):
-        plots += [(plot.throughput, case.points)] * bool(swept)
-    elif "gpu" in swept:
-        plots.insert(0, (partial(plot.line, metric=target, x="gpu"), case.points))
+    if any(name not in case.points["price"].dims for name in summary.swept_hardware(case.points)):
+        runner_up = "All designs have one price here, so this is simply the most hardware tried."
+    studied = _starting_point(case.points, {name: first[name] for name in swept})
+    point, at = case.points.sel(studied), configuration(dict(first) | studied, shown)
+    helps = _helps(summary.gains_at(point), first["serving"] == "disaggregated")
+    plots = [(function, case.points) for function in _overviews(case.points, target)]
     plots += [(plot.sensitivities, point), (plot.operations, point)]
     return {
         "title": case.title,
-        "choice": configuration(first, dict.fromkeys(["gpu", *swept])),
+        "choice": choice,
+        "studied": at,
         "demand": _demand(first),
         "why": f"{why} {_experience(first)} {runner_up}",
         "binds": _binds(first),
-        "helps": _helps(summary.slopes_at(point)),
+        "helps": helps if at == choice else f"Start from {at}. {helps}",
         "table": readable(best[summary.points_of_interest(best, case.points, target)]),
         "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
     }
+
+
+def _starting_point(points: xr.Dataset, best: dict[str, Any]) -> dict[str, Any]:
+    """The best configuration, with swept hardware at a scale of 1 or its middle if that is ok."""
+    start = dict(best)
+    for name in summary.swept_hardware(points):
+        values = points[name].values
+        start[name] = values[np.abs(values - (1 if name in SCALES else np.median(values))).argmin()]
+    return start if points["status"].sel(start) == 0 else best
+
+
+def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
+    """The figures that compare the choices."""
+    swept, hardware = summary.choices(points), summary.swept_hardware(points)
+    if len(hardware) > 1:
+        metric = "throughput" if "throughput" in points else target
+        return [
+            partial(plot.heatmap, metric=name, x=hardware[0], y=hardware[1])
+            for name in dict.fromkeys([metric, *[target] * (hardware[0] in points["price"].dims)])
+        ]
+    if {"gpu", "prefill_gpu"} <= set(swept):
+        split = {"serving": "disaggregated"}
+        return [
+            partial(plot.heatmap, metric=target, x="prefill_gpu", y="gpu", select=split),
+            plot.pareto,
+        ]
+    if not summary.is_at_tpot_limit(points):
+        return [plot.pareto, plot.throughput] * bool(swept)
+    bars = [
+        partial(plot.line, metric=target, x=name)
+        for name in ("gpu", "prefill_gpu")
+        if name in swept
+    ]
+    return [*bars, plot.pareto] * bool(swept)
 
 
 def _demand(row: pd.Series) -> str:
@@ -161,14 +208,14 @@ def _binds(row: pd.Series) -> str:
     return " ".join(words)
 
 
-def _helps(slopes: pd.DataFrame) -> str:
-    gains = slopes["throughput"][slopes.index.isin(HARDWARE)].sort_values(ascending=False)
-    gains = gains[gains >= 0.01]
+def _helps(gains: pd.Series, split: bool) -> str:
+    output = "throughput per GPU, over both pools," if split else "throughput"
+    gains = gains[gains >= 0.001].sort_values(ascending=False)
     if gains.empty:
         return "None of the hardware figures looked at would raise its throughput."
-    first, *others = (f"{HARDWARE_WORDS[name]} ({10 * gain:.1f}%)" for name, gain in gains.items())
+    first, *others = (f"{HARDWARE_WORDS[name]} ({gain:.1%})" for name, gain in gains.items())
     rest = f", then {listing(others)}" if others else ""
-    return f"Of 10% more of each hardware figure, throughput gains most from {first}{rest}."
+    return f"Of 10% more of each hardware figure, {output} gains most from {first}{rest}."
 
 
 def _image(function: Callable[..., Any], points: xr.Dataset) -> dict[str, str] | None:
@@ -210,15 +257,7 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
             else:
                 labels = [label(name, value) for value in values]
                 text = "; ".join(labels if len(set(labels)) > 1 else labels[:1])
-            rows.append(
-                (
-                    name,
-                    text,
-                    PARAMETERS[name].help
-                    if name in PARAMETERS
-                    else "Named sets of the values below",
-                )
-            )
+            rows.append((name, text, MEANINGS.get(name) or PARAMETERS[name].help))
     return pd.DataFrame(rows, columns=["Parameter", "Value", "Meaning"])
 
 
@@ -226,6 +265,7 @@ def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
     own_price = "price" in record["parameters"] or any(
         "price" in w for w in record["workloads"].values()
     )
+    own_price |= bool(set(result["price"].dims) & set(summary.swept_hardware(result)))
     rows = []
     for name, gpu in record["gpus"].items():
         price = f"{gpu['price']:.2f}" if "price" in gpu else "unknown"
@@ -236,11 +276,7 @@ def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
                 show(gpu["flops"]["bf16"], "FLOP/s"),
                 show(gpu["memory_bandwidth"], "bytes/s"),
                 f"{gpu['memory_capacity'] / 2**30:,.0f} GiB",
-                *(
-                    ("as assumed above", "given by the user", "-")
-                    if own_price
-                    else (price, *origin)
-                ),
+                *(("as swept or set", "given by the user", "-") if own_price else (price, *origin)),
             )
         )
     headings = [

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.analysis.pareto import COSTS, front_table, price_warnings
+from sweep.analysis.pareto import front_table
 from sweep.analysis.selection import cases, dimensions, in_words, is_condition, values_at
 from sweep.analysis.sources import DatasetSource
-from sweep.execution.reader import grid_of, record_of
+from sweep.execution.reader import grid_of
 from sweep.execution.run import compute
-from sweep.inputs.errors import listing
-from sweep.inputs.parameters import HARDWARE
+from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS, VARIABLES
 
 MOST_CASES = 6
@@ -60,11 +59,16 @@ def goal(result: xr.Dataset) -> str | None:
         "tpot",
         "ttft",
     ]
-    if "request_rate" in result.coords:
+    if _is_set(result, "request_rate"):
         wanted = ["fleet_cost_per_hour"] * priced + ["fleet_gpus", *wanted]
-    elif "gpu_budget" in result.coords:
+    elif _is_set(result, "gpu_budget"):
         wanted.insert(0, "fleet_request_throughput")
     return next((name for name in wanted if name in result), None)
+
+
+def _is_set(result: xr.Dataset, name: str) -> bool:
+    """Whether every point has a value; one workload may leave out what another gives."""
+    return name in result.coords and bool(np.isfinite(result[name]).all())
 
 
 def sign(name: str) -> int:
@@ -97,47 +101,9 @@ def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
     front = trade_off(result, target, by)
     if "prefill_gpu" in by:
         pooled = front["serving"] != "disaggregated"
-        front = front[~(pooled & front.duplicated([name for name in by if name != "prefill_gpu"]))]
+        front = front[~(pooled & front.duplicated(["gpu", "serving"]))]
     best = front.drop_duplicates(by).reset_index(drop=True) if by else front.head(1)
     return best[(best.index < most) | ~best.duplicated("serving")].reset_index(drop=True)
-
-
-def caveats(result: xr.Dataset) -> list[str]:
-    """How far to trust the result."""
-    record, notes = record_of(result), []
-    for name, profile in record.get("engines", {}).items():
-        errors = profile["left_out_error"]
-        if profile["engine"] == "ideal":
-            notes.append(
-                "The ideal engine is a datasheet roofline: a bound that no real engine reaches."
-            )
-            continue
-        labels = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
-        if figures := [
-            f"{text} {errors[key]:.0%}" for key, text in labels.items() if key in errors
-        ]:
-            notes.append(
-                f"Expected error of {name} (median, on runs left out of its fit): "
-                f"{listing(figures)}."
-            )
-        gpus = {
-            str(gpu)
-            for key in ("gpu", "prefill_gpu")
-            if key in result.coords
-            for gpu in result[key].values.flat
-        }
-        known = record["gpus"]
-        strangers = [
-            g
-            for g in known
-            if g in gpus and known[g].get("generation") not in profile["generations"]
-        ]
-        if strangers:
-            notes.append(
-                f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their "
-                "generations was measured, so they have neutral constants and may be further off."
-            )
-    return notes + (price_warnings(result) if goal(result) in COSTS else [])
 
 
 def slopes_at(point: xr.Dataset) -> pd.DataFrame:
@@ -146,6 +112,26 @@ def slopes_at(point: xr.Dataset) -> pd.DataFrame:
     if not all(name in point for name in names):
         point = compute(replace(grid_of(point), outputs=None, sensitivities=HARDWARE))
     return pd.DataFrame({metric: point[name].to_series() for name, metric in names.items()})
+
+
+def gains_at(point: xr.Dataset) -> pd.Series:
+    """The share by which a point's output rises with 10% more of each hardware figure."""
+    if point["serving"] != "disaggregated":
+        slopes = slopes_at(point)["throughput"]
+        return slopes[slopes.index.isin(HARDWARE)] / 10
+    # The sensitivities are a decode replica's, but most of the GPUs may be in the other pool.
+    grid = replace(grid_of(point), outputs=None, sensitivities=())
+    scaled = compute(
+        grid.variant({name: point[name].item() * np.array([1, 1.1]) for name in SCALES})
+    )
+    rate, base = scaled["throughput_per_gpu"], dict.fromkeys(SCALES, 0)
+    rates = [rate.isel(base | {name: 1}).item() for name in SCALES]
+    return pd.Series(rates, HARDWARE) / rate.isel(base).item() - 1
+
+
+def swept_hardware(result: xr.Dataset) -> list[str]:
+    """The dimensions along which the GPU itself changes."""
+    return [name for name in dimensions(result) if name in (*HARDWARE, *SCALES)]
 
 
 def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:

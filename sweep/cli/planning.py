@@ -129,6 +129,8 @@ def require(
     if destination.wants_text:
         say("The least hardware per GPU; - means that no bandwidth is enough.\n")
         show_frame(table)
+        if table["memory_bandwidth"].isna().all():
+            say("\nThe whole load is on one replica here. Raise tp, or give its share of the load.")
         say(f"\nCatalog GPUs that clear it: {listing(clearing, 100) or 'none'}.")
 
 

@@ -1,5 +1,6 @@
 """The summary of a saved result, as text."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ MOST_ROWS = 10
 def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> None:
     """Summarise a saved result."""
     from sweep.analysis import summary
+    from sweep.analysis.caveats import caveats, ways_out
     from sweep.analysis.selection import dimensions
     from sweep.execution.reader import open_lazily
 
@@ -33,8 +35,8 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         elif target and "ok" in counts:
             _show_cases(result, target)
         say()
-        for caveat in summary.caveats(result):
-            say(caveat)
+        for note in (*ways_out(result, counts), *caveats(result)):
+            say(note)
 
 
 def _show_point(result: Any) -> None:
@@ -55,6 +57,7 @@ def _show_cases(result: Any, target: str) -> None:
 
     cases, count = summary.chosen_cases(result)
     for case in cases:
+        target = summary.goal(case.points) or target
         heading, best = _best(case.points, target)
         say(f"\n{heading}, for {case.title}:" if case.title else f"\n{heading}:")
         if best.empty:
@@ -72,12 +75,14 @@ def _best(points: Any, target: str) -> tuple[str, Any]:
     """A heading, and the configurations worth showing under one set of conditions."""
     from sweep.analysis import summary
 
+    limited = any(points[name] < math.inf for name in ("ttft_limit", "tpot_limit"))
+    within = "that meet the limits" if limited else "with no latency limit set"
     if target == "fleet_request_throughput":
         heading = "Largest fleets within the budget"
     elif target.startswith("fleet"):
-        heading = "Cheapest fleets that meet the limits"
-    elif summary.is_at_tpot_limit(points):
-        heading = f"Best configuration of each GPU within the limits, by {target}"
+        heading = f"Cheapest fleets {within}"
+    elif summary.is_at_tpot_limit(points) or "prefill_gpu" in points.dims:
+        heading = f"Each GPU's best configurations {within}, by {target}"
     else:
         front = summary.trade_off(points, target)
         shown = summary.landmarks(front, summary.choices(points), MOST_ROWS)

@@ -127,6 +127,8 @@ def grid_of(result: xr.Dataset) -> Grid:
         return Grid.from_json(
             result.attrs["grid"], {str(n): c.values for n, c in result.coords.items()}
         )
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"the grid that this result records is damaged ({error}). Run it again."

@@ -21,6 +21,9 @@ from sweep.formulas.step import Load, step_time
 MEAN = -99.0
 """The value of `Settings.percentile` that asks for the mean."""
 
+IDLEST_ODDS = 0.01
+"""A TTFT limit that only a prefill pool idler than this would keep counts as missed."""
+
 
 class Spread(NamedTuple):
     """A quantity that is never negative, taken to have a gamma distribution."""
@@ -46,6 +49,23 @@ def queue_wait(service_time: Array, odds: Array) -> Spread:
     """The wait in an M/D/1 queue whose load / (1 - load) is `odds`."""
     mean = service_time * odds / 2
     return Spread(mean, mean * mean + service_time * service_time * odds / 3)
+
+
+def busiest_queue(allowed: Array, deviate: Array, max_load: Array) -> tuple[Array, Array]:
+    """The highest odds at which an M/D/1 queue's wait is within `allowed`, and that wait.
+
+    In service times, the mean wait is odds / 2. A share `beyond` of the requests wait longer than
+    about (1 - idle / odds) (tail * odds / 2 + offset), where tail = -ln(beyond). Up to the odds
+    `idle`, fewer than that share wait at all.
+    """
+    mean, beyond = deviate == MEAN, jax.lax.erfc(larger(deviate, 0.0) / 2**0.5) / 2
+    tail = jnp.where(mean, 1.0, -jnp.log(beyond))
+    offset = jnp.where(mean, 0.0, smaller(tail / 4, 1.0))
+    idle = jnp.where(mean, 0.0, beyond / (1 - beyond))
+    linear = allowed + tail * idle / 2 - offset
+    odds = (linear + jnp.sqrt(linear * linear + 2 * tail * offset * idle + TINY)) / tail
+    odds = smaller(larger(odds, IDLEST_ODDS), max_load / (1 - max_load))
+    return odds, larger(1 - idle / odds, 0.0) * (tail * odds / 2 + offset)
 
 
 def slot_wait(service: Service, running: Array, life: Array) -> Spread:
@@ -149,16 +169,13 @@ def disaggregated(service: Service, level: Array, tails: bool) -> Timing:
     life = larger(1.0, request.later_tokens) * request.steps_per_token * decode.total
     rate = settings.pp * replica.ranks * others / life
     slots = slot_wait(service, rate * life, life)
-    fixed = prefill.ttft + slots.statistic(settings.percentile)
+    slot = slots.statistic(settings.percentile)
 
-    # The M/D/1 wait's tail lies under pack_time * (tail * odds / 2 + 1); its mean is exact.
-    mean = settings.percentile == MEAN
-    tail = jnp.where(mean, 1.0, -jnp.log(jax.lax.erfc(settings.percentile / 2**0.5) / 2))
-    offset = jnp.where(mean, 0.0, smaller(tail / 4, 1.0))
-    allowed = (0.999 * smaller(settings.ttft_limit, 1e6) - fixed) / prefill.pack_time
-    most_odds = settings.max_load / (1 - settings.max_load)
-    odds = smaller(larger(2 * (allowed - offset) / tail, 0.1), most_odds)
-    ttft = fixed + prefill.pack_time * (tail * odds / 2 + offset)
+    # The wait for the cache may take a fifth of the slack. More would only swell the prefill pool.
+    slack = 0.999 * smaller(settings.ttft_limit, 1e4) - prefill.ttft
+    allowed = larger(larger(slack - slot, 0.8 * slack), 0.0) / prefill.pack_time
+    odds, queued = busiest_queue(allowed, settings.percentile, settings.max_load)
+    ttft = prefill.ttft + slot + prefill.pack_time * queued
 
     step = decode.total
     if tails:

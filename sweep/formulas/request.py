@@ -30,7 +30,8 @@ def request(model: Model, settings: Settings) -> Request:
     cached = length - prompt
     later = settings.output_tokens - 1
     decoded = larger(1.0, later)
-    steps_per_token = 1 / accepted_tokens(drafts, settings.acceptance_rate)
+    # However many drafts are accepted, decoding takes a step.
+    steps_per_token = 1 / smaller(decoded, accepted_tokens(drafts, settings.acceptance_rate))
 
     def keys(start: Array, count: Array) -> dict[str, Array]:
         return {

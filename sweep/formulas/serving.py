@@ -109,7 +109,7 @@ def continuous(service: Service, batch: Array) -> Timing:
     )
     room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
     prompt_steps = request.prompt / room
-    unhindered = request.decode_steps + larger(prompt_steps, 1.0)
+    unhindered = replica.admission_steps + larger(prompt_steps, 1.0) + request.decode_steps
 
     # The life cannot be shorter than the steps that the budget needs for all users' tokens. The
     # queue's equation is a quadratic that joins this bound to the M/D/1 wait at light load.
@@ -119,10 +119,14 @@ def continuous(service: Service, batch: Array) -> Timing:
     per_step = 1 / (unhindered + waiting)
 
     others = (users - 1) * per_step
-    steps = mix(service, others, larger(users * per_step, 1 + others * 0.5), room, ranks)
+    prompts = larger(users * per_step, 1 + others * 0.5)
+    steps = mix(service, others, prompts, room, ranks)
     admission = replica.request_overhead + replica.admission_steps * steps.mean_step
     ttft = admission + (larger(prompt_steps, 1.0) + waiting) * steps.prefill_step.total
     tpot = steps.mean_step * request.steps_per_token
+    # A life holds every user's prefill. This binds when outputs are only a few tokens.
+    prefills = users * steps.prefill_step.total * larger(1 / prompts, prompt_steps)
+    ttft = larger(prefills - request.later_tokens * tpot, ttft)
     rate = batch / (ttft + request.later_tokens * tpot)
     return Timing(ttft, tpot, rate, batch, *steps[1:5], jnp.asarray(0.0))
 

@@ -177,7 +177,10 @@ def _row(run: _Run, where: str) -> dict[str, Any]:
             "than they are."
         )
     # A closed loop opens with a burst, which inflates the mean TTFT but not the median.
-    load: dict[str, Any] = {"arrivals": "closed", "batch_size": run.users}
+    load: dict[str, Any] = {
+        "arrivals": "closed",
+        "batch_size": run.users and min(run.users, run.completed),
+    }
     ttft = run.median_ttft or run.mean_ttft
     if run.offered_rate:
         load, ttft = (

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
-from sweep.inputs.errors import InputError, as_table, choose, find, known_keys, listing, place
+from sweep.inputs.errors import InputError, as_table, choose, find, fold, known_keys, listing, place
 from sweep.inputs.files import DATA, read_toml
 from sweep.inputs.parameters import PARAMETERS, Parameter
 from sweep.inputs.values import read_value
@@ -85,6 +85,13 @@ def with_own_gpus(tables: object, known: dict[str, GpuSpec]) -> dict[str, GpuSpe
                 raise InputError(f"base: {listing([*trail, name])} are based on each other.")
             with place("base"):
                 parent = None if base is None else gpus[choose(base, gpus, "GPU", CURE)]
+            if (
+                parent
+                and "price" not in table
+                and not math.isnan(parent.price)
+                and label not in gpus
+            ):
+                table.setdefault("price_source", f"assumed equal to that of {base}")
             gpus[label] = _read(table, parent)
 
     while pending:
@@ -94,6 +101,8 @@ def with_own_gpus(tables: object, known: dict[str, GpuSpec]) -> dict[str, GpuSpe
 
 def _read(table: dict[str, Any], base: GpuSpec | None) -> GpuSpec:
     fields: dict[str, Any] = {key: str(table[key]) for key in _TEXTS if key in table}
+    if "generation" in fields:
+        fields["generation"] = fold(fields["generation"])
     for key in _KEYS.keys() & table.keys():
         with place(key):
             fields[key] = read_value(_KEYS[key], table[key])

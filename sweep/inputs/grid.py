@@ -192,6 +192,8 @@ class Grid:
             values = (
                 coordinates[name] if swept and name in coordinates else np.array(stored, object)
             )
+            if not values.size:
+                raise InputError(f"{name}: no value is left. Select at least one.")
             grid.values[name] = (
                 values.astype(object) if name == "workload" else _restored(name, values)
             )

@@ -72,3 +72,11 @@ def test_the_serve_command_survives_a_shell():
     assert flags["--speculative-config"] == '{"model": "DRAFT_MODEL", "num_speculative_tokens": 2}'
     assert (flags["--max-model-len"], flags["--max-num-seqs"]) == ("1280", "16")
     assert (flags["--tensor-parallel-size"], flags["--kv-cache-dtype"]) == ("2", "fp8")
+
+
+def test_a_batch_that_rounds_to_nothing_is_slower_and_says_so():
+    shares = {"decode_compute_share": 0, "prefill_compute_share": 1}
+    point = MEASURED | {"model": "llama-2-7b", "gpu": "h100-sxm", "batch_size": 1}
+    found = sweep.project(**point, to_gpu="l4", **shares)
+    assert found.throughput == approx(2520 * 300 / 3350)
+    assert status(found) == "tpot_limit_missed"

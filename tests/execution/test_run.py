@@ -175,3 +175,8 @@ def test_other_files_are_refused():
     for name, message in expected.items():
         with pytest.raises(sweep.InputError, match=f"{name}.nc: .*{message}"):
             sweep.open(f"{name}.nc")
+
+
+def test_an_emptied_result_is_no_grid():
+    with pytest.raises(sweep.InputError, match="gpu: no value is left"):
+        sweep.run(sweep.run(SMALL).isel(gpu=[]))

@@ -107,3 +107,15 @@ def test_every_slope_is_finite_at_an_ok_point():
     assert len(ok) > 400
     assert np.isfinite(ok.filter(like="_sensitivity_")).all(axis=None)
     assert (ok[list(METRICS)] > 0).all(axis=None)
+
+
+def test_split_pools_bound_by_the_wait_for_the_cache():
+    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "percentile": 99}
+    point |= {"output_tokens": 1000, "serving": "disaggregated", "arrivals": "poisson"}
+    point |= {"ttft_limit": 0.3}
+    result = sweep.run(point, sensitivities=["memory_capacity", "output_tokens"])
+    assert result.limited_by == 3
+    for name, slope in result.throughput_sensitivity.to_series().items():
+        values = [round(result[name].item() * factor) for factor in (0.99, 1.01)]
+        low, high = sweep.run(point | {name: values}).throughput.values
+        assert slope == approx(np.log(high / low) / np.log(1.01 / 0.99), abs=0.03)

@@ -137,3 +137,35 @@ def test_a_budget_is_split_between_the_pools_as_well_as_can_be():
     ]
     assert list(result.fleet_request_throughput.values) == approx(best)
     assert (result.fleet_gpus <= result.gpu_budget).all()
+
+
+@pytest.mark.parametrize("engine", ["vllm", "ideal"])
+def test_with_short_outputs_users_share_the_prefill_capacity(engine):
+    point = POINT | {"engine": engine, "tp": 2, "input_tokens": 8000, "output_tokens": [1, 2, 4]}
+    rate = sweep.run(point, batch_size=[1, 2, 3, 4, 8, 32]).request_throughput
+    capacity = 1 / sweep.run(point, serving="static", batch_size=1).ttft
+    assert (rate >= 0.99 * rate.sel(batch_size=1)).all()
+    assert (rate <= 1.03 * capacity).all()
+
+
+def test_drafts_cannot_make_decoding_shorter_than_a_step():
+    point = POINT | {"batch_size": 1, "output_tokens": [1, 2], "draft_tokens": [0, 4]}
+    tpot = sweep.run(point, serving=["static", "continuous", "disaggregated"]).tpot
+    assert (tpot.sel(draft_tokens=4) >= tpot.sel(draft_tokens=0)).all()
+
+
+@pytest.mark.parametrize("percentile", ["mean", 50, 95, 99])
+def test_a_prefill_pool_waits_as_a_simulated_queue_does(percentile):
+    point = POINT | {"engine": "ideal", "serving": "disaggregated", "input_tokens": 8192}
+    point |= {"batch_size": 4, "kv_transfer_bandwidth": "1000 TB/s"}
+    service = sweep.run(point).ttft.item()
+    limits = [service * factor for factor in (1.1, 1.5, 2.5, 5)]
+    result = sweep.run(point, arrivals="poisson", percentile=percentile, ttft_limit=limits)
+    loads = result.request_throughput * service / result.prefill_replicas_per_decode
+    assert (result.status == 0).all()
+    for load, ttft in zip(loads.values, result.ttft.values, strict=True):
+        gaps = np.random.default_rng(0).exponential(1 / load, 400_000)
+        backlog = np.cumsum(1 - gaps)
+        waits = backlog - np.minimum.accumulate(np.minimum(backlog, 0))  # Lindley's recursion
+        wait = waits.mean() if percentile == "mean" else np.percentile(waits, percentile)
+        assert ttft == approx(service * (1 + wait), rel=0.12)

@@ -59,3 +59,9 @@ def test_only_measured_generations_are_calibrated():
 def test_bad_gpus(gpus, message):
     with pytest.raises(sweep.InputError, match=message):
         sweep.run(**AT, gpus=gpus)
+
+
+def test_a_generation_in_any_spelling():
+    gpus = {"mine": {"base": "mi300x", "generation": "CDNA 3"}}
+    result = sweep.run(AT, gpu=["mi300x", "mine"], gpus=gpus)
+    assert result.calibrated.all() and result.tpot[0] == result.tpot[1]

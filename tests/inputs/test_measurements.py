@@ -119,3 +119,7 @@ def test_failed_requests_and_assumptions_are_warned_of():
         validated(json.dumps(VLLM), "run.json", gpu="h100-sxm", engine="vllm")
     with pytest.raises(sweep.InputError, match="--gpu"):
         validated(json.dumps(VLLM), "run.json", tp=1, engine="vllm")
+
+
+def test_no_more_are_in_flight_than_were_sent():
+    assert benchmark(VLLM | {"max_concurrency": 5000}).batch_size[0] == VLLM["completed"]

@@ -96,6 +96,12 @@ def test_quantisation_beside_the_config(reference):
         ({"quant_method": "fp8", "ignored_layers": ["model.layers.0.mlp"]}, 1, 1.25),
         ({"quant_method": "awq", "bits": 4, "group_size": 32}, 0.5 + 2.5 / 32, 0.5 + 2.5 / 32),
         ({"quant_algo": "NVFP4", "exclude_modules": ["*self_attn*"]}, 2, 0.5 + 1 / 16),
+        (
+            {"quant_method": "gptq", "bits": 8, "group_size": -1, "dynamic": {"-:.*attn.*": {}}},
+            2,
+            1,
+        ),
+        ({"quant_algo": None, "kv_cache_quant_algo": "FP8"}, 2, 2),
         ({"quant_method": "mxfp4", "ignore": ["re:.*mlp.*"]}, 0.5 + 1 / 32, 2),
     ],
 )
@@ -163,3 +169,22 @@ def test_offline_says_so():
     command = [sys.executable, "-m", "sweep", "list", "models", "someone/tiny"]
     done = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True)
     assert done.returncode == 2 and b"offline" in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_quantised_logits_and_mlx_configs():
+    def size(**keys):
+        return weights(saved(TINY | {"tie_word_embeddings": False} | keys))
+
+    gptq = {"quant_method": "gptq", "bits": 8, "group_size": -1}
+    plain = size(quantization_config=gptq)
+    logits = TINY["vocab_size"] * TINY["hidden_size"]
+    assert size(quantization_config=gptq | {"lm_head": True}) == plain - logits
+    assert size(quantization={"bits": 8, "group_size": -1}) == plain
+
+
+def test_sizes_without_a_default_are_asked_for():
+    with pytest.raises(sweep.InputError, match="bits is missing"):
+        weights(saved(TINY | {"quantization_config": {"quant_method": "gptq"}}))
+    mine = {"base": "qwen3-next-80b-a3b", "shared_expert_intermediate_size": None}
+    with pytest.raises(sweep.InputError, match="shared_expert_intermediate_size is missing"):
+        sweep.describe("mine", models={"mine": mine})

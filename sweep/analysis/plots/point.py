@@ -45,6 +45,10 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
     slopes = slopes_at(point)
     if slopes.isna().all(axis=None):
         raise views.nothing_to_draw(notes)
+    if point["batch_size"].dtype.kind in "UO":
+        notes.append("The load grows to its bound, so better hardware can raise a latency.")
+    if point["serving"] == "disaggregated":
+        notes.append("Throughput is one decode replica's; the prefill pool is sized to match.")
     ax = style.new_axes(ax)
     ax.grid(axis="x", alpha=0.25)
     rows = np.arange(len(slopes))

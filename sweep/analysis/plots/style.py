@@ -42,6 +42,7 @@ _NAMES = {
     "tp": "Tensor parallelism",
     "pp": "Pipeline stages",
     "gpu": "GPU",
+    "prefill_gpu": "Prefill GPU",
     "ttft_limit": "TTFT limit",
     "tpot_limit": "TPOT limit",
     "peak_flops": "Peak compute",

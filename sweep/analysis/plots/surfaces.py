@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from sweep.analysis.pareto import COSTS
 from sweep.analysis.plots import style, views
 from sweep.analysis.selection import dimensions, label
 from sweep.analysis.summary import sign
@@ -17,6 +18,8 @@ from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 
 MOST_CURVES = 40
+MOST_WRITTEN = 100
+"""A heat map of up to this many cells has their values written in."""
 _HATCHED = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
 
 
@@ -37,13 +40,18 @@ def line(
 
     ax = style.new_axes(ax)
     ax.grid(alpha=0.25)
+    if bars := by is None and not _is_numeric(best[x]):
+        if blank := int(best[metric].isnull().sum()):
+            notes = [*notes, f"Left out: {blank} that cannot run or have no such figure."]
+        best = best.dropna(x, subset=[metric])
+        best = best.sortby([best["status"] > 0, best[metric] * sign(metric)])
     best, along = _lay_out(ax.xaxis, best, x)
-    if by is None and not _is_numeric(best[x]):
+    if bars:
         entries = _draw_bars(ax, best, metric, x, along)
     else:
         entries = _draw_curves(ax, best, metric, x, along, by)
     limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
-    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits])
+    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits], rescale=not bars)
     if entries:
         style.side_legend(ax, list(entries.values()), list(entries))
     return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
@@ -55,8 +63,10 @@ def _draw_bars(
     values, missed = best[metric].values, (best["status"] > 0) & best[metric].notnull()
     colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
     bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
-    if len(values) <= 12:
-        ax.bar_label(bars, [label(metric, value) for value in values], padding=2, fontsize=8)
+    if len(values) <= MOST_CURVES:
+        texts = [label(metric, value) for value in values]
+        ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 * (len(values) > 8))
+        ax.margins(y=0.22 if len(values) > 8 else 0.08)
     ax.grid(visible=False, axis="x")
     return {"misses a limit": _HATCHED} if missed.any() else {}
 
@@ -117,19 +127,28 @@ def heatmap(
     best, up = _lay_out(ax.yaxis, best, y)
     edges = (_edges(across, ax.get_xscale()), _edges(up, ax.get_yscale()))
     values, status = best[metric].values, best["status"].values
-    norm = colors.LogNorm() if style.is_wide(values) else colors.Normalize()
+    # Points that miss a limit can be far off, and would leave the others all one colour.
+    shaded = values[ok] if (ok := (status == 0) & np.isfinite(values)).sum() > 1 else values
+    scale = colors.LogNorm if style.is_wide(shaded) else colors.Normalize
+    norm = scale(np.nanmin(shaded), np.nanmax(shaded))
     shades = "viridis" if sign(metric) < 0 else "viridis_r"
     mesh = ax.pcolormesh(
         *edges, np.ma.masked_invalid(values), norm=norm, cmap=shades, rasterized=True
     )
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
-    style.label_axis(bar.ax.yaxis, metric, values, rescale=False)
+    style.label_axis(bar.ax.yaxis, metric, shaded, rescale=False)
+    if values.size <= MOST_WRITTEN and max(values.shape) <= 12:
+        _write_cells(ax, metric, values, across, up)
     ax.set_facecolor("#dddddd")
 
     entries: dict[str, Any] = {}
     cannot_run = np.isnan(values) & (status > 0) & (status < 6)
     if cannot_run.any():
         entries["cannot run"] = Patch(color="#dddddd")
+    if (unknown := np.isnan(values) & ~cannot_run).any():
+        white = colors.ListedColormap(["white"])
+        ax.pcolormesh(*edges, np.ma.masked_where(~unknown, unknown), cmap=white)
+        entries["no price" if metric in COSTS else "not known"] = Patch(fc="white", ec=style.GREY)
     if (missed := (status > 0) & ~cannot_run).any():
         # Each cell is sampled at its own edges, so that the hatching follows them exactly.
         corners = [np.repeat(edge, 2)[1:-1] for edge in edges]
@@ -141,13 +160,26 @@ def heatmap(
             hatches=["//"],
         )
         entries["misses a limit"] = _HATCHED
-    entries |= _draw_switches(ax, best, metric, across, up)
+    if _is_numeric(best[x]) and _is_numeric(best[y]):  # No line leads from one name to the next.
+        entries |= _draw_switches(ax, best, metric, across, up)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if entries:
         style.legend_below(ax, list(entries.values()), list(entries))
     return style.finish(
         ax, f"{style.title_of(metric)} over {style.plain(x)} and {style.plain(y)}", notes
     )
+
+
+def _write_cells(
+    ax: Axes, metric: str, values: np.ndarray, across: np.ndarray, up: np.ndarray
+) -> None:
+    box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.75}
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            text = label(metric, value).removesuffix(
+                f" {unit_of(metric)}" * (unit_of(metric) != "s")
+            )
+            ax.text(across[column], up[row], text, ha="center", va="center", fontsize=7, bbox=box)
 
 
 def _bottleneck_inputs(result: xr.Dataset, metric: str) -> list[str]:
@@ -197,7 +229,8 @@ def _lay_out(axis: Axis, best: xr.Dataset, name: str) -> tuple[xr.Dataset, np.nd
     axis.set_ticks(
         range(len(labels)), labels, rotation=turned, fontsize=7 if len(labels) > 20 else 9
     )
-    axis.set_label_text(style.title_of(name))
+    decodes = name == "gpu" and "prefill_gpu" in best.coords
+    axis.set_label_text("Decode GPU" if decodes else style.title_of(name))
     return best, np.arange(len(labels), dtype=float)
 
 

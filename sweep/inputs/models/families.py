@@ -135,7 +135,9 @@ def qwen(
         config.size("decoder_sparse_step", default=1),
         config.items("mlp_only_layers") or [],
     )
-    shared = shared_experts(config.hidden, config.count("shared_expert_intermediate_size"))
+    has_shared = experts and (linear or config.get("model_type") == "qwen2_moe")
+    width = config.count("shared_expert_intermediate_size", default=None if has_shared else 0)
+    shared = shared_experts(config.hidden, width)
     layers = [
         Layer(mixer, shared, routed_experts(config))
         if experts and index not in dense and (index + 1) % step == 0

@@ -47,6 +47,7 @@ class Quantization:
 
     rules: tuple[tuple[re.Pattern[str] | None, Format], ...] = ()
     kv_dtype: str = "bf16"
+    covers_logits: bool = False
 
     def format_of(self, layer: int, module: str) -> Format:
         """The format of one matrix."""
@@ -68,12 +69,19 @@ def read_quantization(table: dict[str, Any]) -> Quantization:
     left_out = [
         name for key in (*keys, "llm_int8_skip_modules") for name in config.items(key) or []
     ]
+    # GPTQ's `dynamic` leaves out what a key that starts with "-:" matches.
+    left_out += [f"re:{key[2:]}" for key in config.table("dynamic") if key.startswith("-:")]
     cache = config.get("kv_cache_quant_algo", "kv_cache_scheme")
     small_cache = (
         cache.get("num_bits") == 8 if isinstance(cache, dict) else str(cache).upper() == "FP8"
     )
-    rules = [(_pattern(left_out), HALF), *_rules(config)]
-    return Quantization(tuple(rules), "fp8" if small_cache else "bf16")
+    cache_alone = (
+        small_cache
+        and not config.get("quant_algo", "config_groups", "quantized_layers")
+        and config.get("quant_method") in (None, "modelopt", "compressed-tensors")
+    )
+    rules = [] if cache_alone else [(_pattern(left_out), HALF), *_rules(config)]
+    return Quantization(tuple(rules), "fp8" if small_cache else "bf16", config.flag("lm_head"))
 
 
 def _rules(config: Config) -> list[tuple[re.Pattern[str] | None, Format]]:
@@ -104,9 +112,11 @@ def _format(method: str, config: Config) -> Format:
             FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"],
             activations="bf16" * ("a16" in method),
         )
-    if "awq" in method or method in ("gptq", "auto-round"):
+    unnamed = not method and config.get("bits")  # as MLX writes it
+    if "awq" in method or method in ("gptq", "auto-round") or unnamed:
         group = -1 if config.get("group_size") == -1 else config.size("group_size", default=128)
-        return _integers(config.size("bits", "w_bit", default=4), group, zero_points=True)
+        bits = config.size("bits", "w_bit", default=4 if "awq" in method else None)
+        return _integers(bits, group, zero_points=True)
     if method == "bitsandbytes":
         return _integers(4, 64, False) if config.flag("load_in_4bit") else _integers(8, -1, False)
     if "sq" in method:

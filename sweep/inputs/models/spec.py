@@ -39,7 +39,9 @@ class ModelSpec:
     def __init__(self, keys: dict[str, Any], hub_id: str = "") -> None:
         config = Config(text_keys(keys))
         self.architecture: Architecture = read_architecture(config)
-        self.quantization = config.table("quantization_config", "compression_config")
+        self.quantization = config.table(
+            "quantization_config", "compression_config", "quantization"
+        )
         self.asked = config.asked
         self.keys = {key: value for key, value in config.keys.items() if key in config.asked}
         self.hub_id = hub_id
@@ -93,7 +95,6 @@ class ModelSpec:
             "mlp_width": sum(block.width for layer in model.layers for block in layer.mlps),
             "experts": {"layers": len(experts), **routed},
             "feed_forward_layers": sum(bool(layer.mlps or layer.experts) for layer in model.layers),
-            "logits": {"total": model.logit_weights, "width": 2, "narrow": 0},
             "table_weights": model.table_weights,
             "small_weights": model.small_weights,
         }
@@ -163,4 +164,6 @@ def _count(model: Architecture, quantization: Quantization, kv_dtype: str) -> Pr
             "width": stored / count if count else 2,
             "narrow": narrow / max(count, 1),
         }
+    width = main.width if quantization.covers_logits else 2
+    weights["logits"] = {"total": model.logit_weights, "width": width, "narrow": 0}
     return Precision(main, kv_dtype, weights)

@@ -1,0 +1,54 @@
+"""What the summary and the report say of results of many shapes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import sweep
+from tests.cases import FLAGS, POINT
+
+RUN = f"run {FLAGS} --gpu b200 -o r.nc"
+SPLIT = "--serving disaggregated --prefill-gpu b200,h200-sxm"
+OWN = "x = { flops = { bf16 = 2e15 }, memory_bandwidth = 8e12, memory_capacity = 2e11 }"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (f"{SPLIT} --request-rate 20", "b200"),
+        (SPLIT, "Not checked against any measurement, and so less certain: split pools"),
+        ("--tp 1,2 --request-rate 20", "with no latency limit set"),
+        ("--tpot-limit 1ms", "the quickest takes"),
+        ("--request-rate 900 --gpu-budget 2", "The smallest fleet that keeps the limits has"),
+        ("--input-tokens 200k", "llama-3.1-70b holds 131,072 tokens"),
+        (f"--gpus '{OWN}' --gpu x --tp 2", "The links of x have the default"),
+    ],
+)
+def test_the_summary_and_the_report_say(cli, flags, words):
+    Path("grid.toml").write_text("".join(f"{key} = {POINT[key]!r}\n" for key in POINT))
+    assert words in cli(f"run grid.toml -o r.nc {flags}").out
+    assert cli("report r.nc").code == 0
+    assert "limit set" in words or words in Path("r.html").read_text()
+
+
+def test_each_workload_is_judged_by_its_own_goal(cli):
+    workloads = "chat = { request_rate = 20 }, offline = { batch_size = 64 }"
+    out = cli(f"{RUN} --tp 1,2 --workloads '{workloads}'").out
+    assert "Cheapest fleets" in out and "Pareto configurations" in out and "None" not in out
+    assert cli("plot r.nc --select workload=offline").code == 0
+
+
+def test_advice_on_split_pools_counts_the_prefill_pool(cli):
+    sweep.run(POINT, input_tokens="32k", tp=2, serving="disaggregated", out="r.nc").close()
+    cli("report r.nc")
+    assert "over both pools, gains most from compute" in Path("r.html").read_text()
+
+
+def test_advice_on_a_chip_starts_from_the_unscaled_one(cli):
+    scales = dict.fromkeys(("compute_scale", "bandwidth_scale"), (0.5, 1, 3))
+    sweep.run(POINT | scales, out="r.nc").close()
+    cli("report r.nc")
+    page = Path("r.html").read_text()
+    assert "simply the most hardware" in page
+    assert re.search("Start from h200-sxm, compute scale 1, bandwidth scale 1", page)
