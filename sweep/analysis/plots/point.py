@@ -49,6 +49,7 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
         notes.append("The load grows to its bound, so better hardware can raise a latency.")
     if point["serving"] == "disaggregated":
         notes.append("Throughput is one decode replica's; the prefill pool is sized to match.")
+    slopes = slopes.mask(slopes.abs() < 0.005, 0.0)
     ax = style.new_axes(ax)
     ax.grid(axis="x", alpha=0.25)
     rows = np.arange(len(slopes))
@@ -59,7 +60,7 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
         bars = ax.barh(rows + (offset - 1) * 0.27, slopes[metric], 0.25, color=colour, label=name)
         ax.bar_label(
             bars,
-            [f"{value:+.2f}" if abs(value) >= 0.005 else "0" for value in slopes[metric]],
+            [f"{value:+.2f}" if value else "0" for value in slopes[metric]],
             padding=3,
             fontsize=8,
         )

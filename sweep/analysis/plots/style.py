@@ -92,15 +92,16 @@ def is_wide(values: np.ndarray) -> bool:
 
 
 def label_axis(
-    axis: Axis, name: str, values: Any, unit: str | None = None, rescale: bool = True
+    axis: Axis, name: str, values: Any, unit: str | None = None, log: bool | None = None
 ) -> None:
-    """Give an axis in base units its scale, and ticks and a title in readable ones."""
+    """Give an axis in base units ticks and a title in readable ones. By default, the values decide
+    whether its scale becomes logarithmic."""
     values = np.asarray(values, float).reshape(-1)
     finite = values[np.isfinite(values)]
     shown, size = display_unit(
         unit or unit_of(name), float(np.median(finite)) if len(finite) else 1.0
     )
-    if rescale and is_wide(values):
+    if is_wide(values) if log is None else log:
         getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     if axis.get_scale() == "log":
         decades = np.log10(finite.max() / finite.min())

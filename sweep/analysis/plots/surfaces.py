@@ -51,7 +51,9 @@ def line(
     else:
         entries = _draw_curves(ax, best, metric, x, along, by)
     limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
-    style.label_axis(ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits], rescale=not bars)
+    style.label_axis(
+        ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits], log=False if bars else None
+    )
     if entries:
         style.side_legend(ax, list(entries.values()), list(entries))
     return style.finish(ax, f"{style.title_of(metric)} along {style.plain(x)}", notes)
@@ -136,7 +138,7 @@ def heatmap(
         *edges, np.ma.masked_invalid(values), norm=norm, cmap=shades, rasterized=True
     )
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
-    style.label_axis(bar.ax.yaxis, metric, shaded, rescale=False)
+    style.label_axis(bar.ax.yaxis, metric, shaded, log=False)
     if values.size <= MOST_WRITTEN and max(values.shape) <= 12:
         _write_cells(ax, metric, values, across, up)
     ax.set_facecolor("#dddddd")
@@ -216,11 +218,19 @@ def _is_numeric(coordinate: xr.DataArray) -> bool:
     return coordinate.dtype.kind in "if" and bool(np.isfinite(coordinate.values).all())
 
 
+def _is_geometric(values: np.ndarray) -> bool:
+    """Such as 1, 2, 4, 8, which a logarithmic scale spaces evenly."""
+    ratios = values[1:] / values[:-1] if values.min() > 0 else np.zeros(0)
+    return len(ratios) > 1 and ratios[0] >= 1.4 and bool(np.allclose(ratios, ratios[0], rtol=0.02))
+
+
 def _lay_out(axis: Axis, best: xr.Dataset, name: str) -> tuple[xr.Dataset, np.ndarray]:
     """Sort along a dimension, set up its axis, and give each value's place on it."""
     if _is_numeric(best[name]):
         best = best.sortby(name)
-        style.label_axis(axis, name, best[name].values)
+        style.label_axis(
+            axis, name, best[name].values, log=_is_geometric(best[name].values) or None
+        )
         if best.sizes[name] <= 6 and unit_of(name) in ("1", "tokens"):
             axis.set_ticks(best[name].values)
         return best, best[name].values.astype(float)
