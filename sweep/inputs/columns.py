@@ -11,7 +11,7 @@ import numpy as np
 
 from sweep.inputs.definitions import Definitions
 from sweep.inputs.errors import InputError, listing, place, warn
-from sweep.inputs.parameters import PARAMETERS, REQUIRED
+from sweep.inputs.parameters import PARAMETERS, REQUIRED, SPLIT_ONLY
 from sweep.inputs.slos import SLO_KEYS
 from sweep.inputs.units import show
 
@@ -170,9 +170,7 @@ def _check_traffic(columns: Columns) -> None:
             f"batch_size: {batch[fractional][0]:g} is not a whole number. Round it; only with "
             'arrivals = "poisson" is the batch a mean.'
         )
-    split_only = [
-        n for n in ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth") if columns.uses(n)
-    ]
+    split_only = [name for name in SPLIT_ONLY if columns.uses(name)]
     if split_only and "split" not in columns.traits:
         raise InputError(
             f'{split_only[0]}: it applies to serving = "disaggregated" alone. '

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from sweep.inputs.columns import Columns, as_column, blank, complete
 from sweep.inputs.definitions import Definitions
 from sweep.inputs.errors import InputError, as_table, choose, fold, known_keys, place, quote
-from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS
+from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS, SPLIT_ONLY
 from sweep.inputs.values import MOST_NAMES, check_distinct, read_value, read_values
 from sweep.inputs.variables import NEEDS, VARIABLES, applicable
 
@@ -61,6 +61,15 @@ class Grid:
         if "workload" in settings:
             with place("workload"):
                 self._select_workloads(settings["workload"])
+        if settings.keys() & {"serving", "workload"}:
+            self._forget_prefill_pool(settings)
+
+    def _forget_prefill_pool(self, keep: Container[str] = ()) -> None:
+        """Drop what was said of a prefill pool, once the grid is narrowed to points without one."""
+        chosen = [self.workloads[name] for name in np.ravel(self.values.get("workload", []))]
+        servings = [table.get("serving") for table in (self.values, *chosen)]
+        if not any("disaggregated" in np.ravel(np.array(names, object)) for names in servings):
+            self.values = {n: v for n, v in self.values.items() if n not in SPLIT_ONLY or n in keep}
 
     def read(self, name: str, given: Any, settings: Mapping[str, Any] = {}) -> np.ndarray:
         """Check a parameter's value or axis, given beside `settings`."""
@@ -201,6 +210,7 @@ class Grid:
             label: {name: _restored(name, np.array(v, object))[()] for name, v in workload.items()}
             for label, workload in record["workloads"].items()
         }
+        grid._forget_prefill_pool()
         return grid
 
 

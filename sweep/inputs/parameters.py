@@ -176,3 +176,4 @@ DIFFERENTIABLE = (
     *("batch_size", "input_tokens", "output_tokens", "compute_efficiency", "memory_efficiency"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
+SPLIT_ONLY = ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth")

@@ -52,3 +52,9 @@ def test_advice_on_a_chip_starts_from_the_unscaled_one(cli):
     page = Path("r.html").read_text()
     assert "simply the most hardware" in page
     assert re.search("Start from h200-sxm, compute scale 1, bandwidth scale 1", page)
+
+
+def test_a_study_of_split_pools_can_be_narrowed_to_one_pool(cli):
+    cli(f"{RUN} {SPLIT} --serving continuous")
+    assert cli("report r.nc --select serving=continuous").code == 0
+    assert "vllm serve" in cli("explain r.nc --serving continuous").out
