@@ -1,7 +1,7 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
 Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, pareto,
-scale and command. docs/performance.md describes the method.
+command and scale. docs/performance.md describes the method.
 """
 
 import itertools
@@ -279,7 +279,8 @@ def command() -> None:
 
 
 if __name__ == "__main__":
-    jobs = (rival, experts, order, variables, search, pareto, scale, command)
+    # `scale` comes last, since the disk stays busy with its gigabytes for a while.
+    jobs = (rival, experts, order, variables, search, pareto, command, scale)
     sections = {job.__name__: job for job in jobs}
     if set(sys.argv[2:]) - set(sections):
         sys.exit(__doc__)
