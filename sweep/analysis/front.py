@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import moocore
 import numpy as np
+import pandas as pd
 
 from sweep.analysis.sources import part
 from sweep.execution.plan import Block
@@ -22,6 +23,7 @@ TABLE_CELLS = 2**22
 MOST_BUCKETS = 2**14
 MERGE_POINTS = 2**13
 MOST_FRONT_POINTS = 2_000_000
+FEW_POINTS = 20_000
 
 
 class Candidates(NamedTuple):
@@ -42,6 +44,7 @@ class Question:
     groups: tuple[
         tuple[np.ndarray, int], ...
     ]  # for each grouping, its codes and how many there are
+    all_ties: bool = True  # else a front of more than FEW_POINTS keeps one point of each tie
 
     @property
     def group_count(self) -> int:
@@ -148,6 +151,8 @@ class Front:
             return
         merged = Candidates(*map(np.concatenate, zip(*self._pending, strict=True)))
         keep = non_dominated(merged.group, merged.values)
+        if not self.question.all_ties and keep.sum() > FEW_POINTS:
+            keep &= ~pd.DataFrame(np.c_[merged.group, merged.values]).duplicated().to_numpy()
         front = Candidates(*(field[keep] for field in merged))
         self._pending, self._settled, self._waiting = [front], len(front.place), 0
         if self._settled > MOST_FRONT_POINTS:

@@ -47,7 +47,7 @@ def pareto(
         if set(objectives) & set(COSTS):
             for message in price_warnings(opened.frame):
                 warn(message)
-        return front_table(opened, objectives, by)
+        return front_table(opened, objectives, by, all_ties=True)
 
 
 def _names(given: Names) -> list[str]:
@@ -116,8 +116,10 @@ def price_warnings(result: xr.Dataset) -> list[str]:
     return messages
 
 
-def front_table(source: Source, objectives: dict[str, int], by: Names = None) -> pd.DataFrame:
-    """The front's points with their coordinates and variables."""
+def front_table(
+    source: Source, objectives: dict[str, int], by: Names = None, all_ties: bool = False
+) -> pd.DataFrame:
+    """The front's points with their coordinates and variables. A figure needs no `all_ties`."""
     question = Question(
         shape=source.boxes.shape,
         objectives=objectives,
@@ -125,6 +127,7 @@ def front_table(source: Source, objectives: dict[str, int], by: Names = None) ->
             name: source.spread(name) for name in objectives if name not in source.variables
         },
         groups=tuple(_groupings(source, by)),
+        all_ties=all_ties,
     )
     front = Front(question)
     needed = list(

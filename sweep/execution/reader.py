@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+import netCDF4
 import xarray as xr
 
 from sweep.execution.tiling import grow
@@ -15,6 +16,8 @@ from sweep.inputs.grid import Grid, grid_beside
 from sweep.version import FORMAT_VERSION
 
 CHUNK_POINTS = 2**22
+CACHE_BYTES = 2**22
+"""For each variable. At netCDF's default of 64 MB, reading them all would hold a gigabyte."""
 
 GridLike = PathLike | Mapping[str, Any] | xr.Dataset | None
 
@@ -33,7 +36,9 @@ def open_lazily(path: PathLike) -> xr.Dataset:
     path = as_path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path; `sweep run` writes results.")
+    cache = netCDF4.get_chunk_cache()
     try:
+        netCDF4.set_chunk_cache(CACHE_BYTES)
         result = xr.open_dataset(
             path.resolve(), engine="netcdf4", cache=False, decode_timedelta=False
         )
@@ -41,6 +46,8 @@ def open_lazily(path: PathLike) -> xr.Dataset:
         raise InputError(
             f"{path}: not a netCDF file, or a damaged one. Give a file that `sweep run` wrote."
         ) from None
+    finally:
+        netCDF4.set_chunk_cache(*cache)
     try:
         with place(path):
             check_format(result)
