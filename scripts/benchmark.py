@@ -64,9 +64,9 @@ def report(name: str, ratio: float, target: float, detail: str, at_least: bool =
     )
 
 
-def per_point(seconds: float, points: float = POINTS) -> str:
+def per_point(seconds: float) -> str:
     """Nanoseconds for each point."""
-    return f"{seconds / points * 1e9:.1f} ns"
+    return f"{seconds / POINTS * 1e9:.1f} ns"
 
 
 def rival() -> None:

@@ -29,7 +29,7 @@ def sections() -> dict[str, str]:
     parameters = (
         (
             name,
-            parameter.help + (": " + ", ".join(parameter.options)) * bool(parameter.options),
+            parameter.meaning,
             unit(name),
             parameter.default_text,
             "condition" if parameter.condition else "choice",

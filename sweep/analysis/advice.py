@@ -45,9 +45,9 @@ HARDWARE_WORDS = dict(
 )
 
 
-def section(case: summary.Case, target: str, with_figures: bool) -> dict[str, Any]:
+def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     """The texts, table and figures for one set of conditions."""
-    target = summary.goal(case.points) or target
+    target = case.target
     best = summary.best_of_each(case.points, target, MOST_ROWS)
     if best.empty:
         return {"title": case.title, "choice": None}
@@ -61,7 +61,7 @@ def section(case: summary.Case, target: str, with_figures: bool) -> dict[str, An
     if len(best) > 1 and first[target]:
         gap = abs(best[target][1] / first[target] - 1)
         runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
-    if any(name not in case.points["price"].dims for name in summary.swept_hardware(case.points)):
+    if summary.swept_hardware(case.points) != summary.priced_hardware(case.points):
         runner_up = "All designs have one price here, so this is simply the most hardware tried."
     studied = _starting_point(case.points, {name: first[name] for name in swept})
     point, at = case.points.sel(studied), configuration(dict(first) | studied, shown)
@@ -95,7 +95,7 @@ def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
     """The figures that compare the choices."""
     swept, hardware = summary.choices(points), summary.swept_hardware(points)
     if len(hardware) > 1:
-        priced = hardware[0] in points["price"].dims
+        priced = hardware[0] in summary.priced_hardware(points)
         metric = target if priced or "throughput" not in points else "throughput"
         return [partial(plot.heatmap, metric=metric, x=hardware[0], y=hardware[1])]
     if {"gpu", "prefill_gpu"} <= set(swept):

@@ -41,10 +41,8 @@ class Question:
     shape: tuple[int, ...]
     objectives: dict[str, int]  # 1 to minimise, -1 to maximise
     coordinates: dict[str, np.ndarray]  # those of the objectives that are no variables
-    groups: tuple[
-        tuple[np.ndarray, int], ...
-    ]  # for each grouping, its codes and how many there are
-    all_ties: bool = True  # else a front of more than FEW_POINTS keeps one point of each tie
+    groups: tuple[tuple[np.ndarray, int], ...]  # each grouping's codes, and how many there are
+    all_ties: bool  # else a front of more than FEW_POINTS keeps one point of each tie
 
     @property
     def group_count(self) -> int:

@@ -11,15 +11,13 @@ from sweep.execution.reader import GridLike, load_grid
 from sweep.execution.run import predict_rows
 from sweep.formulas.solver import MEMORY, NONE
 from sweep.inputs.errors import InputError, listing, place, warn
-from sweep.inputs.gpus import FIGURES
 from sweep.inputs.grid import Grid
 from sweep.inputs.measurements import METRICS
-from sweep.inputs.parameters import PARAMETERS, SCALES
+from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import STATUS
 
 PHASES = {"decode": "tpot", "prefill": "ttft"}
-_UNSET = np.array(np.nan)
 _NO_ROOM = [STATUS.index("kv_cache_does_not_fit"), STATUS.index("batch_too_large")]
 
 
@@ -54,10 +52,7 @@ def project(
             with place(f"{phase}_compute_share"):
                 shares[phase] = read_value(PARAMETERS["acceptance_rate"], given)
 
-    # Figures and scales that were set describe the GPU that was measured.
-    target = source.variant(
-        dict.fromkeys((*FIGURES, "peak_flops", *SCALES), _UNSET) | {"gpu": gpus}
-    )
+    target = source.on_gpus(gpus)
     here = predict_rows(source.columns)
     needs_model = len(shares) < 2 or "search" in source.columns.traits
     if needs_model and np.isnan(here["throughput"]):

@@ -38,11 +38,9 @@ MEANINGS = {
 
 def render(result: xr.Dataset, name: str) -> str:
     """The page. It reads the result block by block, and nothing else."""
-    record, target = record_of(result), summary.goal(result)
+    record = record_of(result)
     cases, case_count = summary.chosen_cases(result)
-    sections = (
-        [section(case, target, number < 3) for number, case in enumerate(cases)] if target else []
-    )
+    sections = [section(case, number < 3) for number, case in enumerate(cases)]
     counts = summary.status_counts(result)
     source = resources.files("sweep.analysis").joinpath("report.html").read_text(encoding="utf-8")
     return (
@@ -98,7 +96,7 @@ def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
     own_price = "price" in record["parameters"] or any(
         "price" in w for w in record["workloads"].values()
     )
-    own_price |= bool(set(result["price"].dims) & set(summary.swept_hardware(result)))
+    own_price |= bool(summary.priced_hardware(result))
     rows = []
     for name, gpu in record["gpus"].items():
         price = f"{gpu['price']:.2f}" if "price" in gpu else "unknown"

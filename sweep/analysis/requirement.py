@@ -12,9 +12,8 @@ from sweep.execution.reader import GridLike, load_grid
 from sweep.execution.run import predict_rows
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.errors import InputError, place
-from sweep.inputs.gpus import FIGURES, gpu_catalog
+from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.grid import Grid
-from sweep.inputs.parameters import SCALES
 from sweep.inputs.variables import STATUS, attributes
 
 BANDWIDTHS = (1e9, 1e16)
@@ -86,8 +85,7 @@ def least_hardware(grid: Grid) -> xr.Dataset:
 
 def clearing_gpus(grid: Grid) -> list[str]:
     """The catalog GPUs on which one replica meets the same demand, at any point of the grid."""
-    own = dict.fromkeys(("peak_flops", *FIGURES, *SCALES), np.array(np.nan))
-    everywhere = grid.variant(own | {"gpu": np.array(list(gpu_catalog()), object)})
+    everywhere = grid.on_gpus(np.array(list(gpu_catalog()), object))
     axis = list(everywhere.sizes).index("gpu")
     clears = np.moveaxis(_meets(everywhere.columns), axis, 0).reshape(len(gpu_catalog()), -1)
     return [name for name, row in zip(gpu_catalog(), clears, strict=True) if row.any()]

@@ -22,9 +22,9 @@ MOST_CASES = 6
 class Case:
     """One combination of conditions."""
 
-    positions: dict[str, int]
     title: str
     points: xr.Dataset
+    target: str  # the variable to choose by
 
 
 def status_counts(result: xr.Dataset) -> dict[str, int]:
@@ -35,11 +35,13 @@ def status_counts(result: xr.Dataset) -> dict[str, int]:
     return {name: int(count) for name, count in zip(STATUS, counts, strict=True) if count}
 
 
-def chosen_cases(result: xr.Dataset, most: int = MOST_CASES) -> tuple[list[Case], int]:
-    """A few combinations of conditions, and how many there are in all."""
-    chosen = [
-        Case(at, in_words(values_at(result, at)), result.isel(at)) for at in cases(result, most)
-    ]
+def chosen_cases(result: xr.Dataset) -> tuple[list[Case], int]:
+    """A few combinations of conditions, and how many there are in all. None without a goal."""
+    chosen = []
+    if overall := goal(result):
+        for at in cases(result, MOST_CASES):
+            points = result.isel(at)
+            chosen.append(Case(in_words(values_at(result, at)), points, goal(points) or overall))
     return chosen, math.prod(
         result.sizes[name] for name in dimensions(result) if is_condition(name)
     )
@@ -76,11 +78,16 @@ def sign(name: str) -> int:
     return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
 
 
+def is_searched(result: xr.Dataset) -> bool:
+    """Whether the batch is "max"."""
+    return "batch_size" in result.coords and result["batch_size"].dtype.kind in "UO"
+
+
 def is_at_tpot_limit(result: xr.Dataset) -> bool:
     """Whether every batch grew toward one TPOT limit, so that a front against TPOT is noise."""
     limit = result.coords.get("tpot_limit")
-    searched = "batch_size" in result.coords and result["batch_size"].dtype.kind in "UO"
-    return searched and limit is not None and limit.size == 1 and math.isfinite(limit.item())
+    one_limit = limit is not None and limit.size == 1 and math.isfinite(limit.item())
+    return one_limit and is_searched(result)
 
 
 def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> pd.DataFrame:
@@ -132,6 +139,11 @@ def gains_at(point: xr.Dataset) -> pd.Series:
 def swept_hardware(result: xr.Dataset) -> list[str]:
     """The dimensions along which the GPU itself changes."""
     return [name for name in dimensions(result) if name in (*HARDWARE, *SCALES)]
+
+
+def priced_hardware(result: xr.Dataset) -> list[str]:
+    """Those of them along which the user has assigned a price."""
+    return [name for name in swept_hardware(result) if name in result["price"].dims]
 
 
 def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:

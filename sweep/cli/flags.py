@@ -68,8 +68,7 @@ def _flag_type(text: str) -> Any:
 
 def _help(name: str) -> str:
     parameter = PARAMETERS[name]
-    options = f": {', '.join(parameter.options)}" if parameter.options else ""
-    return f"{parameter.help}{options} [{parameter.default_text}]"
+    return f"{parameter.meaning} [{parameter.default_text}]"
 
 
 def read_flag(name: str, texts: list[str]) -> Any:

@@ -33,7 +33,7 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         if points == 1 and target:
             _show_point(result)
         elif target and "ok" in counts:
-            _show_cases(result, target)
+            _show_cases(result)
         say()
         for note in (*ways_out(result, counts), *caveats(result)):
             say(note)
@@ -52,12 +52,12 @@ def _show_point(result: Any) -> None:
     show_table(["variable", "value"], rows)
 
 
-def _show_cases(result: Any, target: str) -> None:
+def _show_cases(result: Any) -> None:
     from sweep.analysis import summary
 
     cases, count = summary.chosen_cases(result)
     for case in cases:
-        target = summary.goal(case.points) or target
+        target = case.target
         heading, best = _best(case.points, target)
         say(f"\n{heading}, for {case.title}:" if case.title else f"\n{heading}:")
         if best.empty:

@@ -32,11 +32,9 @@ def weight_bytes(model: Model, pool: Pool) -> Array:
 def sequence_bytes(model: Model, pool: Pool, tokens: Array) -> Array:
     """The cache and state of one sequence of `tokens`. A windowed layer holds one window."""
     full, local = model.full, model.local
-    elements = full.cached_layers * (
-        full.cache / pool.kv_split(full) + model.index_cache
-    ) * tokens + local.cached_layers * local.cache / pool.kv_split(local) * smaller(
-        tokens, local.span
-    )
+    growing = full.cached_layers * (full.cache / pool.kv_split(full) + model.index_cache)
+    windowed = local.cached_layers * local.cache / pool.kv_split(local)
+    elements = growing * tokens + windowed * smaller(tokens, local.span)
     state = model.state.layers * model.state.bytes / pool.head_split
     return (elements * model.kv_width + state) * _stage_share(model, pool)
 

@@ -13,7 +13,8 @@ import numpy as np
 from sweep.inputs.columns import Columns, as_column, blank, complete
 from sweep.inputs.definitions import Definitions
 from sweep.inputs.errors import InputError, as_table, choose, fold, known_keys, place, quote
-from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS, SPLIT_ONLY
+from sweep.inputs.gpus import FIGURES
+from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS, SCALES, SPLIT_ONLY
 from sweep.inputs.values import MOST_NAMES, check_distinct, read_value, read_values
 from sweep.inputs.variables import NEEDS, VARIABLES, applicable
 
@@ -91,6 +92,11 @@ class Grid:
             for label, workload in self.workloads.items()
         }
         return replace(self, values=self.values | dict(values), workloads=workloads)
+
+    def on_gpus(self, gpus: np.ndarray) -> "Grid":
+        """A copy on other GPUs. Figures and scales that were set describe `gpu`, so they go."""
+        unset = dict.fromkeys((*FIGURES, "peak_flops", *SCALES), np.array(np.nan))
+        return self.variant(unset | {"gpu": gpus})
 
     def _set_workloads(self, tables: object) -> None:
         example = "chat = { input_tokens = 1000, output_tokens = 300 }"

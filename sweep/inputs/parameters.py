@@ -36,6 +36,11 @@ class Parameter:
         return "--" + self.name.replace("_", "-")
 
     @property
+    def meaning(self) -> str:
+        """Its help, with its options if it has any."""
+        return f"{self.help}: {', '.join(self.options)}" if self.options else self.help
+
+    @property
     def default_text(self) -> str:
         """The default, as the manual gives it."""
         return self.word or self.fallback or str(self.default).lower()

@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 
 from sweep.analysis.explanation import explain_grid
 from sweep.analysis.plots import style, views
-from sweep.analysis.selection import dimensions, in_words, is_condition
-from sweep.analysis.summary import goal, slopes_at, trade_off
+from sweep.analysis.selection import in_words
+from sweep.analysis.summary import choices, goal, is_searched, slopes_at, trade_off
 from sweep.execution.reader import grid_of
 from sweep.inputs.units import show
 
@@ -21,7 +21,7 @@ PHASE_MARKERS = {"prefill": "s", "decode": "o"}
 
 def _best_point(dataset: Any, select: Any) -> tuple[xr.Dataset, list[str]]:
     result, notes = views.hold_conditions(views.selected(dataset, select))
-    swept = [name for name in dimensions(result) if not is_condition(name)]
+    swept = choices(result)
     if not swept:
         return result, notes
     target = goal(result) or "status"
@@ -45,7 +45,7 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
     slopes = slopes_at(point)
     if slopes.isna().all(axis=None):
         raise views.nothing_to_draw(notes)
-    if point["batch_size"].dtype.kind in "UO":
+    if is_searched(point):
         notes.append("The load grows to its bound, so better hardware can raise a latency.")
     if point["serving"] == "disaggregated":
         notes.append("Throughput is one decode replica's; the prefill pool is sized to match.")

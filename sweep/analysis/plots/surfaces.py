@@ -62,7 +62,7 @@ def line(
 def _draw_bars(
     ax: Axes, best: xr.Dataset, metric: str, x: str, along: np.ndarray
 ) -> dict[str, Any]:
-    values, missed = best[metric].values, (best["status"] > 0) & best[metric].notnull()
+    values, missed = best[metric].values, best["status"] > 0
     colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
     bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
     if len(values) <= MOST_CURVES:
