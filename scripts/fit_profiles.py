@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sweep.analysis.calibration import SPREAD, as_constants, generations_of, with_profiles
-from sweep.analysis.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
-from sweep.analysis.validation import compare, error_statistics, median_errors
+from sweep.calibration.profiles import SPREAD, as_constants, generations_of, with_profiles
+from sweep.calibration.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
+from sweep.calibration.validation import compare, error_statistics, median_errors
 from sweep.inputs.engines import CONSTANTS, FITTED_ENGINES, Profile, shipped_profile
 from sweep.inputs.files import DATA
 from sweep.inputs.gpus import gpu_catalog

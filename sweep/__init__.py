@@ -12,27 +12,27 @@ from sweep.version import __version__
 
 if TYPE_CHECKING:
     from sweep import plot
-    from sweep.analysis.calibration import calibrate
-    from sweep.analysis.explanation import explain
     from sweep.analysis.pareto import pareto
-    from sweep.analysis.projection import project
-    from sweep.analysis.requirement import require
-    from sweep.analysis.validation import validate
+    from sweep.calibration.profiles import calibrate
+    from sweep.calibration.validation import validate
     from sweep.execution.reader import open
     from sweep.execution.run import evaluate, run
     from sweep.inputs.definitions import describe
+    from sweep.planning.explanation import explain
+    from sweep.planning.projection import project
+    from sweep.planning.requirement import require
 
 _HOMES = {
-    "calibrate": "analysis.calibration",
+    "calibrate": "calibration.profiles",
     "describe": "inputs.definitions",
     "evaluate": "execution.run",
-    "explain": "analysis.explanation",
+    "explain": "planning.explanation",
     "open": "execution.reader",
     "pareto": "analysis.pareto",
-    "project": "analysis.projection",
-    "require": "analysis.requirement",
+    "project": "planning.projection",
+    "require": "planning.requirement",
     "run": "execution.run",
-    "validate": "analysis.validation",
+    "validate": "calibration.validation",
 }
 
 __all__ = [

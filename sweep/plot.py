@@ -5,8 +5,8 @@ does not show, choices are reduced to their best point and conditions are held a
 value; a note on the figure says which.
 """
 
-from sweep.analysis.plots.fronts import pareto, throughput
-from sweep.analysis.plots.point import operations, roofline, sensitivities
-from sweep.analysis.plots.surfaces import heatmap, line
+from sweep.presentation.plots.fronts import pareto, throughput
+from sweep.presentation.plots.point import operations, roofline, sensitivities
+from sweep.presentation.plots.surfaces import heatmap, line
 
 __all__ = ["heatmap", "line", "operations", "pareto", "roofline", "sensitivities", "throughput"]

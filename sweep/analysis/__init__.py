@@ -1,1 +1,1 @@
-"""From datasets to answers."""
+"""Reading a result: selection, reductions and fronts."""

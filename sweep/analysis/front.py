@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.analysis.sources import part
-from sweep.execution.plan import Block
+from sweep.execution.blocks import Block
 from sweep.execution.tiling import Box
 from sweep.inputs.errors import InputError
 

@@ -11,7 +11,7 @@ import xarray as xr
 from sweep.analysis.front import Candidates, Front, Question
 from sweep.analysis.selection import is_condition
 from sweep.analysis.sources import Source, open_source
-from sweep.execution.reader import record_of
+from sweep.execution.recorded import record_of
 from sweep.execution.stream import connect
 from sweep.inputs.errors import InputError, choose, find, listing, place, quote, warn
 from sweep.inputs.parameters import HARDWARE, SCALES

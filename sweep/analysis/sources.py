@@ -8,13 +8,13 @@ import xarray as xr
 
 from sweep.analysis.selection import positions
 from sweep.execution import reader
+from sweep.execution.blocks import Block
 from sweep.execution.dataset import skeleton
-from sweep.execution.plan import Block
-from sweep.execution.run import plan_for
+from sweep.execution.run import blocks_for
 from sweep.execution.stream import Reducer, stream, with_progress
 from sweep.execution.tiling import Box, Boxes, grow, tiling
 from sweep.inputs.errors import InputError, place
-from sweep.inputs.files import as_path
+from sweep.inputs.files import as_path, is_netcdf
 from sweep.inputs.grid import KEYS, Grid
 
 READ_POINTS = 2**20
@@ -107,7 +107,7 @@ class GridSource(Source):
 
     def __init__(self, grid: Grid, client: Any) -> None:
         self.grid, self.client, self.frame, self.sizes = grid, client, skeleton(grid), grid.sizes
-        plan = plan_for(grid, grid.variables)
+        plan = blocks_for(grid, grid.variables)
         self.variables, self.boxes = list(plan.outputs), plan.boxes
 
     def read(
@@ -115,7 +115,7 @@ class GridSource(Source):
     ) -> Iterator[tuple[int, Any]]:
         """Some variables of some blocks."""
         variables = tuple(dict.fromkeys(name.partition(":")[0] for name in names))
-        return stream(plan_for(self.grid, variables), numbers, self.client, reduce)
+        return stream(blocks_for(self.grid, variables), numbers, self.client, reduce)
 
 
 def is_stored(source: object) -> bool:
@@ -123,7 +123,7 @@ def is_stored(source: object) -> bool:
     if source is None or isinstance(source, Mapping):
         return isinstance(source, xr.Dataset)
     with place("source"):
-        return reader.is_result(as_path(source))
+        return is_netcdf(as_path(source))
 
 
 def as_dataset(source: Any) -> xr.Dataset:

@@ -10,7 +10,7 @@ import xarray as xr
 from sweep.analysis.pareto import front_table
 from sweep.analysis.selection import cases, dimensions, in_words, is_condition, values_at
 from sweep.analysis.sources import DatasetSource
-from sweep.execution.reader import grid_of
+from sweep.execution.recorded import grid_of
 from sweep.execution.run import compute
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS, VARIABLES

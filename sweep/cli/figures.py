@@ -34,8 +34,8 @@ def plot(
 ) -> None:
     """Draw a figure of a saved result."""
     import sweep
-    from sweep.analysis.plots import files
     from sweep.execution.reader import open_lazily
+    from sweep.presentation.plots import files
 
     if str(file) in KINDS and not file.exists():  # The two are easily given the other way round.
         file, kind = Path(kind), str(file)
@@ -58,9 +58,9 @@ def report(
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The page [FILE.html]")] = None,
 ) -> None:
     """Write one self-contained HTML page about a saved result."""
-    from sweep.analysis.report import render
     from sweep.analysis.selection import positions
     from sweep.execution.reader import open_lazily
+    from sweep.presentation.report import render
 
     with open_lazily(file) as result:
         out = out or file.with_suffix(".html")

@@ -3,15 +3,17 @@
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sweep.inputs.errors import InputError, fold, place, quote
 from sweep.inputs.files import parse_toml
+from sweep.inputs.grid import Grid, checked_grid
 from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS
+from sweep.inputs.units import split_numbers
 
 VALUES_HELP = (
     "A flag takes a value, a list (1,2,4) or a range (1:64, 1:64:4, or "
@@ -98,27 +100,10 @@ def read_flag(name: str, texts: list[str]) -> Any:
 
 
 def split_list(text: str, numeric: bool = False) -> list[str]:
-    """The items between commas. In numbers, a comma that may be part of one is refused."""
-    if numeric and (group := re.search(r"[\d.]+,0\d[\d]*", text)):
-        joined = group[0].replace(",", "." if group[0].startswith("0,") else "")
-        raise InputError(
-            f"{quote(group[0])} is ambiguous, since a comma separates the values of a list. "
-            f"Write {joined} for one value, or drop the leading zero for two."
-        )
-    items = [item.strip(" \"'") for item in text.split(",") if item.strip()]
-    has_unit = [bool(re.search(r"[^\dkK.\s]$", item)) and item[0].isdigit() for item in items]
-    if (
-        numeric
-        and len(items) > 1
-        and has_unit[-1]
-        and re.fullmatch(r"\d+", items[-2])
-        and items[-2] != "0"
-    ):
-        raise InputError(
-            f"{quote(text)} is ambiguous. Give each value of a list its unit, and write decimals "
-            "with a point."
-        )
-    return items
+    """The items between commas."""
+    return (
+        split_numbers(text) if numeric else [i.strip(" \"'") for i in text.split(",") if i.strip()]
+    )
 
 
 def names(texts: list[str] | None) -> list[str] | None:
@@ -148,3 +133,14 @@ def with_bare_switches(arguments: Iterable[str]) -> list[str]:
         bare = following.startswith("-") or os.path.isfile(following)
         result.append(f"{word}=true" if word in SWITCHES and bare else word)
     return result
+
+
+def load_grid(source: Path | None, parameters: dict[str, Any]) -> Grid:
+    """Check a command's grid before JAX and xarray are imported, so that a refusal is quick."""
+
+    def stored_grid(path: Path) -> Grid:
+        from sweep.execution.reader import stored_grid
+
+        return stored_grid(path)
+
+    return checked_grid(source, parameters, stored_grid)

@@ -40,8 +40,8 @@ def validate(
 
     destination = Destination(form, out, *files)
     if plot:
-        from sweep.analysis.plots import accuracy
-        from sweep.analysis.plots import files as pictures
+        from sweep.presentation.plots import accuracy
+        from sweep.presentation.plots import files as pictures
 
         pictures.check_format(plot)
         check_output(plot, *files)
@@ -103,7 +103,7 @@ def _show_as_read(validated: Any) -> None:
 
 
 def _show_errors(validated: Any, by: str | None) -> None:
-    from sweep.analysis.validation import error_statistics
+    from sweep.calibration.validation import error_statistics
 
     rows = [
         [

@@ -5,6 +5,7 @@ import enum
 import io
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -91,7 +92,7 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def show_frame(frame: Any) -> None:
     """Print a DataFrame of points, with units."""
-    from sweep.analysis.wording import readable
+    from sweep.presentation.wording import readable
 
     texts = readable(frame)
     show_table(list(texts.columns), texts.to_numpy().tolist())
@@ -101,7 +102,7 @@ def check_output(path: Path | None, *inputs: object) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
     if path is None:
         return
-    if any(Path(str(source)).resolve() == path.resolve() for source in inputs if source):
+    if any(os.path.realpath(str(source)) == os.path.realpath(path) for source in inputs if source):
         raise InputError(f"{path}: the output would replace the input. Choose another name.")
     check_writable(path)
 
@@ -127,7 +128,7 @@ class Destination:
     def send_frame(self, frame: Any, units: Mapping[str, str] = {}, **facts: Any) -> None:
         """Write a DataFrame, if data was asked for."""
         if self.form is not Format.table:
-            from sweep.analysis.wording import with_flag_names
+            from sweep.presentation.wording import with_flag_names
 
             single = {
                 name: frame[name].astype(str).astype(float)

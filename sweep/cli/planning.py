@@ -28,8 +28,8 @@ def explain(
     out: TableFile = None,
 ) -> None:
     """Show where one point's time goes, and the matching vllm serve command."""
-    from sweep.analysis import explanation
     from sweep.analysis.selection import label
+    from sweep.planning import explanation
 
     destination = Destination(form, out, grid)
     table = explanation.explain(grid, **parameters)
@@ -119,8 +119,8 @@ def require(
     out: TableFile = None,
 ) -> None:
     """Find the least hardware with which one replica meets the limits."""
-    from sweep.analysis.requirement import clearing_gpus, least_hardware
     from sweep.execution.reader import load_grid
+    from sweep.planning.requirement import clearing_gpus, least_hardware
 
     destination = Destination(form, out, grid)
     checked = load_grid(grid, parameters)

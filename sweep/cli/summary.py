@@ -15,9 +15,9 @@ MOST_ROWS = 10
 def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> None:
     """Summarise a saved result."""
     from sweep.analysis import summary
-    from sweep.analysis.caveats import caveats, ways_out
     from sweep.analysis.selection import dimensions
     from sweep.execution.reader import open_lazily
+    from sweep.presentation.caveats import caveats, ways_out
 
     with open_lazily(file) as result:
         if title := result.attrs.get("title"):

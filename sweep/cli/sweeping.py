@@ -1,5 +1,6 @@
 """The commands that sweep, and that filter what was swept."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from sweep.cli.output import (
     tell,
 )
 from sweep.cli.summary import summarise
+from sweep.inputs.files import is_netcdf
 from sweep.inputs.parameters import PARAMETERS
 
 MOST_FRONT_ROWS = 60
@@ -42,15 +44,14 @@ def run(
     scheduler: SchedulerFlag = None,
 ) -> None:
     """Sweep a grid into a netCDF file, and summarise it."""
-    from sweep.execution.reader import is_result, load_grid
-    from sweep.execution.run import save
-
-    checked = load_grid(grid, parameters)
+    checked = flags.load_grid(grid, parameters)
     if out is None:
         out = Path("results", f"{grid.stem if grid else 'sweep'}.nc")
-        if grid and grid.resolve() == out.resolve():
+        if grid and os.path.realpath(grid) == os.path.realpath(out):
             out = out.with_stem(f"{out.stem}-again")
-    check_output(out, None if grid and is_result(grid) else grid)
+    check_output(out, None if grid and is_netcdf(grid) else grid)
+    from sweep.execution.run import save
+
     try:
         save(checked, out, scheduler, compress)
     except KeyboardInterrupt:

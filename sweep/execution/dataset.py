@@ -9,12 +9,13 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from sweep.execution.plan import Block, Plan
+from sweep.execution.blocks import Block, Blocks
 from sweep.execution.points import look_up, prefill_gpus
 from sweep.inputs.columns import coordinate, is_set
 from sweep.inputs.errors import InputError
 from sweep.inputs.gpus import FIGURES
 from sweep.inputs.grid import Grid
+from sweep.inputs.parameters import LENGTHS
 from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES, attributes
 from sweep.version import FORMAT_VERSION, __version__
@@ -59,6 +60,12 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
     figures = look_up(
         lambda gpu: {key: getattr(defined.gpus[gpu], key) for key in FIGURES}, gpus, dtype=float
     )
+    figures["price"] = look_up(
+        lambda gpu, prices: defined.gpus[gpu].price_on(prices),
+        gpus,
+        columns["price_list"],
+        dtype=float,
+    )
     figures["peak_flops"] = look_up(
         peak_flops, gpus, columns["model"], columns["weight_dtype"], dtype=float
     )
@@ -68,7 +75,8 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
         if name in figures and not present.all():
             implied[name] = (np.where(present, values, figures[name]), ("gpu",))
         elif present.any() or name in ("batch_size", "percentile"):
-            implied[name] = (coordinate(name, values), ("workload",) * (name in by_workload))
+            sources = ("workload",) * (name in by_workload) + ("trace",) * (name in LENGTHS)
+            implied[name] = (coordinate(name, values), sources)
     known = look_up(calibrated, columns["engine"], gpus, prefill_gpus(columns), dtype=bool)
     return implied | {"calibrated": (known, ("gpu", "engine"))}
 
@@ -80,7 +88,7 @@ def variable_attributes(name: str) -> dict[str, Any]:
     return attributes(name) | (codes if flags else {})
 
 
-def result_bytes(plan: Plan) -> int:
+def result_bytes(plan: Blocks) -> int:
     """The size of a plan's variables."""
     widths = (np.dtype(VARIABLES[name.partition(":")[0]].dtype).itemsize for name in plan.outputs)
     return math.prod(plan.boxes.shape) * sum(widths)
@@ -93,7 +101,7 @@ def free_memory() -> int:
     return int(min(psutil.virtual_memory().available, int(text) if text.isdigit() else math.inf))
 
 
-def gather(plan: Plan, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndarray]:
+def gather(plan: Blocks, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndarray]:
     """Whole arrays by variable. They lie in memory in the order of the loops, and are viewed in
     the grid's, with `wrt` last."""
     size, free = result_bytes(plan), free_memory()

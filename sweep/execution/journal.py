@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sweep.execution.plan import Block
+from sweep.execution.blocks import Block
 
 
 def checksum(block: Block) -> int:

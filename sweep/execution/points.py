@@ -1,16 +1,28 @@
 """Turn columns of names and settings into the numeric record that the formulas take."""
 
+import math
 from collections.abc import Callable
-from statistics import NormalDist
-from typing import Any, get_type_hints
+from typing import Any
 
 import jax
 import numpy as np
 
-from sweep.formulas.poisson import MEAN
-from sweep.formulas.records import Engine, Features, Gpu, Model, Point, Settings
+from sweep.execution.models import Numbers, alike, model_record
+from sweep.formulas.arithmetic import UNSET
+from sweep.formulas.records import (
+    Drafter,
+    Engine,
+    Features,
+    Gpu,
+    Machine,
+    Point,
+    Settings,
+    TraceShape,
+)
 from sweep.inputs.columns import Columns, is_set
+from sweep.inputs.error_bars import error_bars
 from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.traces import NO_SHAPE
 
 
 def features(columns: Columns, sensitivities: tuple[str, ...] = ()) -> Features:
@@ -19,61 +31,101 @@ def features(columns: Columns, sensitivities: tuple[str, ...] = ()) -> Features:
     def codes(name: str) -> tuple[int, ...]:
         return tuple(sorted(map(PARAMETERS[name].options.index, columns.names(name))))
 
-    traits = columns.traits
+    traits, counted = columns.traits, is_set(columns["decode_workers"])
     return Features(
         servings=codes("serving"),
         arrivals=codes("arrivals"),
         search="search" in traits,
         tails=columns.uses("percentile"),
         fleet="fleet" in traits,
+        matched="split" in traits and not counted.all(),
+        overlap=bool(columns["batch_overlap"].any()),
+        varying=bool(columns["input_cv"].any() or columns["output_cv"].any()),
+        queue=columns.measured,
         sensitivities=sensitivities,
     )
 
 
-def point(columns: Columns) -> Point:
+def point(columns: Columns, errors: bool = False) -> Point:
     """A record whose leaves are float32 arrays that broadcast to the columns' shape."""
     defined = columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
 
-    def model(name: str, weight_dtype: str, kv_dtype: str) -> Model:
-        weights = defined.models[name].precision(weight_dtype)
-        small = (weights.kv_dtype if kv_dtype == "auto" else kv_dtype) == "fp8"
-        fields = defined.models[name].shape | weights.weights | {"kv_width": 1 if small else 2}
-        return _record(Model, fields)
-
-    def gpu(name: str, model: str, weight_dtype: str) -> Gpu:
+    def gpu(name: str, price_list: str, model: str, weight_dtype: str) -> Numbers:
         spec, weights = defined.gpus[name], defined.models[model].precision(weight_dtype)
-        rates = {"half_flops": spec.rate("bf16"), "weight_flops": spec.rate(weights.main.compute)}
-        links = {"mesh": spec.topology == "mesh", "pcie": spec.topology == "pcie"}
-        return _record(Gpu, vars(spec) | rates | links)
+        derived: dict[str, Any] = {
+            "half_flops": spec.rate("bf16"),
+            "eight_bit_speedup": spec.rate("fp8") / spec.rate("bf16"),
+            "weight_flops": spec.rate(weights.main.compute),
+            "mesh": spec.topology == "mesh",
+            "pcie": spec.topology == "pcie",
+            "price": spec.price_on(price_list),
+            "host_power": 0 if math.isnan(spec.host_power) else spec.host_power,
+        }
+        return Gpu(*(derived[n] if n in derived else getattr(spec, n) for n in Gpu._fields))
 
-    def engine(name: str, gpu: str) -> Engine:
-        return Engine(**defined.engines[name].on(defined.gpus[gpu]))  # type: ignore[arg-type]
+    def engine(name: str, gpu: str) -> Numbers:
+        constants: dict[str, Any] = defined.engines[name].on(defined.gpus[gpu])
+        return Engine(**constants)
 
-    def side(gpus: np.ndarray) -> tuple[Gpu, Engine]:
-        return look_up(gpu, gpus, *precision), look_up(engine, columns["engine"], gpus)
+    def machine(gpus: np.ndarray) -> Machine:
+        amended: Any = np.float32(gpus == columns["gpu"]) if columns.uses("prefill_gpu") else 1
+        if np.all(amended):
+            amended = np.ones((1,) * gpus.ndim, np.float32)
+        figures = look_up(gpu, gpus, columns["price_list"], *precision)
+        return Machine(figures, look_up(engine, columns["engine"], gpus), amended)
 
-    decode, prefill_gpu = side(columns["gpu"]), prefill_gpus(columns)
-    prefill = side(prefill_gpu) if columns.uses("prefill_gpu") else decode
+    model = look_up(
+        lambda name, *dtypes: model_record(defined.models[name], *dtypes),
+        *precision,
+        columns["kv_dtype"],
+    )
+    if columns["draft_tokens"].any():
+        layers = look_up(
+            lambda name: defined.models[name].architecture.draft_layers, columns["model"]
+        )
+        model = model._replace(drafter=Drafter(_setting("draft_tokens", columns), layers))
     return Point(
-        look_up(model, *precision, columns["kv_dtype"]),
-        *decode,
-        *prefill,
-        same_gpu=(prefill_gpu == columns["gpu"]).astype(np.float32),
-        settings=Settings(*(_setting(name, columns[name]) for name in Settings._fields)),
+        model=model,
+        settings=Settings(*(_setting(name, columns) for name in Settings._fields)),
+        decode=machine(columns["gpu"]),
+        prefill=machine(prefill_gpus(columns)) if "split" in columns.traits else None,
+        trace=_trace(columns),
+        errors=_errors(columns) if errors else None,
     )
 
 
-def halvings(point: Point, features: Features) -> int:
+def _trace(columns: Columns) -> TraceShape | None:
+    def shape(name: str) -> Numbers:
+        fields: dict[str, Any] = dict(columns.definitions.traces[name].shape if name else NO_SHAPE)
+        return TraceShape(**fields)
+
+    varies = columns["input_cv"].any() or columns["output_cv"].any()
+    return look_up(shape, columns["trace"]) if columns.uses("trace") and varies else None
+
+
+def _errors(columns: Columns) -> Any:
+    defined = columns.definitions
+
+    def bars(engine: str, model: str, gpu: str, other: str, split: bool, drafts: bool) -> Any:
+        gpus = [defined.gpus[name] for name in (gpu, other if split else gpu)]
+        return error_bars(defined.engines[engine], defined.models[model], gpus, split, drafts)
+
+    names = (columns[name] for name in ("engine", "model", "gpu"))
+    kinds = columns["serving"] == "disaggregated", columns["draft_tokens"] > 0
+    return look_up(bars, *names, prefill_gpus(columns), *kinds)
+
+
+def halvings(point: Point, features: Features) -> np.ndarray:
     """The bisection steps that "max" needs in a closed loop."""
     settings = point.settings
     limited = np.isfinite(settings.ttft_limit).any() or np.isfinite(settings.tpot_limit).any()
-    if not (features.search and limited):
-        return 0
+    if not (features.search and (limited or point.prefill)):
+        return np.array(0, np.int32)
     caps = np.asarray(settings.max_batch_size)
     ranks = np.max(settings.tp) if np.any(settings.attention_dp) else 1
-    most = max(caps.max(), np.max(point.engine.max_batch_size) * ranks * (caps < 0).any())
-    return int(most - 1).bit_length()
+    most = max(caps.max(), np.max(point.decode.engine.max_batch_size) * ranks * (caps < 0).any())
+    return np.array(int(most - 1).bit_length(), np.int32)
 
 
 def prefill_gpus(columns: Columns) -> np.ndarray:
@@ -87,30 +139,15 @@ def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float
     names = np.broadcast_arrays(*names)
     rows: dict[tuple[str, ...], int] = {}
     index = [rows.setdefault(key, len(rows)) for key in zip(*(n.flat for n in names), strict=True)]
-    records = [read(*key) for key in rows]
+    records = alike([read(*key) for key in rows])
     table: np.ndarray = np.array([jax.tree.leaves(record) for record in records], dtype=dtype)
     leaves = table.T[:, index].reshape(-1, *names[0].shape)
     structure = jax.tree.structure(records[0])
     return jax.tree.unflatten(structure, [leaves[i, ...] for i in range(len(leaves))])
 
 
-_FIELD_TYPES = {kind: get_type_hints(kind) for kind in (Model, Gpu)}
-
-
-def _record(kind: Any, fields: dict[str, Any]) -> Any:
-    return kind(
-        *(
-            inner(**fields[name]) if isinstance(fields[name], dict) else fields[name]
-            for name, inner in _FIELD_TYPES[kind].items()
-        )
-    )
-
-
-def _setting(name: str, column: np.ndarray) -> Any:
+def _setting(name: str, columns: Columns) -> Any:
+    column = columns[name]
     if PARAMETERS[name].kind == "option":
         return look_up(PARAMETERS[name].options.index, column)
-    if name == "percentile":
-        deviate = NormalDist().inv_cdf
-        deviates = [deviate(p / 100) if p == p else MEAN for p in column.flat]
-        return np.array(deviates, np.float32).reshape(column.shape)
-    return np.where(np.isnan(column), -1, column).astype(np.float32)
+    return np.where(np.isnan(column), UNSET, column).astype(np.float32)

@@ -7,15 +7,21 @@ import pandas as pd
 import xarray as xr
 
 from sweep.execution import reader
+from sweep.execution.blocks import Blocks
 from sweep.execution.dataset import assemble, gather
-from sweep.execution.plan import Plan
 from sweep.execution.stream import connect, stream
 from sweep.execution.tiling import flat_tiling, tiling
 from sweep.inputs.columns import Columns
 from sweep.inputs.errors import place
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.grid import Grid
-from sweep.inputs.tables import TableLike, read_table, table_columns, with_parameters
+from sweep.inputs.tables import (
+    TableLike,
+    read_table,
+    refuse_overwriting,
+    table_columns,
+    with_parameters,
+)
 from sweep.inputs.variables import applicable
 
 
@@ -41,14 +47,14 @@ def run(
     return reader.open(out)
 
 
-def plan_for(grid: Grid, variables: tuple[str, ...]) -> Plan:
+def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
     """The blocks of some of a grid's variables."""
-    return Plan(grid.columns, tiling(grid.sizes), variables, grid.sensitivities)
+    return Blocks(grid.columns, tiling(grid.sizes), variables, grid.sensitivities)
 
 
 def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:
     """The grid's result in memory."""
-    plan = plan_for(grid, grid.variables)
+    plan = blocks_for(grid, grid.variables)
     with connect(scheduler) as client:
         return assemble(grid, gather(plan, stream(plan, range(len(plan.boxes)), client)))
 
@@ -60,7 +66,7 @@ def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
     with place("out"):
         path = as_path(out)
     with connect(scheduler) as client:
-        write(grid, plan_for(grid, grid.variables), path, compress, client)
+        write(grid, blocks_for(grid, grid.variables), path, compress, client)
 
 
 def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
@@ -71,6 +77,7 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
     """
     frame = read_table(table)
     columns, options = table_columns(frame, parameters)
+    refuse_overwriting(frame)
     variables = options.select_variables(columns)
     predicted = predict_rows(columns, variables, options.sensitivities)
     return with_parameters(frame, options).assign(**predicted)
@@ -81,7 +88,7 @@ def predict_rows(
 ) -> dict[str, np.ndarray]:
     """The variables of a list of points. A sensitivity is `ttft_sensitivity_peak_flops`."""
     variables = variables or applicable(columns.traits)
-    plan = Plan(columns, flat_tiling(columns.shape), variables, sensitivities)
+    plan = Blocks(columns, flat_tiling(columns.shape), variables, sensitivities)
     return flatten_sensitivities(gather(plan, stream(plan, range(len(plan.boxes)))), sensitivities)
 
 

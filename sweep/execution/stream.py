@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sweep.execution.plan import Block, Plan, Task
+from sweep.execution.blocks import Block, Blocks, Task
 from sweep.execution.tiling import Box
 from sweep.inputs.errors import InputError, quote
 from sweep.version import __version__
@@ -18,14 +18,14 @@ Reducer = Callable[[Box, Block], Any]
 
 
 def stream(
-    plan: Plan, numbers: Sequence[int], client: Any = None, reduce: Reducer | None = None
+    plan: Blocks, numbers: Sequence[int], client: Any = None, reduce: Reducer | None = None
 ) -> Iterator[tuple[int, Any]]:
     """Each block with its number, in any order. A cluster sends back `reduce` of it instead."""
     blocks = _here(plan, numbers) if client is None else _on_cluster(plan, numbers, client, reduce)
     return with_progress(blocks, len(numbers))
 
 
-def _here(plan: Plan, numbers: Iterable[int]) -> Iterator[tuple[int, Block]]:
+def _here(plan: Blocks, numbers: Iterable[int]) -> Iterator[tuple[int, Block]]:
     """The next block is being computed while the caller handles this one."""
     running: list[tuple[int, Task, Any]] = []
     for number in numbers:
@@ -78,7 +78,7 @@ def connect(scheduler: Any) -> Iterator[Any]:
 
 
 def _on_cluster(
-    plan: Plan, numbers: Iterable[int], client: Any, reduce: Reducer | None
+    plan: Blocks, numbers: Iterable[int], client: Any, reduce: Reducer | None
 ) -> Iterator[tuple[int, Any]]:
     """A task carries its own inputs, so Dask can repeat it elsewhere when a worker dies."""
     from distributed import as_completed

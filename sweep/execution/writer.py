@@ -19,14 +19,16 @@ from typing import Any
 import filelock
 import netCDF4
 import numpy as np
+import xarray as xr
 
+from sweep.execution.blocks import Block, Blocks
+from sweep.execution.compiler import source_digest
 from sweep.execution.dataset import result_bytes, skeleton, variable_attributes
 from sweep.execution.journal import Journal, checksum
-from sweep.execution.kernel import source_digest
-from sweep.execution.plan import Block, Plan
+from sweep.execution.lock import NETCDF
 from sweep.execution.stream import stream
 from sweep.inputs.errors import InputError
-from sweep.inputs.files import check_writable, unwritable
+from sweep.inputs.files import check_writable, move_over, unwritable
 from sweep.inputs.grid import Grid
 from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES
@@ -41,7 +43,7 @@ INDEX_BYTES = 2**20
 log = logging.getLogger("sweep")
 
 
-def write(grid: Grid, plan: Plan, path: Path, compress: bool, client: Any) -> None:
+def write(grid: Grid, plan: Blocks, path: Path, compress: bool, client: Any) -> None:
     """Write the result to `path`, going on from an earlier attempt at the same one."""
     check_writable(path)
     target = path.resolve()
@@ -84,10 +86,24 @@ def _exclusive(path: Path, lock_path: Path) -> Iterator[None]:
         lock.release()
 
 
+def _write_coordinate(file: netCDF4.Dataset, name: str, coordinate: xr.Variable) -> None:
+    """As xarray would, which however takes its lock for only a part of the work."""
+    values, attributes = coordinate.values, dict(coordinate.attrs)
+    if values.dtype == bool:
+        values, attributes["dtype"] = values.astype(np.int8), "bool"
+    text = values.dtype.kind in "UO"
+    dimensions = tuple(map(str, coordinate.dims))
+    variable = file.createVariable(
+        name, str if text else values.dtype, dimensions, fill_value=False
+    )
+    variable.setncatts(attributes)
+    variable[...] = values.astype(object) if text else values
+
+
 class _Partial:
     """The unfinished file."""
 
-    def __init__(self, grid: Grid, plan: Plan, target: Path, compress: bool) -> None:
+    def __init__(self, grid: Grid, plan: Blocks, target: Path, compress: bool) -> None:
         self.grid, self.plan, self.target, self.compress = grid, plan, target, compress
         self.path = target.with_name(f".{target.name}.partial")
         self.frame = skeleton(grid)
@@ -140,7 +156,8 @@ class _Partial:
         with self._open("r+") as file:
 
             def checkpoint() -> None:
-                file.sync()
+                with NETCDF:
+                    file.sync()
                 self.journal.add(unflushed)
                 unflushed.clear()
 
@@ -151,9 +168,10 @@ class _Partial:
                         checkpoint()  # Stop while there is room to leave the index whole.
                         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                     block = {name: np.asarray(values, order="C") for name, values in block.items()}
-                    for name, values in block.items():
-                        variable, index = self._place(file, name, number)
-                        variable[index] = values
+                    with NETCDF:
+                        for name, values in block.items():
+                            variable, index = self._place(file, name, number)
+                            variable[index] = values
                     unflushed[number] = checksum(block)
                     if time.monotonic() - last > CHECKPOINT_SECONDS:
                         checkpoint()
@@ -166,7 +184,7 @@ class _Partial:
     def is_intact(self) -> bool:
         """Whether every block reads back as it was written. A kill can tear the file's index."""
         try:
-            with self._open("r") as file:
+            with NETCDF, self._open("r") as file:
                 finished = self.journal.finished().items()
                 return all(
                     checksum(self._read(file, number)) == value for number, value in finished
@@ -176,24 +194,27 @@ class _Partial:
 
     def publish(self) -> None:
         """Mark the file as whole, and put it in the target's place."""
-        with self._open("r+") as file:
+        with NETCDF, self._open("r+") as file:
             file.setncattr("format_version", FORMAT_VERSION)
             if "incomplete" in file.ncattrs():  # It is gone if a kill came just before the rename.
                 file.delncattr("incomplete")
         with self.path.open("rb+") as raw:
             os.fsync(raw.fileno())
-        self.path.replace(self.target)
+        move_over(self.path, self.target)
         self.journal.path.unlink()
 
     def _create(self) -> None:
         self.path.unlink(missing_ok=True)
-        frame = self.frame.copy()
-        frame.attrs = {key: value for key, value in frame.attrs.items() if key != "format_version"}
-        frame.attrs["incomplete"] = "The sweep that writes this file has not finished."
-        frame.to_netcdf(
-            self.path, engine="netcdf4", encoding={n: {"_FillValue": None} for n in frame.coords}
-        )
-        with self._open("r+") as file:
+        attributes = {k: v for k, v in self.frame.attrs.items() if k != "format_version"}
+        attributes["incomplete"] = "The sweep that writes this file has not finished."
+        if others := sorted(map(str, self.frame.coords.keys() - self.frame.dims)):
+            attributes["coordinates"] = " ".join(others)
+        with NETCDF, self._open("w") as file:
+            file.setncatts(attributes)
+            for name, size in self.frame.sizes.items():
+                file.createDimension(str(name), size)
+            for name, coordinate in self.frame.variables.items():
+                _write_coordinate(file, str(name), coordinate)
             for name in self.grid.variables:
                 extra = ("wrt",) * name.endswith("_sensitivity")
                 dimensions = (*self.grid.sizes, *extra)
@@ -210,12 +231,18 @@ class _Partial:
 
     @contextmanager
     def _open(self, mode: Any) -> Iterator[netCDF4.Dataset]:
-        with netCDF4.Dataset(self.path, mode) as file:
-            file.set_auto_maskandscale(False)
-            for name in set(self.grid.variables) & set(file.variables):
-                if file[name].ndim:  # Chunks are written whole, so a cache would only hold memory.
-                    file[name].set_var_chunk_cache(size=1, nelems=1)
+        with NETCDF:
+            file = netCDF4.Dataset(self.path, mode)
+        try:
+            with NETCDF:
+                file.set_auto_maskandscale(False)
+                for name in set(self.grid.variables) & set(file.variables):
+                    if file[name].ndim:  # Chunks are written whole, so a cache would be idle.
+                        file[name].set_var_chunk_cache(size=1, nelems=1)
             yield file
+        finally:
+            with NETCDF:
+                file.close()
 
     def _place(
         self, file: netCDF4.Dataset, output: str, number: int

@@ -1,5 +1,6 @@
 """Small helpers that every formula uses."""
 
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -10,6 +11,8 @@ from jax.typing import ArrayLike
 Tree = TypeVar("Tree")
 
 TINY = 1e-12
+UNSET = -1.0
+"""Stands for a setting that is not given. NaN would spoil reverse-mode gradients."""
 
 
 def larger(a: ArrayLike, b: ArrayLike) -> Array:
@@ -22,9 +25,19 @@ def smaller(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.where(jnp.less(a, b), a, b)
 
 
-def given(setting: Array, default: Array) -> Array:
-    """A user's setting, which is negative where there is none."""
-    return jnp.where(setting >= 0, setting, default)
+def clipped(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
+    """`x`, kept between two bounds."""
+    return smaller(larger(x, low), high)
+
+
+def is_set(setting: Array) -> Array:
+    """Whether the user gave a setting."""
+    return setting > UNSET
+
+
+def given(setting: Array, default: ArrayLike) -> Array:
+    """A user's setting, or its default."""
+    return jnp.where(is_set(setting), setting, default)
 
 
 def round_down(x: Array) -> Array:
@@ -35,3 +48,41 @@ def round_down(x: Array) -> Array:
 def pick(condition: Array, yes: Tree, no: Tree) -> Tree:
     """`jnp.where` over two records."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def add_up(values: Sequence[Array]) -> Array:
+    """The sum, as a tree: a processor overlaps its additions, but not those of a chain."""
+    if len(values) < 2:
+        return values[0] if values else jnp.zeros(())
+    half = len(values) // 2
+    return add_up(values[:half]) + add_up(values[half:])
+
+
+def normal_tail(deviate: ArrayLike) -> Array:
+    """The chance that a standard normal variable exceeds `deviate`."""
+    return jax.lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2
+
+
+def soft_cap(x: Array, cap: Array) -> Array:
+    """About `x` while that is small, and never above `cap`."""
+    return x * cap / (x + cap + TINY)
+
+
+def root(rising: Callable[[Array], Array], low: Array, high: Array, halvings: int) -> Array:
+    """Where a rising function crosses zero, with its implicit slope; or a bound, with none."""
+
+    def bisect(function: Callable[[Array], Array], start: Array) -> Array:
+        def halve(done: Array, below: Array) -> Array:
+            middle = below + width / jax.lax.shift_left(2, done).astype(width.dtype)
+            return jnp.where(function(middle) <= 0, middle, below)
+
+        return jax.lax.fori_loop(0, halvings, halve, start)
+
+    def divide(linear: Callable[[Array], Array], change: Array) -> Array:
+        slope = linear(jnp.ones_like(change))
+        return change * jnp.where(slope > TINY, 1 / larger(slope, TINY), 0.0)
+
+    low, width = jax.lax.stop_gradient((low, high - low))
+    found = jax.lax.custom_root(rising, low, bisect, divide)
+    inside = (found > low) & (found < low + width * (1 - 2.0 ** (1 - halvings)))
+    return jnp.where(inside, found, jax.lax.stop_gradient(found))

@@ -3,18 +3,17 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import larger, smaller
 from sweep.formulas.fusion import together
-from sweep.formulas.operations import Terms, operations
+from sweep.formulas.operations import operations
 from sweep.formulas.overheads import communication, fixed_costs
 from sweep.formulas.pool import Pool, decode_pool, prefill_pool
+from sweep.formulas.quantities import Per, total
 from sweep.formulas.records import Features, Model, Point
-from sweep.formulas.replica import prepare
-from sweep.formulas.solver import solve, timing
-from sweep.formulas.step import Costs, quantities, total
+from sweep.formulas.request import Request
+from sweep.formulas.serving.solver import deploy, solve, timing
+from sweep.formulas.step import Costs, Load, amounts, overlapped, roofline, step_time
 
 
 class Line(NamedTuple):
@@ -30,45 +29,46 @@ class Line(NamedTuple):
 class Breakdown(NamedTuple):
     """The parts of a step, and the GPU's rates."""
 
-    rooflines: OrderedDict[str, Line]  # JAX would sort the keys of a plain dict
-    communication: dict[str, Array]
+    rooflines: list[OrderedDict[str, Line]]  # JAX would sort the keys of a plain dict
+    communication: dict[str, Array]  # before any of it is hidden
     overhead: Array
+    total: Array
     peak_flops: Array
     memory_bandwidth: Array
 
 
-def breakdown(point: Point, features: Features, halvings: Array) -> dict[str, Breakdown]:
+def breakdown(point: Point, halvings: Array, features: Features) -> dict[str, Breakdown]:
     """The prefill step and the decode step of a point that has one serving mode."""
-    service, (arrivals,) = prepare(point, features), features.arrivals
-    times = timing(service, features, arrivals, solve(service, features, arrivals, halvings).load)
-    decode = (decode_pool(point), service.replica.costs)
-    prefill = (prefill_pool(point), service.prefill.costs) if service.prefill else decode
-    phases = {"prefill": (*prefill, times.prefill_load), "decode": (*decode, times.decode_load)}
+    deployment, (arrivals,) = deploy(point, features), features.arrivals
+    load = solve(deployment, features, arrivals, halvings).load
+    times = timing(deployment, features, arrivals, load)
+    decode = (decode_pool(point), deployment.replica.costs)
+    prefill = (prefill_pool(point), deployment.prefill.costs) if deployment.prefill else decode
     return together(
         {
-            phase: _step(point.model, pool, costs, quantities(costs, service.request, load))
-            for phase, (pool, costs, load) in phases.items()
+            "prefill": _step(point.model, *prefill, deployment.request, times.prefill.load),
+            "decode": _step(point.model, *decode, deployment.request, times.decode.load),
         }
     )
 
 
-def _step(model: Model, pool: Pool, costs: Costs, amounts: Terms) -> Breakdown:
-    def amount(terms: Terms) -> Array:
-        summed = total(terms, amounts)
-        return jnp.zeros(()) if summed is None else summed
-
-    lines = OrderedDict()
-    for name, operation in operations(model, pool).items():
-        ops, size = amount(operation.ops), amount(operation.bytes)
-        compute, memory = ops * operation.op_time, size * operation.byte_time
-        time = larger(compute, memory) + pool.engine.overlap_loss * smaller(compute, memory)
-        lines[name] = Line(ops, size, compute, memory, time)
-    sent = {name: amount(terms) for name, terms in communication(model, pool).items()}
-    sent["collective_start"] = costs.start_up.seconds(amounts["all_tokens"])
+def _step(model: Model, pool: Pool, costs: Costs, request: Request, load: Load) -> Breakdown:
+    groups, rooflines = amounts(costs, request, load), []
+    for group, has in zip(operations(model, pool), groups, strict=True):
+        lines = OrderedDict()
+        for name, operation in group.items():
+            compute, memory = (total(terms, has) for terms in roofline(operation))
+            time = overlapped(compute, memory, costs.overlap_loss)
+            work = total(operation.ops, has), total(operation.bytes, has)
+            lines[name] = Line(*work, compute, memory, time)
+        rooflines.append(lines)
+    sent = {name: total(terms, groups[0]) for name, terms in communication(model, pool).items()}
+    sent["collective_start"] = costs.start_up.seconds(groups[0][Per.ALL_TOKENS])
     return Breakdown(
-        rooflines=lines,
+        rooflines=rooflines,
         communication=sent,
-        overhead=amount(fixed_costs(model, pool)),
-        peak_flops=pool.gpu.weight_flops * pool.settings.compute_scale,
-        memory_bandwidth=pool.gpu.memory_bandwidth * pool.settings.bandwidth_scale,
+        overhead=total(fixed_costs(model, pool), groups[0]),
+        total=step_time(costs, request, load).total,
+        peak_flops=pool.gpu.weight_flops * pool.scales.compute_scale,
+        memory_bandwidth=pool.gpu.memory_bandwidth * pool.scales.bandwidth_scale,
     )

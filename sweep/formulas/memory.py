@@ -4,42 +4,82 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import larger, smaller
-from sweep.formulas.operations import input_projection_weights, router_weights
+from sweep.formulas.operations import input_projection_weights, router_weights, state_bytes
 from sweep.formulas.pool import Pool
 from sweep.formulas.records import ACTIVATION, Model
+from sweep.formulas.routing import experts_per_gpu
+
+MOST_RESERVE = 0.25
+"""Of the memory. An engine for a chip with little of it would keep smaller buffers (assumed)."""
 
 
-def _stage_share(model: Model, pool: Pool) -> Array:
-    """The share of the layers in the longest pipeline stage."""
-    return jnp.ceil(model.layers / pool.settings.pp) / model.layers
+def _layer_share(model: Model, pool: Pool) -> Array:
+    """The layers of the longest pipeline stage, and the draft head, over those of the model."""
+    layers = jnp.ceil(model.layers / pool.layout.pp)
+    return layers / model.layers  # PARITY
 
 
 def weight_bytes(model: Model, pool: Pool) -> Array:
     """All weights, read in a step or not. Norms and routers are whole on every GPU."""
-    tp = pool.settings.tp
+    layout = pool.layout
     layers = (
-        input_projection_weights(model, pool) * model.mixer_in.width
-        + model.mixer_out.total * model.mixer_out.width / pool.head_split
-        + (model.mlp.total * model.mlp.width + model.routed.total * model.routed.width) / tp
-        + (router_weights(model) + model.small_weights) * ACTIVATION
+        input_projection_weights(model, layout) * model.mixer_in.width
+        + model.mixer_out.total * model.mixer_out.width / layout.head_split
+        + model.small_weights * ACTIVATION
     )
+    if mlp := model.mlp:
+        layers += mlp.weights.total * mlp.weights.width / layout.dense_split
+    if experts := model.experts:
+        held = experts_per_gpu(experts, pool) / larger(experts.number, 1)
+        sliced = layout.expert_groups / layout.tp
+        layers += experts.weights.total * experts.weights.width * held * sliced
+        layers += router_weights(experts, model) * ACTIVATION
     # The first stage holds the embeddings and the last the logits; one stage may tie them.
     table, logits = model.table_weights * ACTIVATION, model.logits.total * model.logits.width
-    ends = jnp.where(pool.settings.pp > 1, larger(table, logits), table + (1 - model.tied) * logits)
-    return layers * _stage_share(model, pool) + ends / tp
+    ends = jnp.where(layout.pp > 1, larger(table, logits), table + (1 - model.tied) * logits)
+    vision = model.vision_weights * ACTIVATION / layout.head_split
+    return layers * _layer_share(model, pool) + ends / layout.dense_split + vision
 
 
-def sequence_bytes(model: Model, pool: Pool, tokens: Array) -> Array:
-    """The cache and state of one sequence of `tokens`. A windowed layer holds one window."""
-    full, local = model.full, model.local
-    growing = full.cached_layers * (full.cache / pool.kv_split(full) + model.index_cache)
-    windowed = local.cached_layers * local.cache / pool.kv_split(local)
-    elements = growing * tokens + windowed * smaller(tokens, local.span)
-    state = model.state.layers * model.state.bytes / pool.head_split
-    return (elements * model.kv_width + state) * _stage_share(model, pool)
+def cache_bytes(model: Model, pool: Pool, tokens: Array) -> Array:
+    """The cache of one sequence of `tokens`. A windowed layer holds one window."""
+    size = jnp.zeros(())
+    for attention in model.attention:
+        entries = smaller(tokens / attention.compression, attention.kept)
+        split = pool.layout.cache_split(attention)
+        size += entries * (attention.cached_layers * attention.entry_bytes / split)
+        if indexer := attention.indexer:
+            split /= pool.layout.kv_split(attention)  # Every head reads the same index keys.
+            size += tokens * (
+                indexer.cached_layers * indexer.key_bytes / indexer.compression / split
+            )
+    return size * _layer_share(model, pool)
 
 
-def usable_bytes(pool: Pool) -> Array:
-    """What the engine leaves for weights and cache."""
-    capacity = pool.gpu.memory_capacity * pool.settings.capacity_scale
-    return capacity * pool.engine.memory_utilization - pool.engine.memory_reserve
+def fixed_state_bytes(model: Model, pool: Pool) -> Array:
+    """What one sequence holds whatever its length."""
+    state = state_bytes(model.state, pool) if model.state else jnp.zeros(())
+    return state * _layer_share(model, pool)
+
+
+def cache_capacity(model: Model, pool: Pool, step_tokens: Array) -> Array:
+    """What the weights and the engine leave for the cache; negative if it would not start."""
+    engine, layout = pool.engine, pool.layout
+    capacity = pool.gpu.memory_capacity * pool.scales.capacity_scale
+    # The widest tensors of a step: the residual stream, and the inside of a feed-forward block.
+    elements = model.hidden * model.streams
+    if mlp := model.mlp:
+        elements += mlp.width / larger(mlp.layers, 1) * layout.ranks / layout.tp
+    if experts := model.experts:
+        elements += experts.top_k * experts.width * layout.ranks / layout.tp
+    per_token = engine.activation_copies * elements * ACTIVATION
+    reserve = (
+        engine.memory_reserve
+        + engine.margin
+        + engine.parallel_reserve * (layout.tp > 1)
+        + engine.rank_reserve * (layout.ranks > 1)
+        + step_tokens * (per_token + engine.token_margin * layout.ranks)
+    )
+    usable = capacity * engine.memory_utilization - smaller(reserve, MOST_RESERVE * capacity)
+    free = usable - weight_bytes(model, pool)
+    return smaller(free, free * engine.free_share)

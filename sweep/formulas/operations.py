@@ -1,7 +1,7 @@
 """The OPs and Bytes of each operation of a step, on one GPU and over all layers.
 
-Each count is a sum of terms, `amount * quantity`, written as `{quantity: amount}`. The amounts
-depend on the model and the layout alone; `step.quantities` says how much of each a step has.
+Each count is a sum of terms, `amount * quantity`, written as `{Per.QUANTITY: amount}`. The amounts
+depend on the model and the layout alone; `step.amounts` says how much of each quantity a step has.
 """
 
 from typing import NamedTuple
@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import larger
-from sweep.formulas.pool import Pool
-from sweep.formulas.records import ACTIVATION, Attention, Model, Weights
-
-Terms = dict[str, Array]
+from sweep.formulas.pool import Layout, Pool
+from sweep.formulas.quantities import Per, Terms, times
+from sweep.formulas.records import ACTIVATION, Attention, Experts, Mlp, Model, State, Weights
 
 
 class Operation(NamedTuple):
@@ -25,212 +24,247 @@ class Operation(NamedTuple):
     byte_time: Array
 
 
-def operations(model: Model, pool: Pool) -> dict[str, Operation]:
-    """Every operation that runs on the GPU itself."""
-    return {
-        **_projections(model, pool),
-        **_attention("attention", "full", model.full, model, pool),
-        **_attention("local_attention", "local", model.local, model, pool),
-        "indexer": _indexer(model, pool),
-        "state_update": _state_update(model, pool),
-        **_feed_forward(model, pool),
-        **_elementwise(model, pool),
-        "logits": _logits(model, pool),
-        "drafting": _drafting(model, pool),
-    }
+Operations = dict[str, Operation]
+
+
+def operations(model: Model, pool: Pool) -> list[Operations]:
+    """What runs on the GPU itself: first what all layers have, then each kind of attention."""
+    common = _projections(model, pool)
+    if model.state:
+        common["state_update"] = _state_update(model.state, pool)
+    if model.mlp:
+        common |= _dense(model.mlp, model, pool)
+    if model.experts:
+        common |= _experts(model.experts, model, pool)
+    common |= _elementwise(model, pool)
+    common["logits"] = _logits(model, pool)
+    if model.drafter:
+        common["drafting"] = _drafting(model.drafter.tokens, model, pool)
+    return [common, *(_attention(kind, model, pool) for kind in model.attention)]
 
 
 def matmul(
-    pool: Pool,
-    kind: Weights,
-    weights: Array,
-    activations: Array,
-    rows: str = "all_tokens",
-    reads: str = "steps",
+    pool: Pool, kind: Weights, weights: Array, activations: Array, rows: Per, reads: Per = Per.PASS
 ) -> Operation:
     """Multiply `rows` by matrices that are read once for all of them.
 
     `activations` counts the elements that go in and come out for one row.
     """
-    gpu, engine = pool.gpu, pool.engine
-    speedup = gpu.weight_flops / gpu.half_flops
-    narrow = pool.op_time(gpu.weight_flops, engine.narrow_compute ** jnp.log2(larger(speedup, 1)))
-    # Small weights on a GPU without units for them are widened inside the product.
-    small = (ACTIVATION - kind.width) / (ACTIVATION - 0.5)
-    widened = jnp.where((speedup > 1) & (kind.narrow > 0), 0.0, larger(small, 0))
-    half = pool.op_time(gpu.half_flops, engine.widened_compute**widened)
-    share = jnp.where(speedup == 1, 0.0, kind.narrow)
+    small = larger(1 - kind.width, 0) * 2
     return Operation(
         ops={rows: 2 * weights},
         bytes={reads: weights * kind.width, rows: activations * ACTIVATION},
-        op_time=share * narrow + (1 - share) * half,
-        byte_time=pool.byte_time(engine.small_weight_memory ** (larger(1 - kind.width, 0) * 2)),
+        op_time=_product_time(pool, kind),
+        byte_time=pool.byte_time(pool.engine.small_weight_memory**small),
     )
 
 
-def input_projection_weights(model: Model, pool: Pool) -> Array:
+def _product_time(pool: Pool, kind: Weights) -> Array:
+    """Seconds per operation, over the precisions that a class of weights computes in."""
+    gpu, engine = pool.gpu, pool.engine
+
+    def sped_up(speedup: Array) -> Array:
+        kept = engine.narrow_compute ** jnp.log2(larger(speedup, 1))
+        return pool.op_time(gpu.half_flops, speedup * kept)
+
+    speedup = gpu.weight_flops / gpu.half_flops
+    narrow = jnp.where(speedup == 1, 0.0, kind.narrow)
+    eight_bit = jnp.where(gpu.eight_bit_speedup == 1, 0.0, kind.eight_bit)
+    # Small weights on a GPU without units for them are widened inside the product.
+    small = larger((ACTIVATION - kind.width) / (ACTIVATION - 0.5), 0)
+    widened = engine.widened_compute ** jnp.where(narrow + eight_bit > 0, 0.0, small)
+    return (
+        narrow * sped_up(speedup)
+        + eight_bit * sped_up(gpu.eight_bit_speedup)
+        + (1 - narrow - eight_bit) * pool.op_time(gpu.half_flops, widened)
+    )
+
+
+def input_projection_weights(model: Model, layout: Layout) -> Array:
     """Query weights are split by head and KV weights by KV head; latent ones are not split."""
-    weights = model.mixer_in.total / pool.head_split
-    for attention in (model.full, model.local):
-        kv_copies = attention.kv_weights * (1 / pool.kv_split(attention) - 1 / pool.head_split)
-        whole_copies = attention.whole_weights * (1 - 1 / pool.head_split)
+    weights = model.mixer_in.total / layout.head_split
+    for attention in model.attention:
+        kv_copies = attention.kv_weights * (1 / layout.kv_split(attention) - 1 / layout.head_split)
+        whole_copies = attention.whole_weights * (1 - 1 / layout.head_split)
         weights += attention.cached_layers * kv_copies + attention.layers * whole_copies
     return weights
 
 
-def router_weights(model: Model) -> Array:
+def router_weights(experts: Experts, model: Model) -> Array:
     """Every GPU holds the routers whole."""
-    return model.experts.layers * model.hidden * model.experts.number
+    return experts.layers * model.hidden * experts.number
 
 
-def mixer_layers(model: Model) -> Array:
-    """Layers of attention, or of what stands in for it."""
-    return model.full.layers + model.local.layers + model.state.layers
+def state_bytes(state: State, pool: Pool) -> Array:
+    """One sequence's state on one GPU."""
+    width = jnp.where(state.width > 0, state.width, pool.engine.state_width)
+    layers = state.layers / pool.layout.head_split
+    return layers * (state.elements * width + state.convolution_bytes)
 
 
-def _unquantised(count: Array) -> Weights:
-    return Weights(count, jnp.asarray(ACTIVATION), jnp.asarray(0.0))
+def verified_tokens(model: Model) -> Array | float:
+    """The tokens of one sequence in a decode step."""
+    return 1 + model.drafter.tokens if model.drafter else 1.0
 
 
-def _projections(model: Model, pool: Pool) -> dict[str, Operation]:
-    hidden, split, state = mixer_layers(model) * model.hidden, pool.head_split, model.state
-    projected, mixed = state.layers * state.input / split, state.layers * state.output / split
-    for attention in (model.full, model.local):
+def _projections(model: Model, pool: Pool) -> Operations:
+    layout, split = pool.layout, pool.layout.head_split
+    projected = mixed = model.mixer_layers * model.hidden
+    if state := model.state:
+        projected += state.layers * state.input / split
+        mixed += state.layers * state.output / split
+    for attention in model.attention:
         projected += attention.layers * attention.query / split
-        projected += attention.cached_layers * attention.cache / pool.kv_split(attention)
+        projected += attention.cached_layers * attention.cache / layout.kv_split(attention)
         mixed += attention.layers * attention.output / split
-    inward, outward = input_projection_weights(model, pool), model.mixer_out.total / split
+    inward, outward = input_projection_weights(model, layout), model.mixer_out.total / split
     return {
-        "qkv_projection": matmul(pool, model.mixer_in, inward, hidden + projected, "tokens"),
-        "output_projection": matmul(pool, model.mixer_out, outward, mixed + hidden, "tokens"),
+        "qkv_projection": matmul(pool, model.mixer_in, inward, projected, Per.TOKEN),
+        "output_projection": matmul(pool, model.mixer_out, outward, mixed, Per.TOKEN),
     }
 
 
-def _attention_kernel(pool: Pool, ops: Terms, traffic: Terms) -> Operation:
-    op_time = pool.op_time(pool.gpu.half_flops, pool.engine.attention_compute)
-    return Operation(ops, traffic, op_time, pool.byte_time(pool.engine.attention_memory))
-
-
-def _attention(
-    name: str, kind: str, attention: Attention, model: Model, pool: Pool
-) -> dict[str, Operation]:
+def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
     """Read the cache and the queries, write the outputs; the scores never leave the chip."""
-    layers = attention.layers / pool.head_split
-    key = attention.layers * attention.cache / pool.kv_split(attention) * model.kv_width
+    engine, verified = pool.engine, verified_tokens(model)
+    layers = attention.layers / pool.layout.head_split
+    key = attention.layers * attention.entry_bytes / pool.layout.cache_split(attention)
     token = layers * (attention.query + attention.output) * ACTIVATION
-    verified = 1 + pool.settings.draft_tokens
+
+    narrowed = model.narrow_cache * engine.narrow_attention
+    compute = engine.attention_compute * (1 + narrowed * (pool.gpu.eight_bit_speedup - 1))
+    memory, found = engine.attention_memory, {}
+
+    def kernel(ops: Terms, traffic: Terms, compute: Array, memory: Array) -> Operation:
+        op_time = pool.op_time(pool.gpu.half_flops, compute)
+        return Operation(ops, traffic, op_time, pool.byte_time(memory))
+
+    if indexer := attention.indexer:  # It runs whole on every GPU.
+        pair = indexer.layers * indexer.ops
+        found["indexer"] = kernel(
+            {Per.INDEXED_KEY: pair * verified, Per.INDEXED_PAIR: pair},
+            {Per.INDEXED_KEY: indexer.layers * indexer.key_bytes},
+            compute,
+            memory,
+        )
+        gathering = jnp.where(indexer.layers > 0, engine.sparse_efficiency, 1.0)
+        compute, memory = compute * gathering, memory * gathering
+    latent = attention.latent > 0
     return {
-        f"prefill_{name}": _attention_kernel(
-            pool,
-            {f"{kind}_prompt_pairs": layers * attention.prefill_ops},
-            {f"{kind}_prompt_keys": key, "prompt_tokens": token},
+        "prefill_attention": kernel(
+            {Per.PROMPT_PAIR: layers * attention.prefill_ops},
+            {Per.PROMPT_KEY: key, Per.PROMPT_TOKEN: token},
+            compute,
+            memory,
         ),
-        f"decode_{name}": _attention_kernel(
-            pool,
-            {f"{kind}_keys": layers * attention.decode_ops * verified},
-            {f"{kind}_keys": key, "decoding": token * verified},
+        "decode_attention": kernel(
+            {Per.DECODE_KEY: layers * attention.decode_ops * verified},
+            {Per.DECODE_KEY: key, Per.DECODING: token * verified},
+            compute * jnp.where(latent, engine.latent_compute, 1.0),
+            memory * jnp.where(latent, engine.latent_memory, 1.0),
         ),
-    }
+    } | found
 
 
-def _indexer(model: Model, pool: Pool) -> Operation:
-    """Sparse attention scores every earlier token, on every GPU, to choose its top k."""
-    pair = model.full.layers * model.index_ops
-    key = model.full.layers * model.index_cache * model.kv_width
-    verified = 1 + pool.settings.draft_tokens
-    return _attention_kernel(
-        pool, {"every_keys": pair * verified, "every_prompt_pairs": pair}, {"every_keys": key}
-    )
-
-
-def _state_update(model: Model, pool: Pool) -> Operation:
+def _state_update(state: State, pool: Pool) -> Operation:
     """Decay, update and query the state for each token; read and write it once per sequence."""
-    state = model.state
-    layers = state.layers / pool.head_split
-    return _attention_kernel(
-        pool,
-        {"tokens": layers * 6 * state.elements},
-        {
-            "sequences": layers * 2 * state.bytes,
-            "tokens": layers * (state.input + state.output) * ACTIVATION,
+    layers, engine = state.layers / pool.layout.head_split, pool.engine
+    return Operation(
+        ops={Per.TOKEN: layers * 6 * state.elements},
+        bytes={
+            Per.SEQUENCE: 2 * state_bytes(state, pool),
+            Per.TOKEN: layers * (state.input + state.output) * ACTIVATION,
         },
+        op_time=pool.op_time(
+            pool.gpu.half_flops, engine.attention_compute * engine.state_efficiency
+        ),
+        byte_time=pool.byte_time(engine.attention_memory),
     )
 
 
-def _mlp(
-    pool: Pool, model: Model, kind: Weights, weights: Array, hidden: Array, inner: Array, **per: str
+def _up_and_down(
+    pool: Pool, model: Model, kind: Weights, weights: Array, hidden: Array, inner: Array, *per: Per
 ) -> tuple[Operation, Operation]:
     """The products up to the inner width (two of them if gated) and back down."""
     ups = 1 + model.gated
     matrix = weights / (ups + 1)
     return (
-        matmul(pool, kind, ups * matrix, hidden + ups * inner, **per),
-        matmul(pool, kind, matrix, inner + hidden, **per),
+        matmul(pool, kind, ups * matrix, hidden + ups * inner, *per),
+        matmul(pool, kind, matrix, inner + hidden, *per),
     )
 
 
-def _feed_forward(model: Model, pool: Pool) -> dict[str, Operation]:
-    tp, engine, experts = pool.settings.tp, pool.engine, model.experts
-    hidden = model.mlp_layers * model.hidden
-    up, down = _mlp(pool, model, model.mlp, model.mlp.total / tp, hidden, model.mlp_width / tp)
-    routers = router_weights(model)
-    routing = experts.layers * (model.hidden + experts.number)
+def _dense(mlp: Mlp, model: Model, pool: Pool) -> Operations:
+    split, hidden = pool.layout.dense_split, mlp.layers * model.hidden
+    weights, inner = mlp.weights.total / split, mlp.width / split
+    up, down = _up_and_down(pool, model, mlp.weights, weights, hidden, inner, Per.DENSE_ROW)
+    return {"mlp_up": up, "mlp_down": down}
+
+
+def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
+    engine, routers = pool.engine, router_weights(experts, model)
+    unquantised = Weights(routers, *jnp.array([ACTIVATION, 0, 0, 0]))
+    scores = experts.layers * (model.hidden + experts.number)
 
     # One expert's weights on this GPU: all of them with expert parallelism, else a slice.
-    slices = tp / pool.expert_groups
-    one_expert = model.routed.total / larger(experts.number, 1) / slices
-    hidden, inner = experts.layers * model.hidden, experts.layers * experts.width / slices
-    routed = _mlp(
-        pool, model, model.routed, one_expert, hidden, inner, rows="expert_rows", reads="experts"
+    slices = pool.layout.tp / pool.layout.expert_groups
+    one = experts.weights.total / larger(experts.number, 1) / slices
+    hidden, inner = experts.layers * experts.hidden, experts.layers * experts.width / slices
+    products = _up_and_down(
+        pool, model, experts.weights, one, hidden, inner, Per.EXPERT_ROW, Per.EXPERT
     )
     # Each expert's rows are padded to whole tiles, and a thin slice gives each tile little to do.
     thinness = 1 + engine.expert_half_width * slices / larger(experts.width, 1)
-    experts_up, experts_down = (
+    up, down = (
         Operation(
-            ops=product.ops | {"experts": product.ops["expert_rows"] * engine.expert_padding},
+            ops=product.ops | {Per.EXPERT: product.ops[Per.EXPERT_ROW] * engine.expert_padding},
             bytes=product.bytes,
             op_time=product.op_time * thinness / engine.expert_compute,
             byte_time=pool.byte_time(engine.expert_memory),
         )
-        for product in routed
+        for product in products
     )
-    return {
-        "mlp_up": up,
-        "mlp_down": down,
-        "router": matmul(pool, _unquantised(routers), routers, routing, "tokens"),
-        "experts_up": experts_up,
-        "experts_down": experts_down,
-    }
+    router = matmul(pool, unquantised, routers, scores, Per.TOKEN)
+    return {"router": router, "experts_up": up, "experts_down": down}
 
 
-def _elementwise(model: Model, pool: Pool) -> dict[str, Operation]:
+def _elementwise(model: Model, pool: Pool) -> Operations:
     """Operations with next to no arithmetic: their cost is reading inputs and writing outputs."""
-    stream = (mixer_layers(model) + model.feed_forward_layers) * model.hidden
-    rotated = sum(attention.layers * attention.rotated for attention in (model.full, model.local))
-    passes = (2 + model.gated) / pool.settings.tp
-    routed = model.experts.layers * model.experts.width * pool.expert_groups
+    layout, passes = pool.layout, 2 + model.gated
+    stream = (model.mixer_layers + model.feed_forward_layers) * model.hidden
+    rotated = sum(attention.layers * attention.rotated for attention in model.attention)
+    inner = {}
+    if model.mlp:
+        inner[Per.DENSE_ROW] = model.mlp.width / layout.dense_split
+    if experts := model.experts:
+        inner[Per.EXPERT_ROW] = experts.layers * experts.width * layout.expert_groups / layout.tp
     elements = {
-        "norm": {"tokens": 2 * stream},
-        "rotary": {"tokens": 2 * rotated / pool.head_split},
-        "activation": {"all_tokens": passes * model.mlp_width, "expert_rows": passes * routed},
-        "residual": {"tokens": 3 * stream},
+        "norm": {Per.TOKEN: 2 * stream},
+        "rotary": {Per.TOKEN: 2 * rotated / layout.head_split},
+        "activation": times(inner, passes),
+        "residual": {Per.TOKEN: 3 * stream * model.streams},
     }
     byte_time = pool.byte_time() * pool.engine.elementwise_traffic
     return {
-        name: Operation({}, {k: v * ACTIVATION for k, v in terms.items()}, byte_time, byte_time)
+        name: Operation({}, times(terms, ACTIVATION), byte_time, byte_time)
         for name, terms in elements.items()
     }
 
 
 def _logits(model: Model, pool: Pool) -> Operation:
-    tp = pool.settings.tp
-    activations = model.hidden + model.vocabulary / tp
-    return matmul(pool, model.logits, model.logits.total / tp, activations, "all_sampled")
+    split = pool.layout.dense_split
+    activations = model.hidden + model.vocabulary / split
+    return matmul(pool, model.logits, model.logits.total / split, activations, Per.SAMPLE)
 
 
-def _drafting(model: Model, pool: Pool) -> Operation:
-    """Each draft token is one pass through a head with the active weights of one mean layer."""
-    routed = model.routed.total * model.experts.top_k / larger(model.experts.number, 1)
-    active = model.mixer_in.total + model.mixer_out.total + model.mlp.total + routed
-    weights = pool.settings.draft_tokens * active / model.layers / pool.settings.tp
-    return matmul(pool, model.mixer_in, weights, jnp.asarray(0.0), "decoding", "decode_steps")
+def _drafting(drafts: Array, model: Model, pool: Pool) -> Operation:
+    """Each draft token passes a head with the active weights of a mean layer, then the logits."""
+    layout, engine = pool.layout, pool.engine
+    active = (model.mixer_in.total + model.mixer_out.total) / layout.head_split
+    if model.mlp:
+        active += model.mlp.weights.total / layout.dense_split
+    if experts := model.experts:
+        active += experts.weights.total * experts.top_k / larger(experts.number, 1) / layout.tp
+    logits = model.logits.total * model.logits.width / model.mixer_in.width / layout.dense_split
+    weights = drafts * (active * engine.draft_layers / model.layers + logits * engine.draft_logits)
+    return matmul(pool, model.mixer_in, weights, jnp.zeros(()), Per.DECODING, Per.DECODE_STEP)

@@ -1,6 +1,6 @@
 """The time of a step that no roofline covers: communication and an engine's fixed costs.
 
-Like the operations, each is a sum of terms `{quantity: seconds per unit}`.
+Like the operations, each is a sum of terms `{Per.QUANTITY: seconds}`.
 """
 
 from typing import NamedTuple
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import larger, smaller
-from sweep.formulas.operations import Terms, mixer_layers
 from sweep.formulas.pool import Pool
-from sweep.formulas.records import ACTIVATION, Model
+from sweep.formulas.quantities import Per, Terms, times
+from sweep.formulas.records import ACTIVATION, Experts, Model
 
 NETWORK_LATENCY = 3.0
 """A hop over the network takes this many times as long as one inside the domain (assumed)."""
@@ -28,99 +28,161 @@ class Ramp(NamedTuple):
         return smaller(self.per_token * tokens, self.most)
 
 
-def _byte_times(pool: Pool, group: Array) -> tuple[Array, Array]:
-    """Seconds per byte sent within a group of GPUs in one domain, and over the network."""
+class Fabric(NamedTuple):
+    """What joins the GPUs of one pipeline stage."""
+
+    near: Array  # GPUs in one scale-up domain
+    domains: Array
+    link: Array  # seconds per byte inside a domain
+    network: Array  # and beyond it
+    latency: Array  # of a small collective
+
+
+def _fabric(pool: Pool, gpus: Array) -> Fabric:
     gpu, engine = pool.gpu, pool.engine
+    near = smaller(gpus, gpu.scale_up_domain)
     # A mesh has one link to each peer, so a small group leaves the others idle.
-    peers = larger(group - 1, 1) / larger(gpu.scale_up_domain - 1, 1)
-    used = jnp.where(gpu.mesh > 0, peers, 1.0)
+    used = jnp.where(gpu.mesh > 0, larger(near - 1, 1) / larger(gpu.scale_up_domain - 1, 1), 1.0)
     efficiency = jnp.where(gpu.pcie > 0, engine.pcie_efficiency, engine.link_efficiency)
-    link = 1 / gpu.link_bandwidth / (pool.settings.link_scale * used * efficiency)
-    return link, 1 / gpu.network_bandwidth / engine.link_efficiency
+    hops = jnp.log2(near) + NETWORK_LATENCY * jnp.log2(gpus / near)
+    return Fabric(
+        near=near,
+        domains=gpus / near,
+        link=1 / gpu.link_bandwidth / (pool.scales.link_scale * used * efficiency),
+        network=1 / gpu.network_bandwidth / engine.link_efficiency,
+        latency=engine.collective_latency * jnp.sqrt(hops) * pool.scales.overhead_scale,
+    )
 
 
-def _all_reduces(model: Model, pool: Pool) -> Array:
-    """One follows each block, unless its sequences stay on one GPU or its tokens are exchanged."""
-    mixers = (1 - pool.settings.attention_dp) * mixer_layers(model)
-    return mixers + model.feed_forward_layers - pool.settings.expert_parallel * model.experts.layers
+def _collectives(model: Model, pool: Pool) -> tuple[Array, Array | float]:
+    """The all-reduces and the all-to-alls of a pass.
+
+    An all-reduce follows each block that GPUs share. Ranks that exchange tokens share none.
+    """
+    layout = pool.layout
+    exchanges = layout.exchanges * model.experts.layers if model.experts else 0.0
+    shared = (1 - layout.attention_dp) * model.mixer_layers + model.feed_forward_layers
+    return shared - exchanges, exchanges  # PARITY
 
 
 def communication(model: Model, pool: Pool) -> dict[str, Terms]:
-    """Collectives and pipeline hops, none of which overlaps with computation."""
-    settings, experts = pool.settings, model.experts
-    tp, token = settings.tp, model.hidden * ACTIVATION
-    near = smaller(tp, pool.gpu.scale_up_domain)
-    domains = tp / near
-    link, network = _byte_times(pool, near)
-    hops = jnp.log2(near) + NETWORK_LATENCY * jnp.log2(domains)
-    latency = pool.engine.collective_latency * jnp.sqrt(hops)
-
+    """Collectives and pipeline hops."""
+    tp, token = pool.layout.tp, model.hidden * ACTIVATION
+    fabric, (all_reduces, exchanges) = _fabric(pool, tp), _collectives(model, pool)
     # A ring inside each domain, then one across domains on each GPU's share of the message.
-    all_reduce = 2 * (near - 1) / near * link + 2 * (domains - 1) / tp * network
-    exchanges = settings.expert_parallel * experts.layers
-    all_reduces = _all_reduces(model, pool)
+    ring = 2 * (fabric.near - 1) / fabric.near * fabric.link
+    ring += 2 * (fabric.domains - 1) / tp * fabric.network
+    sent = {
+        "all_reduce": times({Per.PASS: fabric.latency, Per.ALL_TOKENS: token * ring}, all_reduces),
+        "pipeline_send": _pipeline_send(token, pool),
+        "context_gather": _context_gather(model, pool, fabric),
+    }
+    if model.experts:
+        sent["all_to_all"] = times(_all_to_all(model.experts, pool, fabric), exchanges)
+    return sent
 
-    # Each GPU sends its share of the tokens to those that hold their experts, and gets them back.
-    reached = 1 - (1 - 1 / larger(tp, 2)) ** experts.top_k
-    all_to_all = 2 * reached * larger((near - 1) * link, (tp - near) * network) / tp
 
-    crossings = smaller(settings.pp, jnp.ceil(tp * settings.pp / pool.gpu.scale_up_domain)) - 1
-    inside = settings.pp - 1 - crossings
-    pair_link, _ = _byte_times(pool, jnp.asarray(2.0))
+def _all_to_all(experts: Experts, pool: Pool, fabric: Fabric) -> Terms:
+    """Each GPU sends its tokens to those that hold their experts, and gets them back.
+
+    A token crosses the network once for each domain that it reaches.
+    """
+    tp, engine = pool.layout.tp, pool.engine
+
+    def reached(places: Array) -> Array:
+        return 1 - (1 - 1 / larger(places, 1.001)) ** experts.top_k
+
+    inside = reached(tp) * (fabric.near - 1) * fabric.link  # PARITY
+    across = reached(tp) * (tp - fabric.near) * fabric.network
+    both_ways = 2 * experts.hidden * ACTIVATION * engine.dispatch_traffic
+    switched = (fabric.domains == 1) & (pool.gpu.mesh + pool.gpu.pcie == 0)
+    setting_up = jnp.where(switched, engine.exchange_latency, engine.far_exchange_latency)
     return {
-        "all_reduce": {
-            "steps": all_reduces * latency,
-            "all_tokens": all_reduces * token * all_reduce,
-        },
-        "all_to_all": {"steps": exchanges * latency, "all_tokens": exchanges * token * all_to_all},
-        "pipeline_send": {
-            "steps": (inside + NETWORK_LATENCY * crossings) * pool.engine.collective_latency,
-            "all_tokens": token / tp * (inside * pair_link + crossings * network),
-        },
+        Per.PASS: fabric.latency + setting_up * pool.scales.overhead_scale * (tp > 1),
+        Per.ALL_TOKENS: both_ways * larger(inside, across) / tp,
+    }
+
+
+def _context_gather(model: Model, pool: Pool, fabric: Fabric) -> Terms:
+    """GPUs that hold parts of one cache gather the queries and add up their partial outputs."""
+    layers = elements = jnp.zeros(())
+    for attention in model.attention:
+        peers = pool.layout.cache_split(attention) / pool.layout.kv_split(attention) - 1
+        layers += attention.layers * (peers > 0)
+        # A product of queries with keys or values has two operations for each element.
+        elements += attention.layers * attention.decode_ops / 2 * peers / pool.layout.head_split
+    byte_time = jnp.where(fabric.domains > 1, fabric.network, fabric.link)
+    return {Per.PASS: 2 * layers * fabric.latency, Per.TOKEN: elements * ACTIVATION * byte_time}
+
+
+def _pipeline_send(token: Array, pool: Pool) -> Terms:
+    tp, pp, pair = pool.layout.tp, pool.layout.pp, _fabric(pool, jnp.asarray(2.0))
+    crossings = smaller(pp, jnp.ceil(tp * pp / pool.gpu.scale_up_domain)) - 1
+    inside = pp - 1 - crossings
+    hop = pool.engine.collective_latency * pool.scales.overhead_scale
+    return {
+        Per.PASS: (inside + NETWORK_LATENCY * crossings) * hop,
+        Per.ALL_TOKENS: token / tp * (inside * pair.link + crossings * pair.network),
     }
 
 
 def start_up(model: Model, pool: Pool) -> Ramp:
     """A small message goes to every peer at once, until that costs more than setting up a ring."""
-    near = smaller(pool.settings.tp, pool.gpu.scale_up_domain)
-    link, _ = _byte_times(pool, near)
-    collectives = _all_reduces(model, pool) + pool.settings.expert_parallel * model.experts.layers
+    fabric, collectives = _fabric(pool, pool.layout.tp), sum(_collectives(model, pool))
+    ring = pool.engine.ring_latency * jnp.log2(fabric.near) * pool.scales.overhead_scale
     return Ramp(
-        per_token=collectives * model.hidden * ACTIVATION * (near - 1) * link,
-        most=collectives * pool.engine.ring_latency * jnp.log2(near),
+        per_token=collectives * model.hidden * ACTIVATION * (fabric.near - 1) * fabric.link,
+        most=collectives * ring,
     )
+
+
+def _kernels(model: Model, pool: Pool) -> Array:
+    """The kernels of one pass, by kind of block."""
+    engine = pool.engine
+    states = model.state.layers if model.state else 0.0
+    count = states * engine.state_kernels + model.feed_forward_layers  # its norm
+    count += (model.mixer_layers - states) * engine.attention_kernels
+    count += _latent_layers(model) * engine.latent_kernels
+    for attention in model.attention:
+        count += attention.layers * (attention.compression > 1) * 4  # pool, norm, rotate, store
+        if attention.indexer:
+            count += attention.indexer.layers * engine.indexer_kernels
+    if mlp := model.mlp:  # up, activation and down
+        count += 3 * (mlp.layers - mlp.shared_layers)
+        count += mlp.shared_layers * engine.shared_expert_kernels
+    if model.experts:
+        count += 3 * model.experts.layers
+    # Several streams are mixed before each block and after it.
+    return count + 2 * (model.streams > 1) * (model.mixer_layers + model.feed_forward_layers)
 
 
 def _latent_layers(model: Model) -> Array:
-    return jnp.where(model.full.whole_weights > 0, model.full.layers, 0.0)
+    layers = sum(attention.layers * attention.latent for attention in model.attention)
+    return smaller(layers, model.mixer_layers)
 
 
-def kernels(model: Model) -> Array:
-    """The kernels of one step, by the count of a typical implementation of each block."""
-    sparse = jnp.where(model.index_ops > 0, model.full.layers, 0.0)
-    return (
-        6 * mixer_layers(model)  # norm, projection, rotary, cache write, attention, projection
-        + 6 * _latent_layers(model)  # two norms, a second projection, two absorbed products, a join
-        + 5 * sparse  # the indexer's projections, scores and top k
-        + model.feed_forward_layers  # norm
-        + 3 * model.mlp_layers  # up, activation, down
-        + 3 * model.experts.layers
-    )
+def _narrowings(model: Model, pool: Pool) -> Array:
+    """The products whose input is narrowed first: two in each block."""
+    gpu = pool.gpu
+    blocks = [(model.mixer_in, model.mixer_layers + _latent_layers(model) / 2)]
+    blocks += [(block.weights, block.layers) for block in (model.mlp, model.experts) if block]
+    narrow, eight_bit = gpu.weight_flops > gpu.half_flops, gpu.eight_bit_speedup > 1
+    return 2 * sum((kind.narrow * narrow + kind.eight_bit * eight_bit) * n for kind, n in blocks)
 
 
 def fixed_costs(model: Model, pool: Pool) -> Terms:
     """Scheduling, kernel launches and sampling, which faster hardware does not shorten."""
-    engine = pool.engine
-    narrow_blocks = (
-        model.mixer_in.narrow * (mixer_layers(model) + _latent_layers(model) / 2)
-        + model.mlp.narrow * model.mlp_layers
-        + model.routed.narrow * model.experts.layers
-    )
-    narrowings = jnp.where(pool.gpu.weight_flops > pool.gpu.half_flops, 2 * narrow_blocks, 0.0)
-    launches = kernels(model) * engine.kernel_overhead + narrowings * engine.quantize_overhead
-    routing = model.experts.layers * engine.expert_layer_overhead
-    return {
-        "steps": engine.step_overhead + launches + routing,
-        "prompt_steps": kernels(model) * engine.prefill_kernel_overhead,
-        "sequences": engine.sequence_overhead,
+    engine, kernels = pool.engine, _kernels(model, pool)
+    each_pass = kernels * engine.kernel_overhead
+    each_pass += _narrowings(model, pool) * engine.quantize_overhead
+    if model.experts:
+        each_pass += model.experts.layers * engine.expert_layer_overhead
+    costs = {
+        Per.STEP: engine.step_overhead,
+        Per.PASS: each_pass,
+        Per.PROMPT_STEP: kernels * engine.prefill_kernel_overhead,
+        Per.SEQUENCE: engine.sequence_overhead,
     }
+    if model.drafter:
+        costs[Per.DECODE_STEP] = model.drafter.tokens * engine.draft_overhead
+    return times(costs, pool.scales.overhead_scale)

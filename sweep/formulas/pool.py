@@ -5,85 +5,140 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import given, pick, smaller
-from sweep.formulas.records import Attention, Engine, Gpu, Model, Point, Settings
+from sweep.formulas.arithmetic import given, is_set, pick, smaller
+from sweep.formulas.records import Attention, Engine, Gpu, Machine, Model, Point, Settings
+
+
+class Layout(NamedTuple):
+    """How a replica divides the model and its requests."""
+
+    tp: Array
+    pp: Array
+    expert_parallel: Array
+    attention_dp: Array
+    context_parallel: Array
+    expert_balancing: Array
+    batch_overlap: Array
+
+    @property
+    def head_split(self) -> Array:
+        """The GPUs that share one sequence's heads."""
+        return jnp.where(self.attention_dp > 0, 1.0, self.tp)
+
+    @property
+    def ranks(self) -> Array:
+        """The groups that the sequences are dealt out to."""
+        return jnp.where(self.attention_dp > 0, self.tp, 1.0)
+
+    @property
+    def expert_groups(self) -> Array:
+        """The groups that the experts are dealt out to."""
+        return jnp.where(self.expert_parallel > 0, self.tp, 1.0)
+
+    @property
+    def exchanges(self) -> Array:
+        """1 if tokens travel from their rank to their experts and back."""
+        return self.expert_parallel  # PARITY
+
+    @property
+    def dense_split(self) -> Array:
+        """The GPUs that share the dense layers, the shared experts and the embeddings."""
+        return self.tp  # PARITY
+
+    def kv_split(self, attention: Attention) -> Array:
+        """A KV head's projection is never split: past one head per GPU, the GPUs hold copies."""
+        return smaller(self.head_split, attention.kv_heads)
+
+    def cache_split(self, attention: Attention) -> Array:
+        """The GPUs that share one sequence's cache."""
+        return jnp.where(self.context_parallel > 0, self.head_split, self.kv_split(attention))
+
+
+class Scales(NamedTuple):
+    """Factors on the hardware. They are kept apart from it, so that slopes stay within float32."""
+
+    compute_scale: Array
+    bandwidth_scale: Array
+    capacity_scale: Array
+    link_scale: Array
+    overhead_scale: Array
 
 
 class Pool(NamedTuple):
     """One replica's hardware, engine and layout, with the user's settings applied."""
 
-    gpu: Gpu  # before the scales, which are kept apart so that slopes stay within float32
+    gpu: Gpu
     engine: Engine
-    settings: Settings
-
-    @property
-    def head_split(self) -> Array:
-        """The GPUs that share one sequence's heads."""
-        return jnp.where(self.settings.attention_dp > 0, 1.0, self.settings.tp)
-
-    @property
-    def ranks(self) -> Array:
-        """The groups that the sequences are dealt out to."""
-        return jnp.where(self.settings.attention_dp > 0, self.settings.tp, 1.0)
-
-    @property
-    def expert_groups(self) -> Array:
-        """The groups that the experts are dealt out to."""
-        return jnp.where(self.settings.expert_parallel > 0, self.settings.tp, 1.0)
-
-    def kv_split(self, attention: Attention) -> Array:
-        """A KV head is never split: past one head per GPU, the GPUs hold copies."""
-        return smaller(self.head_split, attention.kv_heads)
+    layout: Layout
+    scales: Scales
 
     def op_time(self, flops: Array, relative: Array | float = 1.0) -> Array:
         """Seconds per operation, for a kernel `relative` times as efficient as a matrix product."""
         efficiency = self.engine.compute_efficiency * relative
-        return 1 / flops / (self.settings.compute_scale * efficiency)
+        return 1 / flops / (self.scales.compute_scale * efficiency)
 
     def byte_time(self, relative: Array | float = 1.0) -> Array:
         """Seconds per byte of memory traffic."""
         efficiency = self.engine.memory_efficiency * relative
-        return 1 / self.gpu.memory_bandwidth / (self.settings.bandwidth_scale * efficiency)
+        return 1 / self.gpu.memory_bandwidth / (self.scales.bandwidth_scale * efficiency)
 
 
 def decode_pool(point: Point) -> Pool:
     """The replica that decodes, and in all but disaggregated serving also prefills."""
-    return _pool(_amend(point.gpu, point.settings), point.engine, point.settings)
+    return _pool(point.decode, point.settings)
 
 
 def prefill_pool(point: Point) -> Pool:
-    """A prefill replica of disaggregated serving."""
-    settings = point.settings
-    gpu = pick(point.same_gpu > 0, _amend(point.prefill_gpu, settings), point.prefill_gpu)
-    tp = given(settings.prefill_tp, settings.tp)
-    return _pool(gpu, point.prefill_engine, settings._replace(tp=tp))
+    """A prefill replica of disaggregated serving. What it is not given, it has in common."""
+    assert point.prefill is not None
+    settings = point.settings._asdict()
+    own = {
+        name: given(settings[f"prefill_{name}"], value)
+        for name, value in settings.items()
+        if f"prefill_{name}" in settings
+    }
+    return _pool(point.prefill, point.settings._replace(**own))
+
+
+def _pool(machine: Machine, settings: Settings) -> Pool:
+    layout = Layout(*(getattr(settings, name) for name in Layout._fields))
+    scales = Scales(*(getattr(settings, name) for name in Scales._fields))
+    gpu = pick(machine.amended > 0, _amend(machine.gpu, settings), machine.gpu)
+    overridden = [name for name in Engine._fields if name in Settings._fields]
+    engine = machine.engine._replace(
+        **{n: given(getattr(settings, n), getattr(machine.engine, n)) for n in overridden}
+    )
+    sharing = jnp.where(engine.shares_budget > 0, layout.ranks, 1.0)
+    own_fraction = is_set(settings.memory_utilization)
+    engine = engine._replace(
+        max_batched_tokens=jnp.ceil(engine.max_batched_tokens / sharing),
+        margin=jnp.where(own_fraction, 0.0, engine.margin),
+        token_margin=jnp.where(own_fraction, 0.0, engine.token_margin),
+        free_share=jnp.where(own_fraction, 1.0, engine.free_share),
+    )
+    return Pool(gpu, engine, layout, scales)
 
 
 def _amend(gpu: Gpu, settings: Settings) -> Gpu:
-    names = ("memory_bandwidth", "memory_capacity", "link_bandwidth", "network_bandwidth")
-    figures = {
-        name: given(getattr(settings, name), getattr(gpu, name))
-        for name in (*names, "price", "power")
-    }
+    overridden = [name for name in Gpu._fields if name in Settings._fields]
+    figures = {name: given(getattr(settings, name), getattr(gpu, name)) for name in overridden}
     flops = given(settings.peak_flops, gpu.weight_flops)
     half_flops = jnp.where(
-        settings.peak_flops >= 0, flops * (gpu.half_flops / gpu.weight_flops), gpu.half_flops
+        is_set(settings.peak_flops), flops * (gpu.half_flops / gpu.weight_flops), gpu.half_flops
     )
     return gpu._replace(weight_flops=flops, half_flops=half_flops, **figures)
 
 
-def _pool(gpu: Gpu, engine: Engine, settings: Settings) -> Pool:
-    shared = [name for name in Engine._fields if name in Settings._fields]
-    constants = {name: given(getattr(settings, name), getattr(engine, name)) for name in shared}
-    return Pool(gpu, engine._replace(**constants), settings)
-
-
 def is_valid(model: Model, pool: Pool) -> Array:
     """Whether an engine would accept this layout."""
-    split, settings = pool.head_split, pool.settings
-    valid = (settings.pp <= model.layers) & (model.state.heads % split == 0)
-    for attention in (model.full, model.local):
+    layout, split = pool.layout, pool.layout.head_split
+    valid = layout.pp <= model.layers
+    for attention in model.attention:
         whole_kv_heads = (attention.kv_heads % split == 0) | (split % attention.kv_heads == 0)
         valid &= (attention.layers == 0) | ((attention.heads % split == 0) & whole_kv_heads)
-    whole_experts = (model.experts.layers > 0) & (model.experts.number % settings.tp == 0)
-    return valid & ((settings.expert_parallel == 0) | whole_experts)
+    if model.state:
+        valid &= model.state.heads % split == 0
+    experts = model.experts.number if model.experts else jnp.zeros(())
+    valid &= (layout.expert_parallel == 0) | (layout.tp <= experts)
+    valid &= (layout.attention_dp == 0) | (experts > 0) | (pool.engine.splits_dense > 0)
+    return valid  # PARITY

@@ -1,7 +1,8 @@
-"""One point, as fixed-size records of numbers.
+"""One point, as records of numbers.
 
-Every model, GPU and engine fills the same fields, so each is vmapped like any other axis and a new
-one compiles nothing. Units are seconds, bytes and operations; switches are 0 or 1.
+Every model, GPU and engine fills the same fields, so each is vmapped like any other axis. A block
+that no point of a run has is None, and so absent from the compiled code. Units are seconds, bytes
+and operations; switches are 0 or 1.
 """
 
 from typing import NamedTuple
@@ -18,25 +19,42 @@ class Weights(NamedTuple):
     total: Array
     width: Array  # mean bytes per weight, scales included
     narrow: Array  # share of the weights that compute at the checkpoint's low precision
+    eight_bit: Array  # share that compute in FP8 beside those
+    blocks: Array  # of scales along the side that tp cuts; 0 if any cut will do
+
+
+class Indexer(NamedTuple):
+    """What scores every earlier entry, so that sparse attention can keep the best."""
+
+    layers: Array
+    cached_layers: Array
+    ops: Array  # per pair of query and key
+    key_bytes: Array
+    compression: Array  # tokens per key
 
 
 class Attention(NamedTuple):
-    """One kind of attention layer. Sizes are for one layer and all its heads."""
+    """One kind of attention. Sizes are for one layer and all its heads."""
 
     layers: Array
     heads: Array
-    kv_heads: Array  # 1 for a latent cache, which therefore is never split
+    kv_heads: Array  # 1 for a latent cache
     cached_layers: Array  # fewer than `layers` where some reuse another layer's cache
-    cache: Array  # elements per token
+    cache: Array  # elements per entry
+    entry_bytes: Array
+    compression: Array  # tokens per entry
     query: Array  # elements per token
     output: Array  # elements per token
     rotated: Array  # elements per token under rotary embedding
     kv_weights: Array  # those of the input projections that are split by KV head
     whole_weights: Array  # those that every GPU holds in full
-    prefill_ops: Array  # per pair of query and key
+    prefill_ops: Array  # per pair of query and entry
     decode_ops: Array
-    span: Array  # the most keys that one query attends to
+    span: Array  # the most entries that one query attends to
+    kept: Array  # the most entries that the cache keeps
     chunked: Array  # the span restarts at every multiple, instead of sliding
+    latent: Array
+    indexer: Indexer | None
 
 
 class State(NamedTuple):
@@ -45,7 +63,8 @@ class State(NamedTuple):
     layers: Array
     heads: Array
     elements: Array  # per sequence and layer
-    bytes: Array  # per sequence and layer, the convolution's state included
+    width: Array  # bytes per element; 0 leaves it to the engine
+    convolution_bytes: Array
     input: Array  # elements per token
     output: Array
 
@@ -53,44 +72,61 @@ class State(NamedTuple):
 class Experts(NamedTuple):
     """Routed experts."""
 
+    weights: Weights
     layers: Array
     number: Array
     top_k: Array
     width: Array
+    hidden: Array  # of the stream that they work on
+
+
+class Mlp(NamedTuple):
+    """Dense feed-forward layers and shared experts."""
+
+    weights: Weights
+    layers: Array
+    shared_layers: Array  # those of them that lie beside routed experts
+    width: Array  # summed over the layers
+
+
+class Drafter(NamedTuple):
+    """Speculation: the model's own MTP head, or else one as large as a mean layer."""
+
+    tokens: Array  # per step
+    stored_layers: Array
 
 
 class Model(NamedTuple):
     """A transformer at a given precision."""
 
     layers: Array
+    mixer_layers: Array  # of attention, or of what stands in for it
+    feed_forward_layers: Array
     hidden: Array
+    streams: Array  # parallel residual streams
     vocabulary: Array
     context: Array
     tied: Array
-    full: Attention
-    local: Attention
-    state: State
-    index_ops: Array  # sparse attention's indexer, per pair and layer
-    index_cache: Array  # elements per token and layer
+    gated: Array
+    attention: tuple[Attention, ...]
+    state: State | None
     mixer_in: Weights  # query, key, value and state projections
     mixer_out: Weights
-    mlp: Weights  # dense feed-forward layers and shared experts
-    mlp_layers: Array
-    mlp_width: Array  # summed over those layers
-    gated: Array
-    routed: Weights
-    experts: Experts
-    feed_forward_layers: Array
+    mlp: Mlp | None
+    experts: Experts | None
     logits: Weights
+    drafter: Drafter | None
     table_weights: Array  # embeddings, which are looked up and not multiplied
     small_weights: Array  # norms and biases
-    kv_width: Array  # bytes per cached element
+    vision_weights: Array  # held in memory, and never run
+    narrow_cache: Array  # it is 8 bits wide or less
 
 
 class Gpu(NamedTuple):
     """A GPU as its catalog entry has it."""
 
     half_flops: Array  # at 16 bits
+    eight_bit_speedup: Array
     weight_flops: Array  # at the precision that the quantised weights compute in
     memory_bandwidth: Array
     memory_capacity: Array
@@ -101,10 +137,11 @@ class Gpu(NamedTuple):
     pcie: Array
     price: Array
     power: Array
+    host_power: Array  # the GPU's share of the rest of its host
 
 
 class Engine(NamedTuple):
-    """An engine on one GPU. `inputs.engines.CONSTANTS` gives the meaning and range of each."""
+    """An engine on one GPU. `inputs.constants` gives the meaning and range of each."""
 
     compute_efficiency: Array
     memory_efficiency: Array
@@ -114,6 +151,11 @@ class Engine(NamedTuple):
     overlap_loss: Array
     attention_compute: Array
     attention_memory: Array
+    narrow_attention: Array
+    latent_compute: Array
+    latent_memory: Array
+    sparse_efficiency: Array
+    state_efficiency: Array
     elementwise_traffic: Array
     link_efficiency: Array
     pcie_efficiency: Array
@@ -123,33 +165,70 @@ class Engine(NamedTuple):
     expert_padding: Array
     routing_skew: Array
     expert_imbalance: Array
+    imbalance_reach: Array
+    dispatch_traffic: Array
     expert_layer_overhead: Array
     kernel_overhead: Array
+    attention_kernels: Array
+    latent_kernels: Array
+    indexer_kernels: Array
+    state_kernels: Array
+    shared_expert_kernels: Array
     quantize_overhead: Array
     collective_latency: Array
     ring_latency: Array
+    exchange_latency: Array
+    far_exchange_latency: Array
     step_overhead: Array
     prefill_kernel_overhead: Array
     sequence_overhead: Array
     request_overhead: Array
     prompt_token_overhead: Array
     admission_steps: Array
+    draft_layers: Array
+    draft_logits: Array
+    draft_overhead: Array
+    prefill_pack: Array
+    prefill_duty: Array
+    prefill_queue: Array
+    transfer_exposed: Array
+    handoff_overhead: Array
+    handoff_steps: Array
+    idle_power: Array
+    compute_power: Array
+    memory_power: Array
     max_batch_size: Array
     max_batched_tokens: Array
     memory_utilization: Array
     memory_reserve: Array
+    parallel_reserve: Array
+    rank_reserve: Array
+    activation_copies: Array
+    margin: Array
+    token_margin: Array
+    free_share: Array
+    state_width: Array
+    state_share: Array
     reserves_output: Array
+    shares_budget: Array
+    splits_dense: Array
+    supported: Array
 
 
 class Settings(NamedTuple):
-    """The numeric parameters, by their public names. One that is not set is negative."""
+    """The numeric parameters, by their public names. `arithmetic.is_set` says which are given."""
 
     input_tokens: Array
     output_tokens: Array
+    input_cv: Array
+    output_cv: Array
     tp: Array
     pp: Array
     expert_parallel: Array
     attention_dp: Array
+    context_parallel: Array
+    expert_balancing: Array
+    batch_overlap: Array
     serving: Array  # STATIC, CONTINUOUS or DISAGGREGATED
     batch_size: Array
     max_batch_size: Array
@@ -158,26 +237,34 @@ class Settings(NamedTuple):
     ttft_limit: Array
     tpot_limit: Array
     arrivals: Array  # CLOSED or POISSON
-    percentile: Array  # as a standard normal deviate
+    percentile: Array
     max_load: Array
     request_rate: Array
     gpu_budget: Array
     prefix_hit_rate: Array
-    draft_tokens: Array
+    shared_prefix_tokens: Array
     acceptance_rate: Array
     prefill_tp: Array
+    prefill_pp: Array
+    prefill_expert_parallel: Array
+    prefill_attention_dp: Array
+    prefill_max_batched_tokens: Array
+    prefill_workers: Array
+    decode_workers: Array
     kv_transfer_bandwidth: Array
     peak_flops: Array
     memory_bandwidth: Array
     memory_capacity: Array
     link_bandwidth: Array
     network_bandwidth: Array
+    scale_up_domain: Array
     price: Array
     power: Array
     compute_scale: Array
     bandwidth_scale: Array
     capacity_scale: Array
     link_scale: Array
+    overhead_scale: Array
     compute_efficiency: Array
     memory_efficiency: Array
 
@@ -186,16 +273,34 @@ CONTINUOUS, STATIC, DISAGGREGATED = range(3)
 CLOSED, POISSON = range(2)
 
 
+class Machine(NamedTuple):
+    """A GPU and the engine on it, before the user's settings."""
+
+    gpu: Gpu
+    engine: Engine
+    amended: Array  # the hardware figures that the user set describe this GPU
+
+
+class TraceShape(NamedTuple):
+    """A trace's lengths over their means, by the bins of `lengths`. Zeros stand for no trace."""
+
+    input_ends: tuple[Array, ...]
+    input_means: tuple[Array, ...]
+    output_ends: tuple[Array, ...]
+    output_means: tuple[Array, ...]
+    coupling: Array  # the prompt behind an output token
+    longest: Array
+
+
 class Point(NamedTuple):
     """Everything that one prediction depends on."""
 
     model: Model
-    gpu: Gpu
-    engine: Engine
-    prefill_gpu: Gpu
-    prefill_engine: Engine
-    same_gpu: Array  # the prefill pool uses `gpu`, and so takes the figures set for it
     settings: Settings
+    decode: Machine
+    prefill: Machine | None
+    trace: TraceShape | None
+    errors: dict[str, Array] | None  # the error bars, which pass through
 
 
 class Features(NamedTuple):
@@ -206,6 +311,9 @@ class Features(NamedTuple):
     search: bool  # batch_size = "max"
     tails: bool  # a percentile
     fleet: bool
+    matched: bool  # split pools without worker counts
+    overlap: bool
+    varying: bool  # lengths
+    queue: bool  # users whom one pool cannot hold wait, as they did in a measured run
     sensitivities: tuple[str, ...]
     unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
-    plain: bool = False  # dense models with full attention alone, and no drafts

@@ -1,55 +1,137 @@
 """What one request asks of the model, from its lengths."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import larger, smaller
-from sweep.formulas.records import Attention, Model, Settings
+from sweep.formulas.arithmetic import clipped, given, larger, smaller
+from sweep.formulas.lengths import Bins, lengths, mean
+from sweep.formulas.operations import verified_tokens
+from sweep.formulas.quantities import Per, Terms
+from sweep.formulas.records import Attention, Point
+
+
+class Reach(NamedTuple):
+    """The entries that one token of a request meets in one kind of attention, on average."""
+
+    prompt: Array
+    decode: Array
+    indexed_prompt: Array | None
+    indexed_decode: Array | None
+    span: Array  # in tokens
+    per_token: Array  # entries
+
+    def amounts(self, request: "Request", decoding: Array | None, chunk: Array | None) -> Terms:
+        """Those of a step with `decoding` sequences and a `chunk` of prompts."""
+        has = {}
+        if decoding is not None:
+            has[Per.DECODE_KEY] = decoding * self.decode
+            if self.indexed_decode is not None:
+                has[Per.INDEXED_KEY] = decoding * self.indexed_decode
+        if chunk is not None:
+            pieces = larger(1.0, chunk * request.per_prompt)
+            earlier = request.cached + (request.prompt - smaller(request.prompt, chunk)) * 0.5
+            has[Per.PROMPT_KEY] = (chunk + pieces * smaller(earlier, self.span)) * self.per_token
+            has[Per.PROMPT_PAIR] = chunk * self.prompt
+            if self.indexed_prompt is not None:
+                has[Per.INDEXED_PAIR] = chunk * self.indexed_prompt
+        return has
 
 
 class Request(NamedTuple):
-    """Token and step counts. The dicts are by kind of attention: `full`, `local` and `every`."""
+    """Token and step counts. Where lengths vary they are means, each over what it is paid for."""
 
+    input_tokens: Array
+    output_tokens: Array
     prompt: Array  # tokens to prefill, after prefix-cache hits
     per_prompt: Array  # its reciprocal
     cached: Array
+    shared: Array  # those of them that are stored once for all requests
     later_tokens: Array  # output tokens after the first
     decode_steps: Array
     steps_per_token: Array
-    verified: Array  # tokens per sequence in a decode step
-    prompt_keys: dict[str, Array]  # keys that a prompt token attends to, on average
-    decode_keys: dict[str, Array]
+    verified: Array | float  # tokens per sequence in a decode step
+    running_length: Array  # of a sequence that is decoding, so far
+    final_length: Array  # that it will reach
+    longest: Array
+    reaches: tuple[Reach, ...]
+    variety: "Variety | None"
 
 
-def request(model: Model, settings: Settings) -> Request:
-    """Count one request's work."""
-    length, drafts = settings.input_tokens, settings.draft_tokens
-    prompt = larger(1.0, length * (1 - settings.prefix_hit_rate))
-    cached = length - prompt
-    later = settings.output_tokens - 1
-    decoded = larger(1.0, later)
-    # However many drafts are accepted, decoding takes a step.
-    steps_per_token = 1 / smaller(decoded, accepted_tokens(drafts, settings.acceptance_rate))
+class Variety(NamedTuple):
+    """How the requests differ, by bin."""
 
-    def keys(start: Array, count: Array) -> dict[str, Array]:
-        return {
-            "full": mean_keys(model.full, start, count),
-            "local": mean_keys(model.local, start, count),
-            "every": start + (count + 1) / 2,
-        }
+    prompts: Bins  # tokens to prefill
+    decode_steps: Array
+    doubled: tuple[Reach, ...]  # the reaches if every prompt were twice as long
 
+
+def request(point: Point, vary: bool) -> Request:
+    """Count the work of a point's requests."""
+    model, settings, spread = point.model, point.settings, lengths(point, vary)
+    shared = smaller(settings.shared_prefix_tokens, settings.input_tokens - 1)
+
+    def to_prefill(length: Array) -> Array:
+        return larger(1.0, length - larger(length * given(settings.prefix_hit_rate, 0.0), shared))
+
+    prompts, outputs = Bins(*map(to_prefill, spread.inputs)), spread.outputs.middle
+    prompt, cached = mean(prompts.middle), larger(spread.inputs.middle - prompts.middle, 0.0)
+    later, decoded = settings.output_tokens - 1, larger(1.0, outputs - 1)
+    # A long output is in more steps than a short one.
+    running = mean(decoded * decoded) / mean(decoded) if vary else decoded
+    steps_per_token = jnp.ones(())
+    if model.drafter:  # However many drafts are accepted, decoding takes a step.
+        emitted = accepted_tokens(model.drafter.tokens, settings.acceptance_rate)
+        steps_per_token = 1 / smaller(larger(1.0, later), emitted)
+
+    def reaches(stretch: float) -> tuple[Reach, ...]:
+        def per_token(keys: Array) -> Array:
+            return mean(prompts.middle * keys) / prompt if vary else keys
+
+        phases = (cached * stretch, prompts.middle * stretch), (spread.decoded_input, running)
+        return tuple(reach(attention, *phases, per_token) for attention in model.attention)
+
+    final_length = spread.decoded_input + jnp.where(later > 0, running, 0.0) + 1
     return Request(
+        input_tokens=settings.input_tokens,
+        output_tokens=settings.output_tokens,
         prompt=prompt,
         per_prompt=1 / prompt,
-        cached=cached,
+        cached=mean(cached),
+        shared=shared,
         later_tokens=later,
         decode_steps=later * steps_per_token,
         steps_per_token=steps_per_token,
-        verified=1 + drafts,
-        prompt_keys=keys(cached, prompt),
-        decode_keys=keys(length, decoded),
+        verified=verified_tokens(model),
+        running_length=(spread.decoded_input + final_length) / 2,
+        final_length=final_length,
+        longest=spread.longest,
+        reaches=reaches(1),
+        variety=Variety(prompts, decoded * steps_per_token, reaches(2)) if vary else None,
+    )
+
+
+def reach(
+    attention: Attention,
+    prompt: tuple[Array, Array],
+    decode: tuple[Array, Array],
+    per_token: Callable[[Array], Array] = lambda keys: keys,
+) -> Reach:
+    """Each phase is given as the tokens before it, and its own."""
+
+    def indexed(start: Array, count: Array) -> Array:
+        assert attention.indexer
+        return (start + (count + 1) / 2) / attention.indexer.compression
+
+    return Reach(
+        prompt=per_token(mean_keys(attention, *prompt)),
+        decode=mean_keys(attention, *decode),
+        indexed_prompt=per_token(indexed(*prompt)) if attention.indexer else None,
+        indexed_decode=indexed(*decode) if attention.indexer else None,
+        span=attention.span * attention.compression,
+        per_token=1 / attention.compression,
     )
 
 
@@ -61,13 +143,13 @@ def accepted_tokens(drafts: Array, acceptance: Array) -> Array:
 
 
 def mean_keys(attention: Attention, start: Array, count: Array) -> Array:
-    """Keys attended to, averaged over the `count` tokens that follow the first `start`."""
-    span = attention.span
-    growing = smaller(larger(span - start, 0), count)
-    sliding = (growing * (start + (growing + 1) / 2) + (count - growing) * span) / count
+    """Entries attended to, averaged over the `count` tokens that follow the first `start`."""
+    span = attention.span * attention.compression
+    growing = clipped(span - start, 0, count)
+    sliding = growing * (start + (growing + 1) / 2) + (count - growing) * span
 
     offset = start - jnp.floor(start / span) * span
     chunks = jnp.floor((offset + count) / span)
     rest = offset + count - chunks * span
-    pairs = chunks * span * (span + 1) / 2 + (rest - offset) * (rest + offset + 1) / 2
-    return jnp.where(attention.chunked > 0, pairs / count, sliding)
+    chunked = chunks * span * (span + 1) / 2 + (rest - offset) * (rest + offset + 1) / 2
+    return jnp.where(attention.chunked > 0, chunked, sliding) / (count * attention.compression)

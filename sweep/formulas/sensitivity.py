@@ -1,25 +1,24 @@
-"""d ln(metric) / d ln(parameter), with the load's own response where it was solved for."""
+"""Slopes, with the load's own response where it was solved for.
 
-from collections.abc import Callable
+A solved load keeps its binding pressure constant, so by the implicit function theorem it moves by
+-(d pressure / d parameter) / (d pressure / d load).
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from sweep.formulas.arithmetic import smaller
-from sweep.formulas.fusion import together
-from sweep.formulas.records import CLOSED, Features, Point
-from sweep.formulas.replica import prepare
-from sweep.formulas.solver import (
-    MAX_BATCH_SIZE,
-    MEMORY,
-    NONE,
-    Solution,
-    pressures,
-    saturation,
-    timing,
-)
+from sweep.formulas.arithmetic import is_set, smaller
+from sweep.formulas.codes import Bound
+from sweep.formulas.fusion import for_each
+from sweep.formulas.records import CLOSED, Engine, Features, Gpu, Machine, Point
+from sweep.formulas.serving.outcome import Variables, performance
+from sweep.formulas.serving.solver import Solution, deploy, pressures, timing
+from sweep.formulas.serving.timing import use
 
+SENSITIVE = ("ttft", "tpot", "throughput")
 SCALES = {
     "peak_flops": "compute_scale",
     "memory_bandwidth": "bandwidth_scale",
@@ -27,106 +26,130 @@ SCALES = {
     "link_bandwidth": "link_scale",
 }
 
-Change = Callable[[Point, Array], Point] | None
-"""Scales something about a point by a factor. None stands for scaling the batch."""
 
-Metrics = tuple[Array, Array, Array]
-"""TTFT, TPOT and throughput, or their slopes."""
+class Expansion(NamedTuple):
+    """A solved point, about which the variables are smooth."""
+
+    point: Point
+    features: Features
+    arrivals: int
+    load: Array
+    binding: Array
+
+    @classmethod
+    def around(
+        cls, point: Point, features: Features, arrivals: int, solution: Solution
+    ) -> "Expansion":
+        """In a closed loop it is at the real batch, up to the next, whose pressure is one."""
+        # Where even one request misses a limit, the batch stays at one.
+        responds = solution.keeps_limits | (solution.limited_by == Bound.MEMORY)
+        binding, batch = jnp.where(responds, solution.limited_by, 0.0), solution.load
+        whole = cls(point, features, arrivals, batch, binding)
+        if arrivals != CLOSED or not features.search:
+            return whole
+        both = jnp.stack([batch, batch + 1])
+        here, following = for_each(lambda at: whole.observe(point, at)["pressure"], both)
+        step = smaller((1 - here) / _away_from_zero(following - here), 1.0)
+        stays = (binding == Bound.NONE) | (binding == Bound.MAX_BATCH_SIZE) | (step < 0)
+        return whole._replace(load=batch + jnp.where(stays, 0.0, step))
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether the load follows the parameters."""
+        return self.features.search or self.arrivals != CLOSED
+
+    def observe(self, point: Point, load: Array) -> Variables:
+        """The smooth variables at any load, and the pressure that the solved load keeps."""
+        deployment, settings = deploy(point, self.features), point.settings
+        times = timing(deployment, self.features, self.arrivals, load)
+        pressure = times.in_flight / jnp.where(
+            is_set(settings.batch_size), settings.batch_size, 1.0
+        )
+        if self.features.search:
+            shares = pressures(deployment, times, self.arrivals) | {
+                Bound.TTFT_LIMIT: use(times.ttft, settings.ttft_limit),
+                Bound.TPOT_LIMIT: use(times.tpot, settings.tpot_limit),
+                Bound.MEMORY: times.in_flight / deployment.replica.memory.sequences,
+            }
+            for code, share in shares.items():
+                pressure = jnp.where(self.binding == code, share, pressure)
+        return performance(deployment, times) | {"pressure": pressure}
+
+    def at(self, point: Point) -> Variables:
+        """The variables to first order in how `point` differs from the one that was solved."""
+        if not self.is_solved:
+            found = self.observe(point, point.settings.batch_size)
+            return {name: value for name, value in found.items() if name != "pressure"}
+        _, by_load = jax.jvp(
+            lambda load: self.observe(self.point, load), (self.load,), (jnp.ones_like(self.load),)
+        )
+        found = self.observe(point, self.load)
+        pressure = found.pop("pressure")
+        shift = (lax.stop_gradient(pressure) - pressure) / _away_from_zero(by_load["pressure"])
+        return {
+            name: value + jnp.nan_to_num(by_load[name]) * shift for name, value in found.items()
+        }
 
 
 def scaled(parameter: str, point: Point, factor: Array) -> Point:
-    """The point with one parameter multiplied by `factor`."""
+    """The point with one parameter multiplied by `factor`, whether it was set or is a default."""
     name, settings = SCALES.get(parameter, parameter), point.settings
-    point = point._replace(settings=settings._replace(**{name: getattr(settings, name) * factor}))
-    if name.endswith("_efficiency"):
-        for side in ("engine", "prefill_engine"):
-            engine = getattr(point, side)
-            point = point._replace(
-                **{side: engine._replace(**{name: getattr(engine, name) * factor})}
-            )
-    return point
+    value = getattr(settings, name)
+    settings = settings._replace(**{name: jnp.where(is_set(value), value * factor, value)})
+
+    def machine(old: Machine) -> Machine:
+        for field, kind in (("gpu", Gpu), ("engine", Engine)):
+            if name in kind._fields:
+                part = getattr(old, field)
+                return old._replace(
+                    **{field: part._replace(**{name: getattr(part, name) * factor})}
+                )
+        return old
+
+    prefill = point.prefill and machine(point.prefill)
+    return point._replace(settings=settings, decode=machine(point.decode), prefill=prefill)
 
 
-def slopes(
-    point: Point,
-    features: Features,
-    arrivals: int,
-    solution: Solution,
-    changes: list[Change],
-) -> list[Metrics]:
-    """The metrics' slopes under each change.
+def sensitivities(around: Expansion) -> Variables:
+    """d ln(metric) / d ln(parameter) for each of `features.sensitivities`."""
+    names = around.features.sensitivities
 
-    A solved load keeps its binding pressure constant, so by the implicit function theorem it moves
-    by -(d pressure / d factor) / (d pressure / d load).
-    """
-    solved = features.search or arrivals != CLOSED
-    # Where even one request misses a limit, the batch stays at one.
-    responds = solution.keeps_limits | (solution.limited_by == MEMORY)
-    binding = jnp.where(responds, solution.limited_by, NONE)
+    def along(direction: dict[str, Array]) -> Variables:
+        """Relative slopes along a mixture of parameters. `batch_size` moves the load."""
 
-    def observe(at: Point, load: Array) -> dict[str, Array]:
-        service, settings = prepare(at, features), at.settings
-        times = timing(service, features, arrivals, load)
-        seen = {
-            "ttft": times.ttft,
-            "tpot": times.tpot,
-            "throughput": times.request_rate * settings.output_tokens,
-            "batch": times.in_flight,
-            "pressure": times.in_flight,
-        }
-        if features.search:
-            saturated = None if arrivals == CLOSED else saturation(service, features)
-            shares = pressures(service, times, saturated)
-            shares[MEMORY] = times.in_flight / service.replica.sequences
-            for code, share in shares.items():
-                seen["pressure"] = jnp.where(binding == code, share, seen["pressure"])
-        return seen
-
-    load = solution.load
-    if features.search and arrivals == CLOSED:
-        load = _unrounded(lambda batch: observe(point, batch)["pressure"], load, binding)
-
-    def along(direction: dict[int, Array]) -> dict[str, Array]:
-        """Relative slopes along a mixture of the changes; the key -1 moves the load."""
-
-        def moved(step: Array) -> dict[str, Array]:
-            at = point
-            for index, weight in direction.items():
-                if index >= 0 and (change := changes[index]):
-                    at = change(at, 1 + step * weight)
-            return observe(at, load + step * direction[-1] if -1 in direction else load)
+        def moved(step: Array) -> Variables:
+            point = around.point
+            for name in sorted(direction.keys() - {"batch_size"}):
+                point = scaled(name, point, 1 + step * direction[name])
+            load = around.load
+            if "batch_size" in direction:
+                load += step * direction["batch_size"]
+            found = around.observe(point, load)
+            return {name: found[name] for name in (*SENSITIVE, "concurrency", "pressure")}
 
         values, tangents = jax.jvp(moved, (jnp.zeros(()),), (jnp.ones(()),))
         return {name: tangents[name] * (1 / values[name]) for name in values}
 
-    indices = [index for index, change in enumerate(changes) if change]
-    indices += [-1] if solved or None in changes else []
-    if features.unroll and not solved:
-        found = {index: along({index: jnp.ones(())}) for index in indices}
+    wanted = list(dict.fromkeys([*names, *["batch_size"] * around.is_solved]))
+    if around.features.unroll and not around.is_solved:
+        found = {name: along({name: jnp.ones(())}) for name in wanted}
     else:
-        basis = dict(zip(indices, jnp.eye(len(indices)), strict=True))
-        stacked = jax.lax.map(lambda direction: together(along(direction)), basis)
-        found = {index: {k: v[n] for k, v in stacked.items()} for n, index in enumerate(indices)}
+        stacked = for_each(along, dict(zip(wanted, jnp.eye(len(wanted)), strict=True)))
+        found = {name: {k: v[n] for k, v in stacked.items()} for n, name in enumerate(wanted)}
 
-    results = []
-    for index, change in enumerate(changes):
-        if change is None:
-            slope = {name: value / found[-1]["batch"] for name, value in found[-1].items()}
-        elif solved:
-            shift = found[index]["pressure"] / _away_from_zero(found[-1]["pressure"])
-            slope = {name: value - found[-1][name] * shift for name, value in found[index].items()}
-        else:
-            slope = found[index]
-        results.append((slope["ttft"], slope["tpot"], slope["throughput"]))
-    return results
-
-
-def _unrounded(pressure: Callable[[Array], Array], batch: Array, binding: Array) -> Array:
-    """The real batch, between this one and the next, at which the pressure reaches one."""
-    here, following = jax.lax.map(lambda b: together(pressure(b)), jnp.stack([batch, batch + 1]))
-    step = smaller((1 - here) / _away_from_zero(following - here), 1.0)
-    whole = (binding == NONE) | (binding == MAX_BATCH_SIZE) | (step < 0)
-    return batch + jnp.where(whole, 0.0, step)
+    slopes = {}
+    for name in names:
+        for metric in SENSITIVE:
+            slope = found[name][metric]
+            if name == "batch_size":
+                slope /= found[name]["concurrency"]
+            elif around.is_solved:
+                by_load = found["batch_size"]
+                slope -= (
+                    by_load[metric] * found[name]["pressure"] / _away_from_zero(by_load["pressure"])
+                )
+            slopes[f"{metric}_sensitivity:{name}"] = slope
+    return slopes
 
 
 def _away_from_zero(slope: Array) -> Array:

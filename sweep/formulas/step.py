@@ -1,22 +1,18 @@
 """The roofline: from what one step carries to how long it takes."""
 
-import re
-from functools import reduce
-from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, larger, smaller
-from sweep.formulas.operations import Terms, operations
+from sweep.formulas.arithmetic import add_up, larger, smaller
+from sweep.formulas.operations import Operation, operations
 from sweep.formulas.overheads import Ramp, communication, fixed_costs, start_up
 from sweep.formulas.pool import Pool
-from sweep.formulas.records import Model, Settings
+from sweep.formulas.quantities import Per, Terms, merged, times, total
+from sweep.formulas.records import Model
 from sweep.formulas.request import Request
-
-_NOT_PLAIN = re.compile("local|every|indexer|state|router|expert|drafting")
-"""In the names of operations and of quantities."""
+from sweep.formulas.routing import Routing, expert_load, routing
 
 
 class Load(NamedTuple):
@@ -30,170 +26,120 @@ class Load(NamedTuple):
     ranks: Array  # that have work
 
 
-class Routing(NamedTuple):
-    """How tokens spread over the experts of one GPU."""
+class Roofline(NamedTuple):
+    """An operation's seconds at the compute rate, and at the memory bandwidth."""
 
-    experts: Array
-    rows: Array  # per token
-    log_missed: Array  # log of the chance that a token passes a given expert by
-    skew: Array
-    spread: Array  # standard deviations by which the fullest GPU exceeds the mean
-    most_rows: Array  # per token
+    compute: Terms
+    memory: Terms
 
 
 class Costs(NamedTuple):
     """Seconds per unit of each quantity of a step."""
 
-    rooflines: dict[str, tuple[Terms, Terms]]  # at the compute rate; at the memory bandwidth
-    linear: Terms
-    exposed_odds: Array  # the folded part of a roofline, over the part that is not
+    rooflines: list[list[Roofline]]  # grouped as the operations are
+    linear: Terms  # fixed costs, and operations without arithmetic
+    communication: Terms
     start_up: Ramp
-    routing: Routing
-    spans: dict[str, Array]
+    overlap_loss: Array
+    batch_overlap: Array | None
+    routing: Routing | None
+    dense_ranks: Array | None  # that share the dense layers, where that may be fewer than all
 
 
 class StepTime(NamedTuple):
-    """A step's seconds, and those of them spent in compute-bound operations."""
+    """A step's seconds, and those of them that are spent in certain ways."""
 
     total: Array
-    compute_bound: Array
+    compute_bound: Array  # in operations that are
+    computing: Array
+    streaming: Array  # from memory
 
 
-def costs(model: Model, pool: Pool) -> Costs:
-    """Price each operation. Whatever has no roofline's corner is folded into one sum."""
-    rooflines, exposed = {}, pool.engine.overlap_loss
-    linear = [fixed_costs(model, pool), *communication(model, pool).values()]
-    for name, operation in operations(model, pool).items():
-        compute = {key: ops * operation.op_time for key, ops in operation.ops.items()}
-        memory = {key: size * operation.byte_time for key, size in operation.bytes.items()}
-        if compute:
-            # longer + exposed * shorter = (1 - exposed) * longer + exposed * (compute + memory)
-            rooflines[name] = (_times(compute, 1 - exposed), _times(memory, 1 - exposed))
-            linear += [_times(compute, exposed), _times(memory, exposed)]
-        else:
-            linear.append(memory)
-    folded: Terms = {}
-    for terms in linear:
-        for key, seconds in terms.items():
-            folded[key] = folded[key] + seconds if key in folded else seconds
-    spans = {"full": model.full.span, "local": model.local.span}
+def overlapped(one: Array, other: Array, overlap_loss: Array) -> Array:
+    """The time of two things done at once, such as an operation's arithmetic and its traffic."""
+    longer, shorter = larger(one, other), smaller(one, other)
+    return longer + overlap_loss * shorter
+
+
+def roofline(operation: Operation) -> Roofline:
+    """Price an operation's work."""
+    return Roofline(
+        times(operation.ops, operation.op_time), times(operation.bytes, operation.byte_time)
+    )
+
+
+def costs(model: Model, pool: Pool, overlap: bool) -> Costs:
+    """Price everything that a step may have."""
+    groups = [[roofline(each) for each in group.values()] for group in operations(model, pool)]
     return Costs(
-        rooflines,
-        folded,
-        exposed / (1 - exposed),
-        start_up(model, pool),
-        _routing(model, pool),
-        spans,
+        rooflines=[[line for line in group if line.compute] for group in groups],
+        linear=merged(
+            fixed_costs(model, pool), *(line.memory for line in groups[0] if not line.compute)
+        ),
+        communication=merged(*communication(model, pool).values()),
+        start_up=start_up(model, pool),
+        overlap_loss=pool.engine.overlap_loss,
+        batch_overlap=pool.layout.batch_overlap if overlap else None,
+        routing=routing(model.experts, pool) if model.experts else None,
+        dense_ranks=pool.layout.dense_split / pool.layout.head_split if model.experts else None,
     )
 
 
-def is_plain(model: Model, settings: Settings) -> Array:
-    """Whether a point has none of what `plain` leaves out."""
-    others = model.local.layers + model.state.layers + model.experts.layers + model.index_ops
-    return (others == 0) & (settings.draft_tokens == 0)
-
-
-def plain(costs: Costs) -> Costs:
-    """Only what a dense model with full attention has. The rest would be zeros, but take time."""
-
-    def kept(table: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in table.items() if not _NOT_PLAIN.search(name)}
-
-    return costs._replace(rooflines=kept(costs.rooflines), linear=kept(costs.linear))
-
-
-def _times(terms: Terms, factor: Array) -> Terms:
-    return {key: value * factor for key, value in terms.items()}
-
-
-def _routing(model: Model, pool: Pool) -> Routing:
-    groups, top_k = pool.expert_groups, model.experts.top_k
-    count = larger(model.experts.number, 1)
-    return Routing(
-        experts=count / groups,
-        rows=top_k / groups * pool.engine.expert_imbalance ** jnp.log2(groups),
-        log_missed=jnp.log(larger(1 - top_k / count, TINY)),
-        skew=pool.engine.routing_skew * top_k / count,
-        # The mean of the largest of n normal draws is close to 0.7 ln n for the n in use.
-        spread=jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
-        most_rows=smaller(top_k, count / groups),
-    )
-
-
-def expert_load(routing: Routing, tokens: Array) -> tuple[Array, Array]:
-    """The experts that the fullest GPU reads in one layer, and the rows that it multiplies."""
-    independent = 1 + (tokens - 1) / jnp.sqrt(1 + routing.skew * tokens)
-    idle = jnp.exp(larger(independent * routing.log_missed, -30.0))
-    read, rows = routing.experts * (1 - idle), routing.rows * tokens
-    read += routing.spread * jnp.sqrt(larger(read * idle, TINY))
-    rows += routing.spread * jnp.sqrt(larger(rows, TINY))
-    return smaller(read, routing.experts), smaller(rows, routing.most_rows * tokens)
-
-
-def quantities(costs: Costs, request: Request, load: Load) -> Terms:
-    """How much a step has of each quantity: on one rank, or if named `all_`, on all together."""
-    one = jnp.asarray(1.0)
-    parts: list[Terms] = []
-    if load.decoding is not None:
-        tokens = load.decoding * request.verified
+def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
+    """How much a step has of each quantity, for each group of operations."""
+    one, parts = jnp.ones(()), []
+    if (decoding := load.decoding) is not None:
+        tokens = decoding * request.verified
         parts.append(
             {
-                "decode_steps": smaller(load.decoding, 1.0),
-                "decoding": load.decoding,
-                "sequences": load.decoding,
-                "tokens": tokens,
-                "sampled": tokens,
-                **{f"{kind}_keys": load.decoding * n for kind, n in request.decode_keys.items()},
+                Per.DECODE_STEP: smaller(decoding, 1.0),
+                Per.DECODING: decoding,
+                Per.SEQUENCE: decoding,
+                Per.TOKEN: tokens,
+                Per.SAMPLE: tokens,
             }
         )
-    if load.prompt_tokens is not None:
-        tokens, prompts = load.prompt_tokens, load.prompt_tokens * request.per_prompt
-        pieces = larger(1.0, prompts)
-        earlier = request.cached + (request.prompt - smaller(request.prompt, tokens)) * 0.5
+    if (chunk := load.prompt_tokens) is not None:
+        prompts = chunk * request.per_prompt
         parts.append(
             {
-                "prompt_steps": one,
-                "prompt_tokens": tokens,
-                "sequences": pieces,
-                "tokens": tokens,
-                "sampled": prompts,
-                **{f"{kind}_prompt_pairs": tokens * n for kind, n in request.prompt_keys.items()},
-                **{
-                    f"{kind}_prompt_keys": tokens + pieces * smaller(earlier, span)
-                    for kind, span in costs.spans.items()
-                },
+                Per.PROMPT_STEP: one,
+                Per.PROMPT_TOKEN: chunk,
+                Per.SEQUENCE: larger(1.0, prompts),
+                Per.TOKEN: chunk,
+                Per.SAMPLE: prompts,
             }
         )
-    keys = dict.fromkeys(key for part in parts for key in part)
-    amounts = {key: reduce(add, [part[key] for part in parts if key in part]) for key in keys}
-    amounts |= {f"all_{key}": amounts[key] * load.ranks for key in ("tokens", "sampled")}
-    experts, rows = expert_load(costs.routing, amounts["all_tokens"])
-    return {**amounts, "steps": one, "experts": experts, "expert_rows": rows}
-
-
-def total(terms: Terms, amounts: Terms) -> Array | None:
-    """Sum the terms whose quantity the step has; None if it has none of them."""
-    present = [terms[key] * amounts[key] for key in terms if key in amounts]
-    return reduce(add, present) if present else None
+    step = merged(*parts)
+    passes = one if costs.batch_overlap is None else 1 + costs.batch_overlap
+    step |= {Per.STEP: one, Per.PASS: passes, Per.ALL_TOKENS: step[Per.TOKEN] * load.ranks}
+    served = load.ranks if costs.dense_ranks is None else smaller(load.ranks, costs.dense_ranks)
+    step |= {Per.DENSE_ROW: step[Per.TOKEN] * served, Per.SAMPLE: step[Per.SAMPLE] * served}
+    if costs.routing and costs.batch_overlap is None:
+        step[Per.EXPERT], step[Per.EXPERT_ROW] = expert_load(costs.routing, step[Per.ALL_TOKENS])
+    elif costs.routing:
+        read, rows = expert_load(costs.routing, step[Per.ALL_TOKENS] / passes)
+        step[Per.EXPERT], step[Per.EXPERT_ROW] = passes * read, passes * rows
+    return [step, *(step | reach.amounts(request, decoding, chunk) for reach in request.reaches)]
 
 
 def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
-    """Each operation takes the longer of its arithmetic and its memory traffic."""
-    amounts = quantities(costs, request, load)
-    times = [total(costs.linear, amounts), costs.start_up.seconds(amounts["all_tokens"])]
-    compute_bound = []
-    for compute_terms, memory_terms in costs.rooflines.values():
-        compute, memory = total(compute_terms, amounts), total(memory_terms, amounts)
-        if compute is not None:
-            floor = 0.0 if memory is None else memory
-            times.append(larger(compute, floor))
-            compute_bound.append(
-                jnp.where(compute > floor, compute + costs.exposed_odds * (compute + floor), 0.0)
-            )
-    return StepTime(_sum_in_pairs(times), _sum_in_pairs(compute_bound))
-
-
-def _sum_in_pairs(values: list[Any]) -> Array:
-    """A processor overlaps the additions of a tree, but not those of a chain."""
-    half = len(values) // 2
-    return _sum_in_pairs(values[:half]) + _sum_in_pairs(values[half:]) if half else values[0]
+    """The sum of every operation's roofline, the fixed costs and the communication."""
+    groups = amounts(costs, request, load)
+    computes, memories = [], []
+    for lines, has in zip(costs.rooflines, groups, strict=True):
+        for line in lines:
+            if line.compute.keys() & has.keys():
+                computes.append(total(line.compute, has))
+                memories.append(total(line.memory, has))
+    pairs = list(zip(computes, memories, strict=True))
+    seconds = [overlapped(compute, memory, costs.overlap_loss) for compute, memory in pairs]
+    bound = [jnp.where(c > m, time, 0.0) for (c, m), time in zip(pairs, seconds, strict=True)]
+    working = add_up([total(costs.linear, groups[0]), *seconds])
+    sending = total(costs.communication, groups[0])
+    sending += costs.start_up.seconds(groups[0][Per.ALL_TOKENS])
+    whole = working + sending
+    if costs.batch_overlap is not None:
+        hidden = overlapped(working, sending, costs.overlap_loss)
+        whole = jnp.where(costs.batch_overlap > 0, hidden, whole)
+    return StepTime(whole, add_up(bound), add_up(computes), add_up(memories))

@@ -4,14 +4,15 @@ A grid and a table both become columns, so they share the defaults and the check
 is NaN, or "" for text.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sweep.inputs.definitions import Definitions
-from sweep.inputs.errors import InputError, listing, place, warn
-from sweep.inputs.parameters import PARAMETERS, REQUIRED, SPLIT_ONLY
+from sweep.inputs.definitions import NAMED, Definitions
+from sweep.inputs.errors import Faults, InputError, listing, place, warn
+from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED, SPLIT_ONLY
 from sweep.inputs.slos import SLO_KEYS
 from sweep.inputs.units import show
 
@@ -56,6 +57,7 @@ class Columns:
     values: dict[str, np.ndarray]
     shape: tuple[int, ...]
     definitions: Definitions
+    measured: bool = False  # These runs took place, so users that did not fit must have waited.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
@@ -65,7 +67,7 @@ class Columns:
         columns = {
             name: np.array(as_column(name, v), ndmin=len(self.shape)) for name, v in values.items()
         }
-        return Columns(self.values | columns, self.shape, self.definitions)
+        return replace(self, values=self.values | columns)
 
     def names(self, parameter: str) -> set[str]:
         """The different values of a text parameter."""
@@ -87,35 +89,61 @@ class Columns:
 
     def record(self) -> dict[str, Any]:
         """The definitions that these points use."""
-        names = ("model", "gpu", "prefill_gpu", "engine", "slo")
-        return self.definitions.record({name: self.names(name) for name in names})
+        return self.definitions.record({name: self.names(name) for name in NAMED})
 
 
 def complete(
     given: dict[str, np.ndarray], shape: tuple[int, ...], definitions: Definitions
 ) -> Columns:
     """Apply presets and defaults, and refuse combinations that make no sense."""
-    unit = (1,) * len(shape)
-    values = {
-        name: given.get(name, as_column(name, blank(name)).reshape(unit)) for name in PARAMETERS
-    }
-    for name in REQUIRED:
-        if not is_set(values[name]).all():
-            example = {"model": "llama-3.1-70b", "gpu": "h200-sxm"}.get(name, "1024")
-            raise InputError(
-                f"{name} is missing. Give it, as in {PARAMETERS[name].flag} {example}."
-            )
+    values = _with_blanks(given, len(shape))
+    _apply_traces(values, definitions)
+    refuse_missing(name for name in REQUIRED if not is_set(values[name]).all())
     _apply_presets(values, definitions)
     definitions.name("engine", str(PARAMETERS["engine"].default))
+    values["arrivals"] = arrivals_of(values, len(shape))
     for name, parameter in PARAMETERS.items():
         values[name] = _filled(values[name], parameter.default)
 
-    random = _mask(is_set(values["request_rate"])) & _mask(values["serving"] != "static")
-    values["arrivals"] = _filled(values["arrivals"], np.where(_mask(random), "poisson", "closed"))
-    columns = Columns(values, shape, definitions)
-    _check_traffic(columns)
-    _check_precision(columns)
+    columns, faults = Columns(values, shape, definitions), Faults()
+    for check in (_check_traffic, _check_pools, _check_precision):
+        with faults.noting():
+            check(columns)
+    faults.raise_any()
     return columns
+
+
+def refuse_missing(names: Iterable[str]) -> None:
+    """Name all the required parameters that are missing."""
+    examples = {"model": "llama-3.1-70b", "gpu": "h200-sxm"}
+    lines = [
+        f"{name} is missing. Give it, as in {PARAMETERS[name].flag} {examples.get(name, 1024)}."
+        for name in names
+    ]
+    if lines:
+        raise InputError("\n".join(lines))
+
+
+def _with_blanks(given: dict[str, np.ndarray], axes: int) -> dict[str, np.ndarray]:
+    return {n: given.get(n, as_column(n, blank(n)).reshape((1,) * axes)) for n in PARAMETERS}
+
+
+def arrivals_of(given: dict[str, np.ndarray], axes: int) -> np.ndarray:
+    """Those that are set. Else a preset or a rate means random ones, but for static batches."""
+    values = _with_blanks(given, axes)
+    rated = _mask(is_set(values["request_rate"])) & _mask(values["serving"] != "static")
+    random = _mask(rated | is_set(values["slo"]))
+    return _filled(values["arrivals"], np.where(random, "poisson", "closed"))
+
+
+def _apply_traces(values: dict[str, np.ndarray], definitions: Definitions) -> None:
+    traces = values["trace"]
+    for name in (*LENGTHS, "prefix_hit_rate") if is_set(traces).any() else ():
+        if name in LENGTHS and _both(is_set(traces), is_set(values[name])):
+            raise InputError(f"{name}: the trace gives the lengths. Leave out one of the two.")
+        own = [getattr(definitions.traces[t], name) if t else np.nan for t in traces.flat]
+        values[name] = _filled(values[name], np.reshape(own, traces.shape))
+    values["prefix_hit_rate"] = _filled(values["prefix_hit_rate"], 0)
 
 
 def _mask(condition: np.ndarray) -> np.ndarray:
@@ -155,6 +183,10 @@ def _apply_presets(values: dict[str, np.ndarray], definitions: Definitions) -> N
 def _check_traffic(columns: Columns) -> None:
     static, closed = columns["serving"] == "static", columns["arrivals"] == "closed"
     tails, batch = is_set(columns["percentile"]), columns["batch_size"]
+    if "trace" in columns.names("arrivals"):
+        raise InputError(
+            'arrivals: a trace\'s own times are for simulate and plan. A sweep takes "poisson".'
+        )
     if _both(static, ~closed) or _both(static, tails):
         raise InputError(
             'serving: a "static" batch starts all at once, so it has no Poisson arrivals, '
@@ -170,14 +202,27 @@ def _check_traffic(columns: Columns) -> None:
             f"batch_size: {batch[fractional][0]:g} is not a whole number. Round it; only with "
             'arrivals = "poisson" is the batch a mean.'
         )
+    if (
+        (columns["max_load"] != PARAMETERS["max_load"].default).any()
+        and closed.all()
+        and not columns.uses("decode_workers")
+    ):
+        warn('max_load has no effect here: it applies with arrivals = "poisson".')
+
+
+def _check_pools(columns: Columns) -> None:
     split_only = [name for name in SPLIT_ONLY if columns.uses(name)]
     if split_only and "split" not in columns.traits:
         raise InputError(
             f'{split_only[0]}: it applies to serving = "disaggregated" alone. '
             "Set that, or leave it out."
         )
-    if (columns["max_load"] != PARAMETERS["max_load"].default).any() and closed.all():
-        warn('max_load has no effect here: it applies with arrivals = "poisson".')
+    prefill, decode = is_set(columns["prefill_workers"]), is_set(columns["decode_workers"])
+    if _both(prefill, ~decode) or _both(~prefill, decode):
+        raise InputError(
+            "prefill_workers and decode_workers go together. Give both, or neither to match the "
+            "pools' rates."
+        )
 
 
 def _check_precision(columns: Columns) -> None:

@@ -1,18 +1,23 @@
 """The models, GPUs and engines that names stand for in one run."""
 
+from collections.abc import Container
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 from sweep.inputs.engines import ENGINES, Profile, read_profile, shipped_profile
-from sweep.inputs.errors import InputError, as_table, choose, find, place
+from sweep.inputs.errors import InputError, as_table, bases_first, choose, find, place
 from sweep.inputs.files import PathLike, read_toml
 from sweep.inputs.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
 from sweep.inputs.models import sources
 from sweep.inputs.models.spec import ModelSpec, text_keys
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.slos import slo_catalog
+from sweep.inputs.traces import Requests, Trace, read_trace, summarise
 from sweep.inputs.values import read_value
+
+NAMED = ("model", "gpu", "prefill_gpu", "engine", "slo", "trace")
+"""The parameters whose values stand for definitions."""
 
 
 class Definitions:
@@ -22,18 +27,18 @@ class Definitions:
         self.folder = folder  # that relative paths start from
         self.gpus: dict[str, GpuSpec] = dict(gpu_catalog())
         self.models: dict[str, ModelSpec] = {}
+        self.own_models: list[str] = []
         self.engines: dict[str, Profile] = {}
         self.slos = dict(slo_catalog())
+        self.traces: dict[str, Trace] = {}
+        self.requests: dict[str, Requests] = {}  # of the traces whose files were read
 
     def define(self, gpus: object = None, models: object = None) -> None:
         """Add a `[gpus]` and a `[models]` table."""
         if gpus is not None:
             self.gpus = with_own_gpus(gpus, self.gpus)
         tables = {} if models is None else as_table(models, "[models.NAME] and its keys")
-        bases = {name: t.get("base") if isinstance(t, dict) else None for name, t in tables.items()}
-        for name in sorted(
-            tables, key=lambda name: bases[name] != name and bool(find(bases[name], tables))
-        ):
+        for name in bases_first(tables, "models"):
             with place(f"models.{name}"):
                 self._define_model(name, text_keys(tables[name]))
 
@@ -43,18 +48,21 @@ class Definitions:
         if base is not None:
             with place("base"):
                 inherited = self.models[self.name("model", str(base))].keys
+        if "quantization_config" in own:
+            inherited = {key: value for key, value in inherited.items() if key != "checkpoints"}
         spec = ModelSpec(
             {key: value for key, value in inherited.items() if not self._shadowed(key, own)} | own
         )
         spec.check_own_keys(own, inherited)
         self.models[label or name] = spec
+        self.own_models.append(label or name)
 
     @staticmethod
     def _shadowed(key: str, own: dict[str, Any]) -> bool:
         """Whether the user gave `key` under another of its names."""
         synonyms = (
-            {"num_local_experts", "num_experts", "n_routed_experts"},
-            {"num_experts_per_tok", "experts_per_token", "top_k_experts"},
+            {"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"},
+            {"num_experts_per_tok", "experts_per_token", "top_k_experts", "num_experts_per_token"},
             {"hidden_size", "n_embd"},
             {"num_attention_heads", "n_head"},
             {"num_hidden_layers", "n_layer"},
@@ -67,11 +75,29 @@ class Definitions:
             return self._model(given)
         if parameter == "engine":
             return self._engine(given)
+        if parameter == "trace":
+            return self._trace(given)
         if parameter == "slo":
             return choose(given, self.slos, "preset", "`sweep list slos` shows them all.")
         titles = {spec.title: name for name, spec in gpu_catalog().items()}
         title = None if find(given, self.gpus) else find(given, titles)
         return titles[title] if title else choose(given, self.gpus, "GPU", CURE)
+
+    def knows(self, parameter: str, name: str) -> bool:
+        """Whether a name is defined here or in a catalog."""
+        known: dict[str, Container[str]] = {
+            "model": {*self.models, *sources.model_catalog()},
+            "engine": {*self.engines, *ENGINES},
+            "slo": self.slos,
+            "trace": self.traces,
+        }
+        return name in known.get(parameter, self.gpus)
+
+    def _trace(self, given: str) -> str:
+        if given not in self.traces:
+            self.requests[given] = read_trace(sources.local_path(given, self.folder) or Path(given))
+            self.traces[given] = summarise(self.requests[given])
+        return given
 
     def _model(self, given: str) -> str:
         catalog = sources.model_catalog()
@@ -127,15 +153,19 @@ class Definitions:
             },
             "engines": {name: self.engines[name].to_table() for name in sorted(used["engine"])},
             "slos": {name: self.slos[name] for name in sorted(used["slo"])},
+            "traces": {name: self.traces[name].to_table() for name in sorted(used["trace"])},
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         """Let names mean what they did when `record` was made."""
-        self.gpus |= {name: GpuSpec(**table) for name, table in record["gpus"].items()}
-        for name, model in record["models"].items():
+        self.gpus |= {name: GpuSpec.read(table) for name, table in record.get("gpus", {}).items()}
+        for name, model in record.get("models", {}).items():
             self.models[name] = ModelSpec(model["config"], model["hub_id"])
-        self.engines |= {name: read_profile(table) for name, table in record["engines"].items()}
-        self.slos |= record["slos"]
+        self.engines |= {
+            name: read_profile(table) for name, table in record.get("engines", {}).items()
+        }
+        self.slos |= record.get("slos", {})
+        self.traces |= {name: Trace.read(table) for name, table in record.get("traces", {}).items()}
 
 
 def describe(model: PathLike, *, models: dict[str, Any] | None = None) -> dict[str, Any]:

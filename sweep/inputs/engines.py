@@ -1,180 +1,145 @@
-"""Engine profiles: the constants that turn a datasheet roofline into a real engine's times."""
+"""Engine profiles: an engine's fitted constants, its default limits and its error bars."""
 
-import json
-import math
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from sweep.inputs.errors import InputError, as_table, known_keys, place, quote
-from sweep.inputs.files import DATA, read_toml
+import tomli_w
+from pydantic import AfterValidator, BeforeValidator
+
+from sweep.inputs.constants import CONSTANTS
+from sweep.inputs.errors import InputError, as_table, known_keys, quote
+from sweep.inputs.files import shipped
 from sweep.inputs.gpus import GpuSpec
 from sweep.inputs.parameters import PARAMETERS, Parameter
-from sweep.inputs.values import read_value
+from sweep.inputs.schema import Record, like
 from sweep.version import FORMAT_VERSION
 
 FITTED_ENGINES = ("vllm", "sglang", "trtllm")
 ENGINES = (*FITTED_ENGINES, "ideal")
 
-
-@dataclass(frozen=True)
-class Constant:
-    """A fitted constant. A fit starts from `typical` and stays between `low` and `high`."""
-
-    name: str
-    ideal: float
-    low: float
-    typical: float
-    high: float
-    meaning: str
+Number = Annotated[float, like(Parameter("factor", "", "number", high=1e6))]
+Bytes = Annotated[float, like(Parameter("bytes", "", "number", "bytes", high=1e12))]
+Switch = Annotated[float, like(Parameter("switch", "", "switch"))]
+Share = Annotated[float, like(PARAMETERS["memory_utilization"])]
 
 
-# fmt: off
-_TABLE = (
-    Constant("compute_efficiency", 1, 0.2, 0.7, 1,
-             "share of the 16-bit peak rate that a matrix product reaches"),
-    Constant("memory_efficiency", 1, 0.3, 0.85, 1,
-             "share of the memory bandwidth that a matrix product reaches"),
-    Constant("narrow_compute", 1, 0.5, 0.9, 1.2,
-             "efficiency kept at each doubling of the peak rate by a narrower type"),
-    Constant("widened_compute", 1, 0.2, 0.75, 1,
-             "compute efficiency kept when 4-bit weights are widened inside the product"),
-    Constant("small_weight_memory", 1, 0.4, 0.85, 1,
-             "memory efficiency that a dense product keeps with 4-bit weights"),
-    Constant("overlap_loss", 0, 0.02, 0.2, 0.8,
-             "share of the shorter of compute and memory time that the longer does not hide"),
-    Constant("attention_compute", 1, 0.2, 0.8, 1.5,
-             "attention's compute efficiency, relative to a matrix product's"),
-    Constant("attention_memory", 1, 0.3, 0.95, 1.15,
-             "attention's memory efficiency, likewise"),
-    Constant("elementwise_traffic", 1, 0.2, 1, 4,
-             "traffic of norms, activations and residuals, relative to one plain kernel each"),
-    Constant("link_efficiency", 1, 0.2, 0.7, 1,
-             "share of a link's or the network's bandwidth that a collective reaches"),
-    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the same over PCIe"),
-    Constant("expert_compute", 1, 0.5, 0.85, 1.1,
-             "wide experts' compute efficiency, relative to a dense product's"),
-    Constant("expert_memory", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise"),
-    Constant("expert_half_width", 0, 32, 400, 4096,
-             "width of an expert's slice at which it computes at half that efficiency"),
-    Constant("expert_padding", 0, 1, 16, 128,
-             "rows of padding for each expert that is read"),
-    Constant("routing_skew", 0, 0.02, 1, 20,
-             "how unevenly popular the experts are, so that a batch reads fewer"),
-    Constant("expert_imbalance", 1, 1, 1.08, 1.5,
-             "extra rows on the fullest GPU from popular experts, per doubling of the GPUs"),
-    Constant("expert_layer_overhead", 0, 1e-6, 3e-5, 4e-4,
-             "seconds of routing and sorting, per layer of experts"),
-    Constant("kernel_overhead", 0, 1e-6, 4e-6, 2e-5,
-             "seconds to launch and drain one kernel"),
-    Constant("quantize_overhead", 0, 2e-7, 3e-6, 2e-5,
-             "seconds to narrow a product's input"),
-    Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
-             "seconds of a small collective between two GPUs"),
-    Constant("ring_latency", 0, 1e-6, 1.2e-5, 5e-5,
-             "seconds to start a large collective, per doubling of the GPUs"),
-    Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
-    Constant("prefill_kernel_overhead", 0, 1e-6, 1.5e-5, 2e-4,
-             "seconds to launch a kernel outside a captured graph, in a step with a prompt"),
-    Constant("sequence_overhead", 0, 1e-7, 1e-5, 2e-4,
-             "seconds of sampling and bookkeeping, per sequence and step"),
-    Constant("request_overhead", 0, 1e-4, 1e-2, 0.2,
-             "seconds in the server's front end, per request"),
-    Constant("prompt_token_overhead", 0, 1e-8, 2e-6, 5e-5,
-             "seconds of tokenising, per prompt token"),
-    Constant("admission_steps", 0, 0.1, 1.5, 8,
-             "steps that pass between a request's arrival and its being scheduled"),
-)
-# fmt: on
-
-CONSTANTS = {constant.name: constant for constant in _TABLE}
-
-_LIMITS = {
-    "memory_utilization": PARAMETERS["memory_utilization"],
-    "memory_reserve": Parameter("memory_reserve", "", "number", "bytes", high=1e12),
-    "reserves_output": Parameter("reserves_output", "", "switch"),
-    "max_batch_size": PARAMETERS["max_batch_size"],
-    "max_batched_tokens": PARAMETERS["max_batched_tokens"],
-}
-_POSITIVE = Parameter("factor", "", "number", high=1e6)
+def _keyed(keys: Any) -> BeforeValidator:
+    return BeforeValidator(lambda table: known_keys(as_table(table, "NAME = 1.0"), keys))
 
 
-@dataclass(frozen=True)
-class Profile:
-    """An engine's constants, their factors by GPU generation, and its default limits."""
+ByConstant = Annotated[dict[str, Number], _keyed(CONSTANTS)]
+ByMetric = Annotated[dict[str, Number], _keyed(("ttft", "tpot", "throughput"))]
 
-    engine: str
-    constants: dict[str, float]
-    limits: list[dict[str, Any]]  # the first whose conditions a GPU meets applies
-    generations: dict[str, dict[str, float]] = field(default_factory=dict)
-    left_out_error: dict[str, float] = field(default_factory=dict)  # median, by metric
-    fitted_rows: int = 0
+
+class Limits(Record):
+    """An engine's defaults on the GPUs that meet the conditions. `formulas.memory` has the rule."""
+
+    from_memory: Bytes = 0
+    except_generation: str = ""
+    only_vendor: str = ""
+
+    max_batch_size: Annotated[float, like(PARAMETERS["max_batch_size"])]
+    max_batched_tokens: Annotated[float, like(PARAMETERS["max_batched_tokens"])]
+    shares_budget: Switch = 0  # the attention ranks divide that budget among them
+    reserves_output: Switch  # a request is admitted only with room for its whole output
+    memory_utilization: Share
+    memory_reserve: Bytes  # the context, graphs and workspaces
+    parallel_reserve: Bytes = 0  # communication buffers, with tp above 1
+    rank_reserve: Bytes = 0  # further ones, with attention_dp
+    activation_copies: Number = 0  # of a step's widest tensors
+    # These three make up the engine's own choice of fraction, which the user's replaces.
+    margin: Bytes = 0
+    token_margin: Bytes = 0
+    free_share: Share = 1  # of what is then left
+    state_width: Number = 2  # bytes per element of a recurrent state, unless the config says
+    state_share: Number = 0  # of the cache that is set aside for states; 0 shares it freely
+
+    def applies_to(self, gpu: GpuSpec) -> bool:
+        """Whether `gpu` meets the conditions."""
+        excepted = self.except_generation and gpu.generation == self.except_generation
+        wanted = self.only_vendor in ("", gpu.maker)
+        return gpu.memory_capacity >= self.from_memory and wanted and not excepted
+
+
+_CONDITIONS = {"from_memory", "except_generation", "only_vendor"}
+
+
+def _in_range(given: dict[str, float]) -> dict[str, float]:
+    for name, value in given.items():
+        constant = CONSTANTS[name]
+        if value != constant.ideal and not constant.low <= value <= constant.high:
+            raise InputError(
+                f"{name}: {value:g} is out of range: it must lie between "
+                f"{constant.low:g} and {constant.high:g}."
+            )
+    return {name: float(constant.ideal) for name, constant in CONSTANTS.items()} | given
+
+
+def _ends_in_general(tiers: list[Limits]) -> list[Limits]:
+    if not tiers:
+        raise InputError("there are none. Copy the [[limits]] entries of a shipped profile.")
+    if any(getattr(tiers[-1], name) for name in _CONDITIONS):
+        raise InputError("the last entry must apply to every GPU. Remove its conditions.")
+    return tiers
+
+
+class Profile(Record):
+    """One engine."""
+
+    format_version: int = FORMAT_VERSION
+    engine: str = ""
+    fitted_rows: Annotated[int, like(Parameter("rows", "", "count", "count"))] = 0
+    left_out_error: ByMetric = {}  # the median
+    error_bars: dict[str, ByMetric] = {}  # by kind of point; see `inputs.error_bars`
+    blocks: list[str] = []  # the kinds that the fit saw
+    constants: Annotated[ByConstant, AfterValidator(_in_range)]
+    limits: Annotated[list[Limits], AfterValidator(_ends_in_general)]  # the first that applies
+    generations: dict[str, ByConstant] = {}  # factors, for those that were measured
+    vendors: dict[str, ByConstant] = {}  # factors, for a measured vendor's other generations
 
     def is_calibrated(self, gpu: GpuSpec) -> bool:
         """Whether the fit saw a GPU of this generation."""
-        return gpu.generation in self.generations
+        return gpu.generation in self.generations and self.runs_on(gpu)
+
+    def runs_on(self, gpu: GpuSpec) -> bool:
+        """TensorRT-LLM needs NVIDIA's GPUs. One of no known vendor is given the benefit."""
+        return self.engine != "trtllm" or gpu.maker in ("nvidia", "")
+
+    def factors_on(self, gpu: GpuSpec) -> dict[str, float]:
+        """Those on the constants."""
+        return self.generations.get(gpu.generation, self.vendors.get(gpu.maker, {}))
 
     def on(self, gpu: GpuSpec) -> dict[str, float]:
-        """The constants and limits that apply on `gpu`."""
-        factors, values = self.generations.get(gpu.generation, {}), dict(self.constants)
-        for name, factor in factors.items():
+        """The fields of `formulas.records.Engine` on `gpu`."""
+        values = dict(self.constants)
+        for name, factor in self.factors_on(gpu).items():
             if values[name]:
                 low, high = CONSTANTS[name].low, CONSTANTS[name].high
                 values[name] = min(max(values[name] * factor, low), high)
-        tier = next(
-            tier
-            for tier in self.limits
-            if gpu.memory_capacity >= tier.get("from_memory", 0)
-            and gpu.generation != tier.get("except_generation")
-        )
-        return values | {name: tier[name] for name in _LIMITS}
-
-    def to_table(self) -> dict[str, Any]:
-        """The profile as it is stored."""
-        return {"format_version": FORMAT_VERSION, **vars(self)}
+        tier = next(tier for tier in self.limits if tier.applies_to(gpu))
+        # For a dense model, vLLM's data-parallel ranks are whole copies.
+        traits = {"supported": self.runs_on(gpu), "splits_dense": self.engine != "vllm"}
+        return values | tier.model_dump(exclude=_CONDITIONS) | traits
 
     def to_toml(self) -> str:
         """The text of a profile file."""
-
-        def entries(table: dict[str, Any]) -> list[str]:
-            return [f"{key} = {_toml_value(value)}" for key, value in table.items()]
-
-        head = {"format_version": FORMAT_VERSION, "engine": self.engine}
-        lines = [
-            "# An engine profile for sweep. Times are in seconds.",
-            *entries(head | {"fitted_rows": self.fitted_rows}),
-            "\n# Median absolute error on rows that were left out of the fit.\n[left_out_error]",
-            *entries(self.left_out_error),
-            "\n[constants]",
-        ]
-        for name, line in zip(self.constants, entries(self.constants), strict=True):
-            lines.append(f"{line:<35} # {CONSTANTS[name].meaning}")
-        lines.append("\n# The engine's defaults. The first entry that a GPU matches applies.")
-        for tier in self.limits:
-            lines += ["[[limits]]", *entries(tier), ""]
-        lines.append("# Factors on the constants, for each GPU generation that was measured.")
-        for generation, factors in self.generations.items():
-            lines += [f"[generations.{_toml_value(generation)}]", *entries(factors), ""]
-        return "\n".join(lines)
-
-
-def _toml_value(value: object) -> str:
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else f"{value:.4g}"
-    return json.dumps(value, ensure_ascii=False)
+        limits = [tier.model_dump(exclude_defaults=True) for tier in self.limits]
+        heading = "# An engine profile for sweep. Times are in seconds.\n"
+        return heading + tomli_w.dumps(self.to_table() | {"limits": limits})
 
 
 @cache
 def shipped_profile(engine: str) -> Profile:
     """One of ENGINES."""
     if engine != "ideal":
-        return read_profile(read_toml(DATA / "engines" / f"{engine}.toml"))
-    limits = dict(zip(_LIMITS, (1.0, 0.0, 0.0, 65536.0, 65536.0), strict=True))
-    return Profile("ideal", {name: float(c.ideal) for name, c in CONSTANTS.items()}, [limits])
+        return read_profile(shipped(f"engines/{engine}.toml"))
+    limits = {"max_batch_size": 65536, "max_batched_tokens": 65536, "reserves_output": 0}
+    limits |= {"memory_utilization": 1, "memory_reserve": 0}
+    return Profile.read({"engine": "ideal", "constants": {}, "limits": [limits]})
 
 
 def read_profile(table: dict[str, Any]) -> Profile:
-    """Check a stored profile. A constant that it lacks has its ideal value."""
+    """Check a stored profile."""
     version = table.get("format_version")
     if version is None or "constants" not in table:
         raise InputError("not an engine profile. `sweep calibrate` writes one.")
@@ -183,56 +148,4 @@ def read_profile(table: dict[str, Any]) -> Profile:
             f"format_version is {quote(version)}, and this release reads {FORMAT_VERSION}. "
             "Upgrade llm-sweep."
         )
-    known_keys(table, ("format_version", *Profile.__annotations__))
-    constants = shipped_profile("ideal").constants | _numbers(table["constants"], "constants")
-    for name, value in constants.items():
-        constant = CONSTANTS[name]
-        if value != constant.ideal and not constant.low <= value <= constant.high:
-            raise InputError(
-                f"constants: {name}: {value:g} is out of range: it must lie between "
-                f"{constant.low:g} and {constant.high:g}."
-            )
-    generations = as_table(table.get("generations", {}), "[generations.hopper]")
-    metrics = ("ttft", "tpot", "throughput")
-    with place("fitted_rows"):
-        rows = int(read_value(_POSITIVE, table.get("fitted_rows", 0)))
-    with place("limits"):
-        limits = _read_limits(table.get("limits"))
-    return Profile(
-        engine=str(table.get("engine", "")),
-        constants=constants,
-        limits=limits,
-        generations={name: _numbers(t, f"generations.{name}") for name, t in generations.items()},
-        left_out_error=_numbers(table.get("left_out_error", {}), "left_out_error", metrics),
-        fitted_rows=rows,
-    )
-
-
-def _numbers(
-    table: object, where: str, keys: tuple[str, ...] = tuple(CONSTANTS)
-) -> dict[str, float]:
-    numbers = {}
-    with place(where):
-        for name, value in known_keys(as_table(table, f"[{where}]"), keys).items():
-            with place(name):
-                numbers[name] = read_value(_POSITIVE, value)
-    return numbers
-
-
-def _read_limits(tiers: object) -> list[dict[str, Any]]:
-    if not isinstance(tiers, list) or not tiers:
-        raise InputError("there are none. Copy the [[limits]] entries of a shipped profile.")
-    kinds = _LIMITS | {
-        "from_memory": _LIMITS["memory_reserve"],
-        "except_generation": PARAMETERS["gpu"],
-    }
-    read = []
-    for tier in tiers:
-        table = known_keys(as_table(tier, "[[limits]]"), kinds)
-        for name in [*_LIMITS, *table.keys() - _LIMITS.keys()]:
-            with place(name):
-                table[name] = read_value(kinds[name], table.get(name, math.nan))
-        read.append(table)
-    if read[-1].keys() != _LIMITS.keys():
-        raise InputError("the last entry must apply to every GPU. Remove its conditions.")
-    return read
+    return Profile.read({"limits": []} | table)

@@ -1,11 +1,13 @@
 """The error for bad input, and the pieces that its messages are made of."""
 
 import difflib
+import graphlib
 import re
 import reprlib
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 
 class InputError(ValueError):
@@ -16,11 +18,12 @@ class InputError(ValueError):
 
 @contextmanager
 def place(name: object) -> Iterator[None]:
-    """Put `name` in front of the message of any InputError raised inside."""
+    """Put `name` in front of each line of the message of any InputError raised inside."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: {error}" if name else str(error)) from None
+        lines = (f"{name}: {line}" if name else line for line in str(error).split("\n"))
+        raise InputError("\n".join(lines)) from None
 
 
 def warn(message: str) -> None:
@@ -41,6 +44,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A name without letter case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_\-\u2010-\u2015]+", "", name).casefold()
@@ -78,10 +82,49 @@ def as_table(value: object, example: str) -> dict[str, object]:
 
 def known_keys(table: dict[str, object], known: Iterable[str], cure: str = "") -> dict[str, object]:
     """The table with its keys in their proper spelling."""
-    known, result = list(known), {}
+    known, result, faults = list(known), {}, Faults()
     for key, value in table.items():
-        name = choose(key, known, "key", cure)
-        if name in result:
-            raise InputError(f"{name} is given twice. Remove one.")
-        result[name] = value
+        with faults.noting():
+            name = choose(key, known, "key", cure)
+            if name in result:
+                raise InputError(f"{name} is given twice. Remove one.")
+            result[name] = value
+    faults.raise_any()
     return result
+
+
+def bases_first(tables: dict[str, object], title: str) -> list[str]:
+    """The names of tables, each after the one that its `base` names."""
+    bases = {}
+    for name, table in tables.items():
+        base = table.get(find("base", table) or "") if isinstance(table, dict) else None
+        bases[name] = {find(base, tables) or name} - {name}
+    try:
+        return list(graphlib.TopologicalSorter(bases).static_order())
+    except graphlib.CycleError as error:
+        circle = error.args[1][1:]
+        raise InputError(
+            f"{title}.{circle[0]}: base: {listing(circle)} are based on each other. "
+            "Base one of them on something else."
+        ) from None
+
+
+class Faults:
+    """Collects the errors of independent checks, so that the user sees them all at once."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    @contextmanager
+    def noting(self, name: object = "") -> Iterator[None]:
+        """Note an error raised inside, under the place `name`, and go on."""
+        try:
+            with place(name):
+                yield
+        except InputError as error:
+            self.messages.append(str(error))
+
+    def raise_any(self) -> None:
+        """Raise one error with a line for each."""
+        if self.messages:
+            raise InputError("\n".join(self.messages))

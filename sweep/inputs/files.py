@@ -1,13 +1,14 @@
 """Read text files as people save them, within fixed limits, and replace files in one step."""
 
-import codecs
 import json
 import os
 import re
+import shutil
 import tempfile
+import threading
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +31,55 @@ def as_path(value: object) -> Path:
     return Path(os.path.expanduser(value))
 
 
-def read_text(path: Path, most: int = MOST_DATA_BYTES) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+def _read_bytes(path: Path, most: int) -> bytes:
     try:
         with path.open("rb") as file:
-            raw = file.read(most + 1)
+            return file.read(most)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _decode(raw: bytes, path: Path) -> tuple[str, str]:
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
+    if "\0" in (text := decoded.unicode_markup or ""):
+        raise InputError(f"{path}: not a text file. Save it as plain text in UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), decoded.original_encoding or "utf-8"
+
+
+def read_text(path: Path, most: int = MOST_DATA_BYTES) -> str:
+    """The text of a file, with plain line ends."""
+    raw = _read_bytes(path, most + 1)
     if len(raw) > most:
         raise InputError(
             f"{path}: too large: {max(path.stat().st_size, most) / 2**20:,.0f} MiB, over the limit "
             f"of {most // 2**20} MiB. Check that it is the right file; write long lists as ranges."
         )
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path}: not a text file. Save it as plain text in UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _decode(raw, path)[0]
+
+
+def read_head(path: Path) -> tuple[str, str]:
+    """The start of a file of any size, and its encoding."""
+    return _decode(_read_bytes(path, 2**16), path)
+
+
+def is_netcdf(path: Path) -> bool:
+    """Going by a file's first bytes, or else its name."""
+    with suppress(InputError):
+        if os.path.isfile(path) and _read_bytes(path, 4) in (
+            b"\x89HDF",
+            b"CDF\1",
+            b"CDF\2",
+            b"CDF\5",
+        ):
+            return True
+    return path.suffix == ".nc"
+
+
+def shipped(name: str) -> dict[str, Any]:
+    """One of the package's own TOML files."""
+    return tomllib.loads((DATA / name).read_text(encoding="utf-8"))
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -109,6 +139,8 @@ def unwritable(path: Path, reason: object) -> InputError:
 def check_writable(path: Path) -> None:
     """Make the folder of `path`, and refuse now a path that could not be written later."""
     try:
+        with suppress(FileNotFoundError):
+            path.stat()  # It fails for a loop of links, which `exists` takes for nothing.
         if path.exists() and not path.is_file():
             raise unwritable(path, "it is a folder" if path.is_dir() else "it is no plain file")
         if path.exists() and not os.access(path, os.W_OK):
@@ -119,15 +151,22 @@ def check_writable(path: Path) -> None:
         raise unwritable(path, error) from None
 
 
+def move_over(source: Path, target: Path) -> None:
+    """Replace a file, which keeps its permissions."""
+    with suppress(FileNotFoundError):
+        shutil.copymode(target, source)
+    source.replace(target)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, and move it to `path` only if writing it succeeds."""
     check_writable(path)
     target = path.resolve()
-    scratch = target.with_name(f".{os.getpid()}.{target.name}")
+    scratch = target.with_name(f".{os.getpid()}.{threading.get_ident()}.{target.name}")
     try:
         yield scratch
-        scratch.replace(target)
+        move_over(scratch, target)
     except OSError as error:
         raise unwritable(path, error) from None
     finally:

@@ -2,19 +2,28 @@
 
 import json
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sweep.inputs.columns import Columns, as_column, blank, complete
+from sweep.inputs.columns import Columns, arrivals_of, as_column, blank, complete, refuse_missing
 from sweep.inputs.definitions import Definitions
-from sweep.inputs.errors import InputError, as_table, choose, fold, known_keys, place, quote
+from sweep.inputs.errors import Faults, InputError, as_table, choose, fold, known_keys, place, quote
+from sweep.inputs.files import as_path, is_netcdf, read_toml
 from sweep.inputs.gpus import FIGURES
-from sweep.inputs.parameters import DIFFERENTIABLE, HARDWARE, PARAMETERS, SCALES, SPLIT_ONLY
+from sweep.inputs.models.sources import model_catalog
+from sweep.inputs.parameters import (
+    DIFFERENTIABLE,
+    HARDWARE,
+    LENGTHS,
+    PARAMETERS,
+    REQUIRED,
+    SCALES,
+    SPLIT_ONLY,
+)
 from sweep.inputs.values import MOST_NAMES, check_distinct, read_value, read_values
 from sweep.inputs.variables import NEEDS, VARIABLES, applicable
 
@@ -38,6 +47,7 @@ class Grid:
     title: str = ""
     outputs: tuple[str, ...] | None = None
     sensitivities: tuple[str, ...] = ()
+    batch_range: Mapping[str, Any] | None = None
 
     def define(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Take in the GPUs and models that settings define, and return the other settings."""
@@ -51,34 +61,56 @@ class Grid:
         for workload in self.workloads.values():
             for name in settings:
                 workload.pop(name, None)
+        # A trace and lengths take each other's place.
+        replaced = (
+            LENGTHS if "trace" in settings else ("trace",) * (set(LENGTHS[:2]) <= set(settings))
+        )
+        for table in (self.values, *self.workloads.values()):
+            for name in replaced:
+                table.pop(name, None)
+        faults = Faults()
         for key, given in settings.items():
-            with place("" if key == "workloads" else key):
+            with faults.noting("" if key == "workloads" else key):
                 if key in PARAMETERS:
-                    self.values[key] = self.read(key, given, settings)
+                    self.values[key] = self.read(key, given)
                 elif key == "workloads":
                     self._set_workloads(given)
                 elif key in OPTIONS:
                     setattr(self, key, _read_option(key, given))
+        faults.raise_any()
         if "workload" in settings:
             with place("workload"):
                 self._select_workloads(settings["workload"])
         if settings.keys() & {"serving", "workload"}:
-            self._forget_prefill_pool(settings)
+            self.forget_prefill_pool(settings)
+        if "batch_size" in settings:
+            given = settings["batch_size"]
+            self.batch_range = given if isinstance(given, Mapping) else None
+        if self.batch_range:  # Whether it is rounded may depend on settings that come later.
+            random = "closed" not in arrivals_of(self._given(), len(self.sizes))
+            self.values["batch_size"] = read_values(
+                PARAMETERS["batch_size"], self.batch_range, random
+            )
 
-    def _forget_prefill_pool(self, keep: Container[str] = ()) -> None:
-        """Drop what was said of a prefill pool, once the grid is narrowed to points without one."""
+    @property
+    def is_split(self) -> bool:
+        """Whether any point has a prefill pool."""
         chosen = [self.workloads[name] for name in np.ravel(self.values.get("workload", []))]
         servings = [table.get("serving") for table in (self.values, *chosen)]
-        if not any("disaggregated" in np.ravel(np.array(names, object)) for names in servings):
+        return any("disaggregated" in np.ravel(np.array(names, object)) for names in servings)
+
+    def forget_prefill_pool(self, keep: Container[str] = ()) -> None:
+        """Drop what was said of a prefill pool, once the grid is narrowed to points without one."""
+        if not self.is_split:
             self.values = {n: v for n, v in self.values.items() if n not in SPLIT_ONLY or n in keep}
 
-    def read(self, name: str, given: Any, settings: Mapping[str, Any] = {}) -> np.ndarray:
-        """Check a parameter's value or axis, given beside `settings`."""
-        if name in ("gpu", "prefill_gpu") and isinstance(given, str) and fold(given) == "all":
-            given = list(self.definitions.gpus)
-        arrivals = str(settings.get("arrivals", self.values.get("arrivals", ""))).lower()
-        random = {"request_rate", "slo"} & {*settings, *self.values} or "poisson" in arrivals
-        values = read_values(PARAMETERS[name], given, bool(random) and "closed" not in arrivals)
+    def read(self, name: str, given: Any) -> np.ndarray:
+        """Check a parameter's value or axis."""
+        if isinstance(given, str) and fold(given) == "all":
+            models = list(dict.fromkeys([*model_catalog(), *self.definitions.own_models]))
+            gpus = list(self.definitions.gpus)
+            given = {"model": models, "gpu": gpus, "prefill_gpu": gpus}.get(name, given)
+        values = read_values(PARAMETERS[name], given, fractional=True)
         if PARAMETERS[name].kind != "name":
             return values
         names = [self.definitions.name(name, value) for value in values.flat]
@@ -91,7 +123,9 @@ class Grid:
             label: {name: value for name, value in workload.items() if name not in values}
             for label, workload in self.workloads.items()
         }
-        return replace(self, values=self.values | dict(values), workloads=workloads)
+        return replace(
+            self, values=self.values | dict(values), workloads=workloads, batch_range=None
+        )
 
     def on_gpus(self, gpus: np.ndarray) -> "Grid":
         """A copy on other GPUs. Figures and scales that were set describe `gpu`, so they go."""
@@ -142,6 +176,11 @@ class Grid:
                 f"of {MOST_POINTS:,} points and {MOST_DIMENSIONS} dimensions. Use fewer or coarser "
                 "axes; below the limit, `out` and `pareto` take grids that do not fit in memory."
             )
+        return complete(self._given(), tuple(sizes.values()), self.definitions)
+
+    def _given(self) -> dict[str, np.ndarray]:
+        """What is set, along the grid's dimensions."""
+        sizes = self.sizes
 
         def along(dimension: str, values: np.ndarray) -> np.ndarray:
             return values.reshape(
@@ -158,7 +197,7 @@ class Grid:
             fallback = self.values[name][()] if name in self.values else blank(name)
             values = as_column(name, [workload.get(name, fallback) for workload in chosen])
             given[name] = along("workload", values)
-        return complete(given, tuple(sizes.values()), self.definitions)
+        return given
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -167,9 +206,10 @@ class Grid:
 
     def select_variables(self, columns: Columns) -> tuple[str, ...]:
         """Those of `outputs` for some points. Sensitivities that were asked for always come."""
-        available = applicable(columns.traits | ({"slopes"} if self.sensitivities else set()))
+        traits = columns.traits | ({"slopes"} if self.sensitivities else set())
         if self.outputs is None:
-            return available
+            return applicable(traits)
+        available = applicable(traits, extras=True)
         for name in self.outputs:
             if name not in available:
                 needs = " and ".join(NEEDS[need] for need in VARIABLES[name].needs)
@@ -193,32 +233,6 @@ class Grid:
         record = {"parameters": parameters, "workloads": workloads, **options}
         return json.dumps(record | self.columns.record(), ensure_ascii=False)
 
-    @classmethod
-    def from_json(cls, text: str, coordinates: Mapping[str, np.ndarray]) -> "Grid":
-        """The grid of a result, cut down to the `coordinates` that the result still has."""
-        record = json.loads(text)
-        outputs = record["outputs"] and tuple(record["outputs"])
-        grid = cls(
-            title=record["title"], outputs=outputs, sensitivities=tuple(record["sensitivities"])
-        )
-        grid.definitions.restore(record)
-        for name, stored in record["parameters"].items():
-            swept = isinstance(stored, list) or stored == "coordinate"
-            values = (
-                coordinates[name] if swept and name in coordinates else np.array(stored, object)
-            )
-            if not values.size:
-                raise InputError(f"{name}: no value is left. Select at least one.")
-            grid.values[name] = (
-                values.astype(object) if name == "workload" else _restored(name, values)
-            )
-        grid.workloads = {
-            label: {name: _restored(name, np.array(v, object))[()] for name, v in workload.items()}
-            for label, workload in record["workloads"].items()
-        }
-        grid._forget_prefill_pool()
-        return grid
-
 
 def read_one(name: str, given: object, definitions: Definitions) -> Any:
     """One value of a parameter, with a name in its proper spelling."""
@@ -227,9 +241,55 @@ def read_one(name: str, given: object, definitions: Definitions) -> Any:
         return definitions.name(name, value) if PARAMETERS[name].kind == "name" else value
 
 
-def grid_beside(path: Path) -> Grid:
-    """An empty grid whose relative paths start from the folder of a grid file."""
-    return Grid(Definitions(path.parent))
+def checked_grid(
+    source: Any, overrides: Mapping[str, Any], stored_grid: Callable[[Any], Grid]
+) -> Grid:
+    """A grid from a file or a dict, or through `stored_grid` from a result, under `overrides`."""
+    grid, name = merged_grid(source, overrides, stored_grid)
+    with place(name):
+        grid.variables  # noqa: B018 - completes the columns, and so checks them
+    return grid
+
+
+def merged_grid(
+    source: Any,
+    overrides: Mapping[str, Any],
+    stored_grid: Callable[[Any], Grid],
+    required: Iterable[str] = REQUIRED,
+) -> tuple[Grid, str]:
+    """The same before its values are checked against each other, and the name of its file."""
+    grid, name = Grid(), ""
+    table: Mapping[str, Any] = {}
+    if isinstance(source, Grid):
+        grid = source
+    elif hasattr(source, "data_vars"):
+        grid = stored_grid(source)
+    elif isinstance(source, Mapping):
+        table = source
+    elif source is not None:
+        with place("grid"):
+            path = as_path(source)
+        name = str(path)
+        if is_netcdf(path):
+            grid = stored_grid(path)
+        else:
+            grid, table = Grid(Definitions(path.parent)), read_toml(path)
+    grid, faults = grid.variant({}), Faults()
+    # Definitions come first, so that the file can name a GPU or model that a keyword defines.
+    with place(name):
+        table = grid.define(table)
+    overrides = grid.define(overrides)
+    for where, settings in ((name, table), ("", overrides)):
+        with faults.noting(where):
+            grid.update(settings)
+    named = {*grid.values, *table, *overrides}
+    if "trace" in named:
+        named |= set(LENGTHS)
+    if not named & {"workloads", "workload"}:
+        with faults.noting(name):
+            refuse_missing(key for key in required if key not in named)
+    faults.raise_any()
+    return grid, name
 
 
 def _stored(values: np.ndarray) -> Any:
@@ -241,7 +301,8 @@ def _stored(values: np.ndarray) -> Any:
     return stored.tolist()
 
 
-def _restored(name: str, values: np.ndarray) -> np.ndarray:
+def restored(name: str, values: np.ndarray) -> np.ndarray:
+    """A column from the values of a record or a coordinate."""
     if PARAMETERS[name].is_text or values.dtype.kind in "iufb":
         return as_column(name, values)
     unset = (None, PARAMETERS[name].word)

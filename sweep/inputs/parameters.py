@@ -60,6 +60,14 @@ def _tokens(name: str, help: str) -> Parameter:
     )  # fmt: skip
 
 
+def _spread(name: str, help: str) -> Parameter:
+    return Parameter(name, help, "number", default=0, high=10, condition=True, traffic=True)
+
+
+def _workers(name: str, help: str) -> Parameter:
+    return Parameter(name, help, "count", "count", low=1, high=65536, word="matched", traffic=True)
+
+
 def _limit(name: str, help: str, plausible: float) -> Parameter:
     return Parameter(
         name, help, "number", "s", default=math.inf, low=1e-9, plausible=(0, plausible),
@@ -97,12 +105,16 @@ def _share(name: str, help: str, condition: bool) -> Parameter:
 
 # fmt: off
 _TABLE = (
-    Parameter("model", "Catalog name, config.json or its folder, or Hugging Face id", "name",
+    Parameter("model", 'Catalog name, config.json or its folder, Hugging Face id, or "all"', "name",
               default="", fallback="required", condition=True),
     Parameter("gpu", 'Catalog name, a name under [gpus], or "all"', "name",
               default="", fallback="required"),
     _tokens("input_tokens", "Prompt length of a request"),
     _tokens("output_tokens", "Output length of a request"),
+    _spread("input_cv", "Deviation of lognormal prompt lengths, over their mean"),
+    _spread("output_cv", "Deviation of lognormal output lengths, over their mean"),
+    Parameter("trace", "File of requests, which gives the lengths in place of those four", "name",
+              default="", fallback="none", condition=True, traffic=True),
     Parameter("engine", "vllm, sglang, trtllm, ideal, or a profile file written by calibrate",
               "name", default="vllm"),
     Parameter("weight_dtype", "Precision of the weights; auto is the checkpoint's", "option",
@@ -115,6 +127,12 @@ _TABLE = (
     Parameter("expert_parallel", "Deal whole experts out to the tp GPUs", "switch", default=False),
     Parameter("attention_dp", "Deal whole sequences out to the tp GPUs for attention", "switch",
               default=False),
+    Parameter("context_parallel", "Split each sequence's cache by position over the tp GPUs",
+              "switch", default=False),
+    Parameter("expert_balancing", "Keep redundant copies of popular experts", "switch",
+              default=False),
+    Parameter("batch_overlap", "Run two half batches, one computing while the other communicates",
+              "switch", default=False),
     Parameter("serving", "How requests share a replica", "option", default="continuous",
               options=("continuous", "static", "disaggregated")),
     Parameter("batch_size", "Requests in flight per replica; max is the most that memory, "
@@ -127,8 +145,9 @@ _TABLE = (
     _share("memory_utilization", "Share of the memory that the engine may use", condition=False),
     _limit("ttft_limit", "Limit on the time to first token", plausible=99),
     _limit("tpot_limit", "Limit on the time per output token", plausible=5),
-    Parameter("arrivals", "A fixed number of users, or random arrivals", "option", default="",
-              options=("closed", "poisson"), fallback="closed; poisson with request_rate",
+    Parameter("arrivals", "A fixed number of users, random arrivals, or for simulate and plan "
+              "the trace's own times", "option", default="",
+              options=("closed", "poisson", "trace"), fallback="closed; poisson with request_rate",
               condition=True, traffic=True),
     Parameter("percentile", "The statistic that ttft and tpot report and the limits apply to",
               "number", "percent", low=50, high=99.99, word="mean", condition=True, traffic=True),
@@ -142,7 +161,9 @@ _TABLE = (
     Parameter("gpu_budget", "The most GPUs that the fleet may have", "count", "count", low=1,
               high=MOST_COUNT, word="none", condition=True, traffic=True),
     Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache", "number",
-              "share", default=0, high=1, condition=True, traffic=True),
+              "share", high=1, fallback="0, or the trace's", condition=True, traffic=True),
+    Parameter("shared_prefix_tokens", "Start that all prompts share, prefilled and stored once",
+              "count", "tokens", default=0, high=MOST_COUNT, condition=True, traffic=True),
     Parameter("draft_tokens", "Speculative tokens per decode step", "count", "count", default=0,
               high=64),
     Parameter("acceptance_rate", "Chance that a draft token is accepted", "number", "share",
@@ -151,6 +172,16 @@ _TABLE = (
               default="", fallback="gpu"),
     Parameter("prefill_tp", "Tensor-parallel GPUs of a prefill replica", "count", "count", low=1,
               high=65536, fallback="tp"),
+    Parameter("prefill_pp", "Pipeline stages of a prefill replica", "count", "count", low=1,
+              high=1024, fallback="pp"),
+    Parameter("prefill_expert_parallel", "expert_parallel in a prefill replica", "switch",
+              fallback="expert_parallel"),
+    Parameter("prefill_attention_dp", "attention_dp in a prefill replica", "switch",
+              fallback="attention_dp"),
+    Parameter("prefill_max_batched_tokens", "Token budget of a prefill replica's step", "count",
+              "tokens", low=1, high=MOST_COUNT, fallback="max_batched_tokens", traffic=True),
+    _workers("prefill_workers", "Prefill replicas, given with decode_workers"),
+    _workers("decode_workers", "Decode replicas; batch_size then counts each one's users at prefill too"),
     _figure("kv_transfer_bandwidth", "Bandwidth per GPU from the prefill pool to the decode pool",
             "bytes/s", 1e6, fallback="the slower GPU's network"),
     _figure("peak_flops", "Dense rate at the precision that the weights compute in", "FLOP/s", 1e9),
@@ -158,6 +189,10 @@ _TABLE = (
     _figure("memory_capacity", "Memory capacity", "bytes", 1e7),
     _figure("link_bandwidth", "Scale-up bandwidth per GPU and direction", "bytes/s", 1e6),
     _figure("network_bandwidth", "Bandwidth per GPU beyond the scale-up domain", "bytes/s", 1e6),
+    Parameter("scale_up_domain", "GPUs that the scale-up links join", "count", "count", low=1,
+              high=1e6, fallback="the GPU's"),
+    Parameter("price_list", "The catalog's prices to use", "option", default="on-demand",
+              options=("on-demand", "rented", "owned"), condition=True),
     Parameter("price", "Price of one GPU for an hour", "number", "USD/h", high=1e6,
               fallback="the GPU's", condition=True),
     Parameter("power", "Rated power of one GPU", "number", "W", low=0.01, high=1e7,
@@ -166,6 +201,8 @@ _TABLE = (
     _scale("bandwidth_scale", "memory bandwidth"),
     _scale("capacity_scale", "memory capacity"),
     _scale("link_scale", "link bandwidth"),
+    Parameter("overhead_scale", "Multiplies every fixed cost and latency of the engine", "number",
+              default=1, high=1e6),
     _share("compute_efficiency", "Share of the peak rate that a matrix product reaches", True),
     _share("memory_efficiency", "Share of the memory bandwidth that it reaches", True),
 )
@@ -179,6 +216,12 @@ HARDWARE = ("peak_flops", "memory_bandwidth", "memory_capacity", "link_bandwidth
 DIFFERENTIABLE = (
     *HARDWARE,
     *("batch_size", "input_tokens", "output_tokens", "compute_efficiency", "memory_efficiency"),
+    *("network_bandwidth", "overhead_scale"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
-SPLIT_ONLY = ("prefill_gpu", "prefill_tp", "kv_transfer_bandwidth")
+SPLIT_ONLY = (
+    *(name for name in PARAMETERS if name.startswith("prefill_")),
+    *("decode_workers", "kv_transfer_bandwidth"),
+)
+LENGTHS = ("input_tokens", "output_tokens", "input_cv", "output_cv")
+"""What a trace takes the place of."""

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from sweep.inputs.files import DATA, read_toml
+from sweep.inputs.files import shipped
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import read_value
 
@@ -15,5 +15,5 @@ def slo_catalog() -> dict[str, dict[str, Any]]:
     """Each preset's values of SLO_KEYS, by name."""
     return {
         name: {key: read_value(PARAMETERS[key], table[key]) for key in SLO_KEYS}
-        for name, table in read_toml(DATA / "slos.toml").items()
+        for name, table in shipped("slos.toml").items()
     }

@@ -1,11 +1,8 @@
-"""Tables with one point in each row, from a DataFrame, dicts or a CSV file as people save them."""
+"""Tables with one point in each row, from a DataFrame, dicts or a CSV or Excel file."""
 
-import csv
 import difflib
-import io
 import re
 from collections.abc import Iterable, Mapping
-from itertools import product
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,16 +11,22 @@ import pandas as pd
 
 from sweep.inputs.columns import Columns, as_column, blank, complete, coordinate
 from sweep.inputs.errors import InputError, find, place, quote
-from sweep.inputs.files import PathLike, as_path, read_text
+from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.grid import Grid, read_one
-from sweep.inputs.parameters import PARAMETERS, REQUIRED
-from sweep.inputs.variables import VARIABLES
+from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED
+from sweep.inputs.sheets import find_header, read_rows, sheet_text, split_unit
+from sweep.inputs.units import AS_TYPED, decimal_mark, plain_number
+from sweep.inputs.variables import STATUS, VARIABLES
 
 TableLike: TypeAlias = pd.DataFrame | PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 
-MEASURED = ("measured_ttft", "measured_tpot", "measured_throughput")
+MEASURED: tuple[str, ...] = ("measured_ttft", "measured_tpot", "measured_throughput")
+MEASURED += ("measured_energy_per_token", "measured_ttft_p99", "measured_tpot_p99")
 KNOWN = (*PARAMETERS, *MEASURED, "exclude")
-HEADER_WITHIN = 50
+NUMERIC = (*(name for name, parameter in PARAMETERS.items() if not parameter.is_text), *MEASURED)
+_LOOKS_MEANT = re.compile(
+    r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p\d+|median|mean|std|min|max)"
+)
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
 
 
@@ -31,7 +34,7 @@ def read_table(table: TableLike) -> pd.DataFrame:
     """The table with its known columns in their proper spelling. `attrs` say where it came from."""
     if isinstance(table, str) or hasattr(table, "__fspath__"):
         path = as_path(table)
-        text = read_text(path)
+        text = sheet_text(path)
         with place(path):
             return _from_csv(text, path)
     try:
@@ -51,7 +54,11 @@ def _header(names: list[Any]) -> list[Any]:
     for name in header:
         if header.count(name) > 1:
             raise InputError(f"the column {quote(name)} is there twice. Remove one.")
-        if name not in KNOWN and name not in VARIABLES and name != "engine_version":
+        if (
+            name not in KNOWN
+            and not find(name, VARIABLES)
+            and not _LOOKS_MEANT.fullmatch(str(name))
+        ):
             for nearest in difflib.get_close_matches(str(name).lower(), KNOWN, 1, 0.86):
                 raise InputError(
                     f'no column is named {quote(name)}. Did you mean "{nearest}"? If it is your '
@@ -60,47 +67,20 @@ def _header(names: list[Any]) -> list[Any]:
     return header
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    """The line and the delimiter that give the most known columns; the first such line."""
-
-    def known(place: tuple[int, str]) -> int:
-        cells = lines[place[0]][:10_000].split(place[1])
-        return sum(find(_split_unit(cell.strip(" \"'"))[0], KNOWN) is not None for cell in cells)
-
-    best = max(product(range(min(len(lines), HEADER_WITHIN)), ",;\t|"), key=known)
-    if not known(best):
-        raise InputError(
-            f"no header found in the first {HEADER_WITHIN} lines. Name the columns as the "
-            "parameters: model, gpu, input_tokens, output_tokens and so on."
-        )
-    return best
-
-
-def _read_rows(lines: list[str], first: int, delimiter: str) -> dict[int, list[str]]:
-    """The cells by line number, from the header on."""
-    text, rows = io.StringIO("\n".join(lines[first:])), {}
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            rows[first + reader.line_num] = [cell.strip() for cell in row]
-    except csv.Error as error:
-        raise InputError(
-            f"line {first + reader.line_num}: not valid CSV ({error}). Check its quotes."
-        ) from None
-    return rows
-
-
 def _from_csv(text: str, path: Path) -> pd.DataFrame:
     lines = text.split("\n")
-    first, delimiter = _find_header(lines)
-    rows = _read_rows(lines, first, delimiter)
+    cure = "Name the columns as the parameters: model, gpu, input_tokens, output_tokens and so on."
+    first, delimiter = find_header(lines, KNOWN, cure)
+    rows = read_rows(lines, first, delimiter)
     titles = rows.pop(min(rows))
-    names, units = zip(*map(_split_unit, titles), strict=True)
-    rows = {
-        n: row
-        for n, row in rows.items()
-        if any(row) and row != titles and not row[0].startswith("#")
-    }
+    names, units = zip(*(split_unit(title, (*KNOWN, *VARIABLES)) for title in titles), strict=True)
+
+    def is_comment(row: list[str]) -> bool:
+        """A column of the user's own may have a label such as `#1`, in a row that is filled in."""
+        filled = any(row[1:]) and (len(row) >= len(names) or sum(map(bool, row)) > len(names) / 2)
+        return row[0].startswith("#") and not (filled and not find(names[0], KNOWN))
+
+    rows = {n: row for n, row in rows.items() if any(row) and row != titles and not is_comment(row)}
     for line, row in rows.items():
         if any(row[len(names) :]):
             raise InputError(
@@ -111,19 +91,14 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
     if not rows:
         raise InputError("there are no rows under the header. Give at least one.")
 
-    cells = {n: [row[n] for row in rows.values()] for n in range(len(names))}
-    kept = [n for n in cells if names[n] or any(cells[n])]
-    header = _header([names[n] or f"column_{n + 1}" for n in kept])
-    numeric = [
-        cell for n, name in zip(kept, header, strict=True) if name in KNOWN for cell in cells[n]
-    ]
-    decimal_commas = delimiter != "," and any(
-        re.fullmatch(r"0,\d+.*|\d+,(\d\d?|\d{4,})(\D.*)?", c) for c in numeric
-    )
+    kept = [n for n, name in enumerate(names) if name or any(row[n] for row in rows.values())]
+    header = dict(zip(kept, _header([names[n] or f"column_{n + 1}" for n in kept]), strict=True))
+    numeric = [n for n, name in header.items() if name in NUMERIC]
+    mark = decimal_mark((row[n] for row in rows.values() for n in numeric), delimiter)
     frame = pd.DataFrame(
         {
-            name: _cells(name, cells[n], units[n], decimal_commas)
-            for n, name in zip(kept, header, strict=True)
+            name: _cells(name, {line: row[n] for line, row in rows.items()}, units[n], mark)
+            for n, name in header.items()
         }
     )
     places = {row: f"{path}: line {line}" for row, line in enumerate(rows)}
@@ -131,34 +106,44 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
     return frame
 
 
-def _split_unit(title: str) -> tuple[str, str]:
-    """A known column may give its unit in brackets, as exported tables do."""
-    match = re.fullmatch(r"(.*?)\s*[\[(](.+)[\])]", title)
-    return (match[1], match[2]) if match and find(match[1], KNOWN) else (title, "")
-
-
-def _cells(name: str, cells: list[str], unit: str, decimal_commas: bool) -> Any:
-    """Plain numbers become numbers; whatever else is left for the parameter's own reader."""
-    values: list[Any] = [
-        None if cell.lower() in _EMPTY[: None if name in KNOWN else 1] else cell for cell in cells
-    ]
-    if name not in KNOWN or name == "exclude" or (name in PARAMETERS and PARAMETERS[name].is_text):
-        return values
-    counts = name in PARAMETERS and PARAMETERS[name].unit in ("tokens", "count")
-    for row, cell in enumerate(values):
-        if cell is None:
+def _cells(name: str, cells: dict[int, str], unit: str, mark: str) -> list[Any]:
+    """A column, from its cells by line."""
+    whole = name in PARAMETERS and PARAMETERS[name].kind == "count"
+    read: dict[str, Any] = {}
+    for line, cell in cells.items():
+        if cell in read:
             continue
-        if decimal_commas and re.fullmatch(r"([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([^.,]*)", cell):
-            cell = cell.replace(".", "").replace(",", ".")
-        plain = re.fullmatch(r"\d+\.?\d*([eE][+-]?\d{1,2})?", cell)
-        if plain and unit not in ("", "1"):
-            cell = f"{cell} {unit}"
-        elif plain and (
-            decimal_commas or not (counts and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell))
-        ):
-            cell = int(cell) if cell.isdigit() and len(cell) < 18 else float(cell)
-        values[row] = {"true": True, "false": False}.get(str(cell).lower(), cell)
-    return values
+        if cell.lower() in _EMPTY[: None if name in KNOWN else 1]:
+            read[cell] = None
+        elif name not in NUMERIC:
+            read[cell] = cell
+        elif cell.lower() in ("true", "false"):
+            read[cell] = cell.lower() == "true"
+        else:
+            with place(f"line {line}: {name}"):
+                read[cell] = plain_number(
+                    cell,
+                    mark,
+                    unit,
+                    whole or (name == "batch_size" and "," in cell and mark == AS_TYPED),
+                )
+    return [read[cell] for cell in cells.values()]
+
+
+def _is_our_output(frame: pd.DataFrame) -> bool:
+    codes = {*STATUS, *map(str, range(len(STATUS)))}
+    return "status" in frame and set(frame["status"].astype(str)) <= codes
+
+
+def refuse_overwriting(frame: pd.DataFrame, names: Iterable[str] = VARIABLES) -> None:
+    """A column that has a variable's name would be ignored and then replaced, unless it is ours."""
+    for title in () if _is_our_output(frame) else frame.columns:
+        if name := find(title, names):
+            meant = "batch_size" if name == "concurrency" else f"measured_{name}"
+            cure = f"Name it {meant}" if meant in KNOWN else "Give it another name"
+            raise InputError(
+                f"the column {quote(title)} is a result of sweep, and no input. {cure}."
+            )
 
 
 def row_place(frame: pd.DataFrame, position: int) -> str:
@@ -176,6 +161,7 @@ def is_empty(cell: object) -> bool:
 
 def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[Columns, Grid]:
     """The points of a table, and the grid of `parameters`, which apply to every row."""
+    refuse_overwriting(frame, ["concurrency"])
     common = Grid()
     common.definitions.folder = Path(frame.attrs.get("folder", "."))
     common.update(parameters)
@@ -196,11 +182,15 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
         given[name] = as_column(name, [read[key] for key in keys])
 
     for name in REQUIRED:
-        if name not in given:
+        if name not in given and not (name in LENGTHS and "trace" in given):
             flag = PARAMETERS[name].flag
             raise InputError(
                 f"{name} is missing. Add that column, or give it for all rows with {flag}."
             )
+
+    if "trace" in given and _is_our_output(frame):  # Its lengths are those of the trace.
+        for name in given.keys() & LENGTHS:
+            given[name] = np.where(given["trace"] == "", given[name], np.nan)
 
     def first_rows(count: int) -> Columns:
         return complete({n: v[:count] for n, v in given.items()}, (count,), common.definitions)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 from sweep.inputs.errors import InputError, quote
@@ -17,6 +18,7 @@ UNITS: dict[str, dict[str, int | Decimal]] = {
         **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
         **dict.fromkeys(("ms", "msec", "milliseconds"), _MILLI),
         **dict.fromkeys(("us", "µs"), _MILLI**2),
+        "ns": _MILLI**3,
         "min": 60,
     },
     "bytes": {**_BYTES, "bytes": 1},
@@ -28,6 +30,7 @@ UNITS: dict[str, dict[str, int | Decimal]] = {
         for name in ("FLOPS", "FLOP/s", "OPS")
         for prefix, size in _DECIMAL.items()
     },
+    "J": {"J": 1, "mJ": _MILLI, "J/token": 1},
     "W": {"W": 1, "kW": 1000},
     "USD/h": {"USD/h": 1, "USD": 1, "/h": 1, "/hr": 1, "USD/hr": 1, "USD/hour": 1},
     "requests/s": {"/s": 1, "requests/s": 1, "req/s": 1, "rps": 1, "qps": 1}
@@ -51,38 +54,109 @@ LIKELY = {
 _NUMBER = re.compile(
     r"([+-]?(?:\d[\d_.,' ]*|[.,]\d+))(?<! )((?:[eE][+-]?\d{1,3})?)\s*(.*)", re.DOTALL
 )
+AS_TYPED = "as typed"
+"""In place of a decimal mark: each number is read as it would be on its own."""
+
+_GROUP_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def _parts(text: str) -> tuple[str, str, str] | None:
+    """The digits, the exponent and the unit."""
+    cleaned = re.sub(r"\s+", " ", text.replace("\u2212", "-").replace("\u2019", "'")).strip()
+    match = _NUMBER.fullmatch(cleaned.removeprefix("$")) if len(cleaned) < 100 else None
+    return (match[1].replace("_", ""), match[2], match[3]) if match else None
 
 
 def read_quantity(text: str, unit: str, whole: bool = False) -> tuple[float, bool]:
     """The value of `text` in base units, and whether it named a unit."""
-    cleaned = re.sub(r"\s+", " ", text.replace("\u2212", "-")).strip()
-    if unit == "USD/h":
-        cleaned = cleaned.removeprefix("$")
-    match = _NUMBER.fullmatch(cleaned) if len(cleaned) < 100 else None
-    if match is None:
+    parts = _parts(text)
+    if parts is None or (text.strip().startswith("$") and unit != "USD/h"):
         raise InputError(f"{quote(text)} is not a number.")
-    digits, exponent, suffix = match.groups()
-    number = Decimal(_plain_digits(digits, text, whole and not (suffix or exponent)) + exponent)
+    digits, exponent, suffix = parts
+    bare = not (suffix or exponent)
+    mark = _typed_mark(digits, bare and (whole or (unit == "count" and "," in digits)))
+    number = Decimal(_plain_digits(digits, text, mark) + exponent)
     return float(number * _factor(suffix, unit, text) if suffix else number), bool(suffix)
 
 
-def _plain_digits(digits: str, text: str, whole: bool) -> str:
-    digits = digits.replace("_", "")
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", digits):
-        grouped, decimal = re.sub("[.,]", "", digits), digits.replace(",", ".")
-        if whole and "," in digits:
-            return grouped
-        if whole or "," in digits:
+def _typed_mark(digits: str, counted: bool) -> str:
+    """1,024 of something is a group of digits, and 1.024 of a measure a fraction. The other two
+    cases are in doubt."""
+    return "." if ("," in digits) == counted else ""
+
+
+def _plain_digits(digits: str, text: str, mark: str) -> str:
+    """Digits without groups, and with a decimal point. `mark` is the decimal one, if it is known."""
+    if match := _GROUP_OR_DECIMALS.fullmatch(digits):
+        grouped, decimal = digits.replace(match[1], ""), digits.replace(",", ".")
+        if not mark:
             raise InputError(
                 f"{quote(text)} is ambiguous: it could be {grouped} or {float(decimal):g}. "
-                "Write it without a thousands separator, and any decimals after a point."
+                f"Write {grouped}, or {decimal}0 for the fraction."
             )
+        return decimal if match[1] == mark else grouped
     if re.fullmatch(r"[+-]?\d*[.,]?\d*", digits):
         return digits.replace(",", ".")
     grouping = re.fullmatch(r"([+-]?\d{1,3}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", digits)
     if grouping is None:
         raise InputError(f"{quote(text)} is not one number. Write several as a list: [1, 2].")
-    return grouping[1].replace(grouping[2], "") + "." + (grouping[3] or "0")
+    return grouping[1].replace(grouping[2], "") + (f".{grouping[3]}" if grouping[3] else "")
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """The one that a table's numbers show, or else its delimiter; none if that leaves a doubt."""
+    marks = set()
+    for digits, *_ in filter(None, map(_parts, set(cells))):
+        last = re.search(r"([.,])\d*$", digits)
+        if last and digits.count(last[1]) == 1 and not _GROUP_OR_DECIMALS.fullmatch(digits):
+            marks.add(last[1])
+    if not marks and delimiter == ",":
+        return AS_TYPED
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def plain_number(cell: str, mark: str, unit: str, whole: bool) -> float | str:
+    """A table's cell as a number, or as text with its own unit or else its column's `unit`.
+
+    What is no number is left for the parameter's own reader.
+    """
+    if (parts := _parts(cell)) is None:
+        return cell
+    digits, exponent, suffix = parts
+    suffix = suffix or (unit if unit != "1" else "")
+    counted = whole and not exponent and suffix in ("", "tokens")
+    if mark == AS_TYPED:
+        mark = _typed_mark(digits, counted)
+    elif (
+        counted
+        and (group := _GROUP_OR_DECIMALS.fullmatch(digits))
+        and not mark
+        and not digits.endswith("000")
+    ):
+        mark = "." if group[1] == "," else ","  # As a fraction it would be refused.
+    number = _plain_digits(digits, cell, mark)
+    if suffix:  # Four decimals cannot be mistaken for a group.
+        return f"{number}{'0' * bool(_GROUP_OR_DECIMALS.fullmatch(number))}{exponent} {suffix}"
+    plain = number + exponent
+    return int(plain) if plain.isdecimal() and len(plain) < 18 else float(plain)
+
+
+def split_numbers(text: str) -> list[str]:
+    """The numbers between commas. A comma that may be part of one is refused."""
+    if group := re.search(r"[\d.]+,0\d+", text):
+        joined = group[0].replace(",", "." if group[0].startswith("0,") else "")
+        raise InputError(
+            f"{quote(group[0])} is ambiguous, since a comma separates the values of a list. "
+            f"Write {joined} for one value, or drop the leading zero for two."
+        )
+    items = [item.strip(" \"'") for item in text.split(",") if item.strip()]
+    last = _parts(items[-1]) if len(items) > 1 else None
+    if last and last[2].lower() not in ("", "k") and items[-2].isdecimal() and items[-2] != "0":
+        raise InputError(
+            f"{quote(text)} is ambiguous. Give each value of a list its unit, and write decimals "
+            "with a point."
+        )
+    return items
 
 
 def _factor(suffix: str, unit: str, text: str) -> int | Decimal:

@@ -92,7 +92,7 @@ def _read_number(parameter: Parameter, given: object) -> float:
         text = word.removeprefix("p") if parameter.unit == "percent" else given
         if parameter.word and text.strip()[:1].isalpha():
             raise InputError(f'{quote(given)} is not a number. Give one, or "{parameter.word}".')
-        value, has_unit = read_quantity(text, parameter.unit, parameter.unit in ("tokens", "count"))
+        value, has_unit = read_quantity(text, parameter.unit, parameter.kind == "count")
     elif isinstance(given, numbers.Real) and not isinstance(given, bool):
         value = float(max(min(given, 1e300), -1e300) if isinstance(given, int) else given)
     else:
@@ -148,7 +148,7 @@ def _read_range(parameter: Parameter, given: dict[str, object], fractional: bool
         raise InputError("it takes a value or a list, and no range.")
     spec = known_keys(given, ("start", "stop", "step", "num", "scale"), form)
     whole = parameter.kind == "count" or (parameter.unit == "count" and not fractional)
-    if whole and "num" not in spec:
+    if (whole or parameter.unit == "count") and "num" not in spec:
         spec.setdefault("step", 1)
     if not {"start", "stop"} <= set(spec) or ("step" in spec) == ("num" in spec):
         raise InputError(f"a range needs start, stop, and either step or num. {form}")

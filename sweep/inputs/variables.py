@@ -2,20 +2,10 @@
 
 from dataclasses import dataclass
 
+from sweep.formulas.codes import Bound, Status
 from sweep.inputs.parameters import PARAMETERS
 
-STATUS = (
-    "ok",
-    "invalid_parallelism",
-    "context_too_long",
-    "weights_do_not_fit",
-    "kv_cache_does_not_fit",
-    "batch_too_large",
-    "ttft_limit_missed",
-    "tpot_limit_missed",
-    "over_budget",
-)
-LIMITED_BY = ("none", "memory", "max_batch_size", "ttft_limit", "tpot_limit", "max_load")
+STATUS, LIMITED_BY = Status.names(), Bound.names()
 
 
 @dataclass(frozen=True)
@@ -28,6 +18,7 @@ class Variable:
     needs: tuple[str, ...] = ()  # keys of NEEDS
     more_is_better: bool = False
     flags: tuple[str, ...] = ()
+    on_request: bool = False  # it comes only when `outputs` names it
 
     @property
     def dtype(self) -> str:
@@ -42,6 +33,11 @@ NEEDS = {
     "slopes": "sensitivities",
 }
 
+
+def _extra(name: str, unit: str, long_name: str, more_is_better: bool = False) -> Variable:
+    return Variable(name, unit, long_name, more_is_better=more_is_better, on_request=True)
+
+
 _TABLE = (
     Variable("ttft", "s", "Time to first token"),
     Variable("tpot", "s", "Time per output token"),
@@ -54,7 +50,7 @@ _TABLE = (
     Variable("weight_memory", "bytes", "Weights on the fullest GPU"),
     Variable("kv_memory", "bytes", "KV cache on the fullest GPU"),
     Variable("cost_per_million_tokens", "USD", "Cost per million output tokens"),
-    Variable("energy_per_token", "J", "Energy per output token at rated power"),
+    Variable("energy_per_token", "J", "GPU energy per output token"),
     Variable("prefill_compute_share", "1", "Compute-bound share of prefill"),
     Variable("decode_compute_share", "1", "Compute-bound share of decode"),
     Variable("status", "1", "Whether the point runs and keeps its limits", flags=STATUS),
@@ -67,6 +63,14 @@ _TABLE = (
         "fleet_request_throughput", "requests/s", "Rate that the fleet can carry", ("fleet",), True
     ),
     Variable("prefill_replicas_per_decode", "1", "Prefill replicas per decode replica", ("split",)),
+    _extra("kv_capacity", "bytes", "Room for the cache on the fullest GPU", True),
+    _extra("power_draw", "W", "Mean power of one GPU"),
+    _extra("throughput_per_megawatt", "tokens/s", "Output throughput per provisioned MW", True),
+    _extra("input_cost_per_million_tokens", "USD", "Cost of prefill per million input tokens"),
+    _extra("output_cost_per_million_tokens", "USD", "Cost of decode per million output tokens"),
+    _extra("ttft_error", "1", "Error of TTFT that four in five left-out runs stayed within"),
+    _extra("tpot_error", "1", "Error of TPOT that four in five left-out runs stayed within"),
+    _extra("throughput_error", "1", "The same for throughput"),
     Variable("ttft_sensitivity", "1", "d ln(ttft) / d ln(parameter)", ("slopes",)),
     Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),
     Variable("throughput_sensitivity", "1", "d ln(throughput) / d ln(parameter)", ("slopes",)),
@@ -75,9 +79,13 @@ _TABLE = (
 VARIABLES = {variable.name: variable for variable in _TABLE}
 
 
-def applicable(traits: set[str]) -> tuple[str, ...]:
+def applicable(traits: set[str], extras: bool = False) -> tuple[str, ...]:
     """The variables of a run with `traits`, which are keys of NEEDS."""
-    return tuple(name for name, variable in VARIABLES.items() if traits >= set(variable.needs))
+    return tuple(
+        name
+        for name, variable in VARIABLES.items()
+        if traits >= set(variable.needs) and (extras or not variable.on_request)
+    )
 
 
 def attributes(name: str) -> dict[str, object]:

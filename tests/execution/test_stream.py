@@ -11,7 +11,7 @@ import xarray as xr
 from distributed import Client
 
 import sweep
-from sweep.execution.plan import Plan
+from sweep.execution.blocks import Blocks
 from tests.cases import LLAMA
 
 GRID = LLAMA | {
@@ -64,14 +64,14 @@ def test_a_cluster_gives_the_same_front(cluster):
 
 
 def test_a_worker_is_killed_midway(cluster, monkeypatch):
-    (address, workers), task = cluster, Plan.task
+    (address, workers), task = cluster, Blocks.task
 
     def task_and_kill(plan, number):
         if number == 9:
             workers[0].kill()
         return task(plan, number)
 
-    monkeypatch.setattr(Plan, "task", task_and_kill)
+    monkeypatch.setattr(Blocks, "task", task_and_kill)
     with sweep.run(GRID, scheduler=address, out="r.nc") as result:
         assert workers[0].wait(10) < 0
         xr.testing.assert_identical(result.compute(), sweep.run(GRID))

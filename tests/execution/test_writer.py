@@ -29,7 +29,7 @@ SLOWLY = """
 import signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from sweep.cli.main import main
-from sweep.execution.plan import Task
+from sweep.execution.blocks import Task
 finish = Task.finish
 Task.finish = lambda *arguments: time.sleep(0.3) or finish(*arguments)
 main()

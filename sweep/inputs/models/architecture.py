@@ -1,6 +1,6 @@
 """A model as a list of layers, and its parameter counts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from sweep.inputs.models.layers import AttentionLayer, Layer, RoutedExperts, Sta
 
 @dataclass(frozen=True)
 class Architecture:
-    """The text model: no vision tower and no multi-token-prediction head."""
+    """The text model. Its counts leave out the vision tower and the MTP head."""
 
     layers: tuple[Layer, ...]
     hidden: int
@@ -20,11 +20,21 @@ class Architecture:
     logit_weights: int
     table_weights: int
     small_weights: int
+    host_weights: int  # tables that stay in the host's memory
+    vision_weights: int
+    streams: int  # parallel residual streams
+    draft_layers: int  # of its own MTP head
 
-    def attention(self, local: bool) -> list[AttentionLayer]:
-        """The windowed layers, or those that keep every token."""
-        mixers = (layer.mixer for layer in self.layers)
-        return [m for m in mixers if isinstance(m, AttentionLayer) and (m.kind != "full") == local]
+    @property
+    def attention(self) -> list[list[AttentionLayer]]:
+        """The layers of each kind of attention, windowed ones last."""
+        kinds = defaultdict(list)
+        for layer in self.layers:
+            for a in (layer.mixer, layer.beside):
+                if isinstance(a, AttentionLayer):
+                    sizes = a.span, a.compression, a.heads, a.kv_heads, a.cache
+                    kinds[a.is_windowed, a.kind, *sizes].append(a)
+        return [kinds[key] for key in sorted(kinds)]
 
     @property
     def states(self) -> list[StateLayer]:
@@ -39,35 +49,41 @@ class Architecture:
     def describe(self) -> dict[str, Any]:
         """Parameter counts, the layer mix and the cache's size."""
         total = self.table_weights + self.small_weights + self.logit_weights * (not self.tied)
+        total += self.host_weights
         for layer in self.layers:
-            blocks = (layer.mixer, *layer.mlps, layer.experts)
+            blocks = (layer.mixer, layer.beside, *layer.mlps, layer.experts)
             total += sum(sum(block.matrices.values()) for block in blocks if block)
         total += sum(self.hidden * experts.count for experts in self.experts)
         idle = sum(sum(e.matrices.values()) // e.count * (e.count - e.top_k) for e in self.experts)
 
-        full, local = self.attention(local=False), self.attention(local=True)
+        attention = [layer for kind in self.attention for layer in kind]
+        full, local = ([a for a in attention if a.is_windowed == w] for w in (False, True))
+        indexers: list[Any] = [a.indexer for a in full if a.indexer]
         mix = Counter(_label(layer) for layer in full + local)
         mix["linear_attention"] = len(self.states)
         mix["experts"] = len(self.experts)
         mix["dense_mlp"] = sum(bool(layer.mlps) and not layer.experts for layer in self.layers)
         return {
             "total_params": total,
-            "active_params": total - idle,
+            "active_params": total - idle - self.host_weights,
             "layers": len(self.layers),
             "layer_mix": {name: count for name, count in mix.items() if count},
             "hidden_size": self.hidden,
             "max_context": self.context,
             "experts": self.experts[0].count if self.experts else 0,
             "experts_per_token": self.experts[0].top_k if self.experts else 0,
-            "kv_elements_per_token": sum(
-                a.cache + a.index_cache for a in full if not a.reuses_cache
+            "kv_elements_per_token": round(
+                sum(a.cache / a.compression for a in [*full, *indexers] if not a.reuses_cache)
             ),
             "windowed_kv_elements_per_token": sum(a.cache for a in local if not a.reuses_cache),
             "window": local[0].span if local else 0,
             "state_elements": sum(state.elements + state.convolution for state in self.states),
+            "indexer_layers": len(indexers),
+            "mtp_layers": self.draft_layers,
+            "vision_params": self.vision_weights,
         }
 
 
 def _label(layer: AttentionLayer) -> str:
-    kind = "sparse" if layer.index_ops else "latent" if layer.latent else layer.kind
+    kind = "latent" if layer.latent and layer.kind == "full" else layer.kind
     return f"{kind}_attention"

@@ -66,6 +66,14 @@ class Config:
             raise InputError(f"{names[0]}: expected a table, not {quote(value)}.")
         return value
 
+    def of_layer(self, index: int, usual: dict[str, Any]) -> "Config":
+        """The keys with what `per_layer_config` sets for one layer, or else with `usual`."""
+        layers = Config(self.table("per_layer_config"))
+        names = [name for name in layers.keys if str(name).isdigit() and int(name) == index]
+        changed = Config(self.keys | (layers.table(*names) if layers.keys else usual))
+        changed.asked = self.asked
+        return changed
+
     @property
     def hidden(self) -> int:
         """The width of the residual stream."""

@@ -4,7 +4,7 @@
 quantisation configs use to leave modules out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sweep.inputs.errors import InputError
@@ -12,6 +12,17 @@ from sweep.inputs.models.config import Config
 
 UNLIMITED = 2**26
 """Tokens: more than any request may have."""
+
+
+@dataclass(frozen=True)
+class IndexerLayer:
+    """What scores the earlier entries for sparse attention."""
+
+    ops: int  # per pair of query and key
+    cache: int  # elements per key
+    compression: int = 1  # tokens per key
+    eight_bit: bool = True  # its keys are, with a 32-bit scale, whatever the cache is
+    reuses_cache: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,18 @@ class AttentionLayer:
     decode_ops: int
     kv_weights: int = 0
     whole_weights: int = 0
-    kind: Literal["full", "sliding", "chunked"] = "full"
-    span: int = UNLIMITED
+    kind: Literal["full", "sparse", "compressed", "sliding", "chunked"] = "full"
+    span: int = UNLIMITED  # entries
+    compression: int = 1  # tokens per entry
     latent: bool = False
-    index_ops: int = 0
-    index_cache: int = 0
+    narrow_extra: int = 0  # bytes that an entry of a narrow cache has beyond its elements
+    indexer: IndexerLayer | None = None
     reuses_cache: bool = False
+
+    @property
+    def is_windowed(self) -> bool:
+        """Whether its cache keeps only the last `span` entries."""
+        return self.kind in ("sliding", "chunked")
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class StateLayer:
     heads: int
     elements: int
     convolution: int  # elements of its state
-    width: int  # bytes per element of the main state
+    width: int  # bytes per element of the main state; 0 leaves it to the engine
     input: int
     output: int
 
@@ -66,6 +83,7 @@ class RoutedExperts:
     count: int
     top_k: int
     width: int
+    hidden: int
 
 
 @dataclass(frozen=True)
@@ -75,11 +93,24 @@ class Layer:
     mixer: AttentionLayer | StateLayer | None = None
     mlps: tuple[Mlp, ...] = ()
     experts: RoutedExperts | None = None
+    beside: AttentionLayer | None = None  # a second cache that the mixer's queries attend to
+
+
+def with_matrices(
+    layer: AttentionLayer, matrices: dict[str, int], whole: bool = True
+) -> AttentionLayer:
+    """Attention with more projections: `whole` on every GPU, or else split by head."""
+    return replace(
+        layer,
+        matrices=layer.matrices | {f"self_attn.{name}": size for name, size in matrices.items()},
+        whole_weights=layer.whole_weights + whole * sum(matrices.values()),
+    )
 
 
 def attention(
     hidden: int, heads: int, kv_heads: int, head_dim: int,
     *, output_gate: bool = False, keys_are_values: bool = False, rotary: bool = True,
+    value_dim: int = 0,
 ) -> AttentionLayer:  # fmt: skip
     """Multi-head, grouped or multi-query attention."""
     if heads % kv_heads:
@@ -87,34 +118,35 @@ def attention(
             f"num_key_value_heads: {kv_heads} does not divide the {heads} attention heads."
         )
     query, key = heads * head_dim, kv_heads * head_dim
+    output, value = heads * (value_dim or head_dim), kv_heads * (value_dim or head_dim)
     projections = {
         "q": query * (1 + output_gate),
         "k": key,
-        "v": key * (not keys_are_values),
-        "o": query,
+        "v": value * (not keys_are_values),
+        "o": output,
     }
     return AttentionLayer(
         matrices={f"self_attn.{name}_proj": hidden * size for name, size in projections.items()},
         heads=heads,
         kv_heads=kv_heads,
-        cache=2 * key,
+        cache=key + value,
         query=query,
-        output=query,
+        output=output,
         rotated=(query + key) * rotary,
-        prefill_ops=4 * query,
-        decode_ops=4 * query,
+        prefill_ops=2 * (query + output),
+        decode_ops=2 * (query + output),
         kv_weights=hidden * (projections["k"] + projections["v"]),
     )
 
 
-def latent_attention(config: Config, sparse: bool) -> AttentionLayer:
+def latent_attention(config: Config, sparse: bool = False) -> AttentionLayer:
     """DeepSeek's attention, whose cache is one compressed vector that all heads share.
 
     Decode absorbs the up-projections and attends in the latent space. Prefill expands the keys and
     values, unless it is sparse.
     """
     hidden, heads = config.hidden, config.heads
-    rank, rope = config.size("kv_lora_rank"), config.size("qk_rope_head_dim")
+    rank, rope = config.size("kv_lora_rank"), config.count("qk_rope_head_dim", default=None)
     key, value = config.size("qk_nope_head_dim"), config.size("v_head_dim")
     query_rank, query = config.count_or_null("q_lora_rank"), heads * (key + rope)
     whole = {"q_a_proj": hidden * query_rank, "kv_a_proj_with_mqa": hidden * (rank + rope)}
@@ -122,13 +154,7 @@ def latent_attention(config: Config, sparse: bool) -> AttentionLayer:
         "q_b_proj" if query_rank else "q_proj": (query_rank or hidden) * query,
         "kv_b_proj": rank * heads * (key + value),
         "o_proj": heads * value * hidden,
-    }
-    index_heads = config.size("index_n_heads") if sparse else 0
-    index_dim = config.size("index_head_dim") if sparse else 0
-    whole |= {
-        "indexer.wq_b": (query_rank or hidden) * index_heads * index_dim,
-        "indexer.wk": hidden * index_dim,
-        "indexer.weights_proj": hidden * index_heads,
+        "g_proj": heads * value * hidden * config.flag("mla_use_output_gate"),
     }
     absorbed = 2 * heads * (2 * rank + rope)
     return AttentionLayer(
@@ -144,9 +170,42 @@ def latent_attention(config: Config, sparse: bool) -> AttentionLayer:
         whole_weights=sum(whole.values()),
         span=config.size("index_topk") if sparse else UNLIMITED,
         latent=True,
-        index_ops=2 * index_heads * index_dim,
-        index_cache=index_dim,
+        kind="sparse" if sparse else "full",
+        # Sparse kernels keep the rotary part in 16 bits, and a 32-bit scale for each 128 elements.
+        narrow_extra=sparse * (rope + rank // 32),
     )
+
+
+def with_indexer(layer: AttentionLayer, config: Config, pooled: int = 1) -> AttentionLayer:
+    """Sparse latent attention that makes its own choice, among keys for each `pooled` tokens."""
+    hidden, heads, width = (
+        config.hidden,
+        config.size("index_n_heads"),
+        config.size("index_head_dim"),
+    )
+    matrices = {
+        "indexer.wq_b": (config.count("q_lora_rank") or hidden) * heads * width,
+        "indexer.wk": hidden * width * (1 + (pooled > 1)),
+        "indexer.weights_proj": hidden * heads,
+    }
+    indexer = IndexerLayer(2 * heads * width, width, pooled)
+    return replace(with_matrices(layer, matrices), indexer=indexer)
+
+
+def delta_attention(config: Config) -> StateLayer:
+    """Kimi's linear attention, whose state is always 32-bit."""
+    table, hidden = Config(config.table("linear_attn_config")), config.hidden
+    heads = table.count("num_heads") or config.size("linear_num_heads")
+    width = table.count("head_dim") or config.size("linear_head_dim")
+    kernel = table.count("short_conv_kernel_size") or config.size(
+        "linear_conv_kernel_dim", default=4
+    )
+    inner = heads * width
+    sizes = {f"{name}_proj": hidden * inner for name in "qkvo"} | {"b_proj": hidden * heads}
+    sizes["f_b_proj"] = (hidden + inner) * width
+    sizes["g_b_proj"] = hidden * inner if table.flag("use_full_rank_gate") else sizes["f_b_proj"]
+    matrices = {f"self_attn.{name}": size for name, size in sizes.items()}
+    return StateLayer(matrices, heads, inner * width, 3 * inner * kernel, 4, 5 * inner, inner)
 
 
 def gated_delta_net(config: Config) -> StateLayer:
@@ -163,13 +222,13 @@ def gated_delta_net(config: Config) -> StateLayer:
 
 
 def mamba(config: Config) -> StateLayer:
-    """A Mamba-2 block."""
+    """A Mamba-2 block. The engines keep its state in 32 bits unless the config says otherwise."""
     heads, state = config.size("mamba_num_heads"), config.size("ssm_state_size", "mamba_state_dim")
     inner = heads * config.size("mamba_head_dim")
     convolved = inner + 2 * config.size("n_groups", "mamba_num_groups", "mamba_n_groups") * state
     kernel = config.size("conv_kernel", "mamba_d_conv", default=4)
     inputs = inner + convolved + heads
-    return _state(config, "self_attn", heads, inner * state, convolved * kernel, inputs, inner)
+    return _state(config, "self_attn", heads, inner * state, convolved * kernel, inputs, inner, 4)
 
 
 def _state(
@@ -180,13 +239,15 @@ def _state(
     convolution: int,
     inputs: int,
     outputs: int,
+    usual_width: int = 0,
 ) -> StateLayer:
     matrices = {
         f"{module}.in_proj": config.hidden * inputs,
         f"{module}.out_proj": outputs * config.hidden,
     }
-    wide = config.get("mamba_ssm_cache_dtype", "mamba_ssm_dtype") == "float32"
-    return StateLayer(matrices, heads, elements, convolution, 4 if wide else 2, inputs, outputs)
+    dtype = str(config.get("mamba_ssm_cache_dtype", "mamba_ssm_dtype"))
+    width = {"float32": 4, "bfloat16": 2, "float16": 2}.get(dtype, usual_width)
+    return StateLayer(matrices, heads, elements, convolution, width, inputs, outputs)
 
 
 def mlp(hidden: int, width: int, gated: bool = True, module: str = "mlp") -> Mlp:
@@ -201,15 +262,29 @@ def shared_experts(hidden: int, width: int, gated: bool = True) -> tuple[Mlp, ..
 
 
 def routed_experts(
-    config: Config, gated: bool = True, hidden: int = 0, width_key: str = ""
+    config: Config,
+    gated: bool = True,
+    hidden: int = 0,
+    width_key: str = "",
+    module: str = "mlp.experts",
 ) -> RoutedExperts:
     """Experts on the residual stream, or on a narrower one of `hidden`."""
-    count = config.size("num_local_experts", "num_experts", "n_routed_experts")
-    top_k = config.size("num_experts_per_tok", "experts_per_token", "top_k_experts")
+    count = config.size("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+    top_k = config.size(
+        "num_experts_per_tok",
+        "experts_per_token",
+        "top_k_experts",
+        "num_experts_per_token",
+        "moe_top_k",
+    )
     if top_k > count:
         raise InputError(f"num_experts_per_tok: {top_k} is more than the {count} experts.")
     width = config.size("moe_intermediate_size", width_key or "expert_intermediate_size")
-    one = mlp(hidden or config.hidden, width, gated, "mlp.experts.0")
+    one = mlp(hidden or config.hidden, width, gated, f"{module}.0")
     return RoutedExperts(
-        {name: size * count for name, size in one.matrices.items()}, count, top_k, width
+        {name: size * count for name, size in one.matrices.items()},
+        count,
+        top_k,
+        width,
+        hidden or config.hidden,
     )

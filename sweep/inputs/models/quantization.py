@@ -16,6 +16,7 @@ class Format:
     dtype: str
     width: float  # bytes per weight, scales included
     activations: str = ""  # their precision in the product, where it is not that of the weights
+    block: int = 0  # the side of a square of weights that share a scale
 
     @property
     def compute(self) -> str:
@@ -39,19 +40,28 @@ FORMATS = {
     "nvfp4": Format("nvfp4", 0.5 + 1 / 16),
     "mxfp4": Format("mxfp4", 0.5 + 1 / 32),
 }
+MXFP8 = Format("fp8", 1 + 1 / 32, activations="mxfp8")
+PACKED_EXPERTS = replace(FORMATS["mxfp4"], activations="mxfp8")
+"""Such a checkpoint has no scales for 4-bit activations."""
+
+CACHE_WIDTHS = {"bf16": 2, "fp16": 2, "fp8": 1, "nvfp4": FORMATS["nvfp4"].width}
+_ROUTED = re.compile(r"\.experts\.")
+_LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
+
+Rule = tuple[re.Pattern[str] | None, Format]
 
 
 @dataclass(frozen=True)
 class Quantization:
     """Rules that give modules a format; the first that matches applies, and None matches all."""
 
-    rules: tuple[tuple[re.Pattern[str] | None, Format], ...] = ()
+    rules: tuple[Rule, ...] = ()
     kv_dtype: str = "bf16"
-    covers_logits: bool = False
+    logits: Format = HALF
 
     def format_of(self, layer: int, module: str) -> Format:
         """The format of one matrix."""
-        names = _spellings(layer, module) if len(self.rules) > 1 else ""
+        names = _spellings(layer, module) if any(rule for rule, _ in self.rules) else ""
         return next((f for rule, f in self.rules if rule is None or rule.search(names)), HALF)
 
 
@@ -60,7 +70,14 @@ def uniform(dtype: str) -> Quantization:
     return Quantization(((None, FORMATS[dtype]),))
 
 
-def read_quantization(table: dict[str, Any]) -> Quantization:
+def abridged(table: dict[str, Any]) -> dict[str, Any]:
+    """A config that lists every expert runs to megabytes. A layer's first stands for the rest."""
+    layers = Config(table).table("quantized_layers")
+    kept = {name: rule for name, rule in layers.items() if not _LATER_EXPERT.search(name)}
+    return table | {"quantized_layers": kept} if layers else table
+
+
+def read_quantization(table: dict[str, Any], expert_dtype: object = None) -> Quantization:
     """Read a `quantization_config`, or the `quantization` table of an `hf_quant_config.json`."""
     if not table:
         return Quantization()
@@ -71,20 +88,34 @@ def read_quantization(table: dict[str, Any]) -> Quantization:
     ]
     # GPTQ's `dynamic` leaves out what a key that starts with "-:" matches.
     left_out += [f"re:{key[2:]}" for key in config.table("dynamic") if key.startswith("-:")]
-    cache = config.get("kv_cache_quant_algo", "kv_cache_scheme")
-    small_cache = (
-        cache.get("num_bits") == 8 if isinstance(cache, dict) else str(cache).upper() == "FP8"
-    )
+    kv_dtype = _cache_dtype(config)
     cache_alone = (
-        small_cache
+        kv_dtype != "bf16"
         and not config.get("quant_algo", "config_groups", "quantized_layers")
         and config.get("quant_method") in (None, "modelopt", "compressed-tensors")
     )
-    rules = [] if cache_alone else [(_pattern(left_out), HALF), *_rules(config)]
-    return Quantization(tuple(rules), "fp8" if small_cache else "bf16", config.flag("lm_head"))
+    if cache_alone:
+        return Quantization((), kv_dtype)
+    rules, exempt = _rules(config), (_pattern(left_out), HALF)
+    named = (f for rule, f in [exempt, *rules] if rule and rule.search("lm_head"))
+    logits = rules[-1][1] if config.flag("lm_head") else next(named, HALF)
+    if not expert_dtype:
+        expert_dtype = config.get("expert_dtype", "store_dtype")
+    if expert_dtype in ("fp4", "mxfp4"):
+        if config.get("quantized_layers"):  # Experts were converted, and the rest left as it was.
+            return Quantization((*rules, (None, Format("fp8", 1, block=128))), kv_dtype)
+        rules.insert(0, (_ROUTED, PACKED_EXPERTS))
+    return Quantization((exempt, *rules), kv_dtype, logits)
 
 
-def _rules(config: Config) -> list[tuple[re.Pattern[str] | None, Format]]:
+def _cache_dtype(config: Config) -> str:
+    cache = config.get("kv_cache_quant_algo", "kv_cache_scheme", "kv_cache_quant_config")
+    if isinstance(cache, dict):  # Quark has a table for each projection.
+        cache = {8: "fp8", 4: "nvfp4"}.get(cache.get("num_bits", 0), str(cache))
+    return next((name for name in ("nvfp4", "fp8") if name in str(cache).lower()), "bf16")
+
+
+def _rules(config: Config) -> list[Rule]:
     method = str(config.get("quant_algo", "quant_method", default="")).lower()
     if layers := config.table("quantized_layers"):
         by_format: dict[Format, list[str]] = {}
@@ -95,16 +126,54 @@ def _rules(config: Config) -> list[tuple[re.Pattern[str] | None, Format]]:
     if groups := config.table("config_groups"):
         return [_group_rule(Config(Config(groups).table(name))) for name in groups]
     if method == "quark":
-        weight = Config(config.table("global_quant_config")).table("weight")
-        method = {"fp4": "mxfp4"}.get(str(weight.get("dtype")), str(weight.get("dtype")))
+        layers = config.table("layer_quant_config")
+        own: list[Rule] = [(_pattern([n]), _quark(Config(layers).table(n))) for n in layers]
+        return [*own, (None, _quark(config.table("global_quant_config")))]
     return [(None, _format(method, config))]
 
 
+def _quark(table: dict[str, Any]) -> Format:
+    """Weights that are narrowed in stages end in the last one's type."""
+
+    def last(key: str) -> Config:
+        stages = table.get(key) or {}
+        return Config(Config({key: stages[-1] if isinstance(stages, list) else stages}).table(key))
+
+    weight, inputs = last("weight"), str(last("input_tensors").get("dtype", default="bf16"))
+    dtype = str(weight.get("dtype", default="bfloat16"))
+    if "float16" in dtype:
+        return HALF
+    if dtype in ("int4", "uint4"):
+        group = -1 if weight.get("group_size") in (None, -1) else weight.size("group_size")
+        format_ = _integers(4, group, zero_points=dtype == "uint4")
+    else:
+        small = "nvfp4" if weight.get("group_size") == 16 else "mxfp4"
+        format_ = _format(small if dtype == "fp4" else dtype, weight)
+    weight_only = "input_tensors" in table and inputs == "bf16"
+    if weight_only or ("fp8" in inputs and format_.width < 1):
+        return replace(format_, activations="bf16" if weight_only else "fp8")
+    return format_
+
+
 def _format(method: str, config: Config) -> Format:
-    if "fp8" in method and "w4" not in method:
-        return Format("fp8", 1 + _scale_bytes(config.items("weight_block_size") or []))
-    if config.get("quant_method") == "mxfp4":  # It has no scales for 4-bit activations.
-        return replace(FORMATS["mxfp4"], activations="mxfp8")
+    if "w4a8" in method or method == "w4afp8":
+        weights = next((name for name in ("nvfp4", "mxfp4") if name in method), "int4")
+        return replace(FORMATS[weights], activations="fp8" if weights == "int4" else "mxfp8")
+    if "mxfp8" in method:
+        return MXFP8
+    if "fp8" in method:
+        key = "weight_block_size"
+        sides = [Config({key: side}).size(key) for side in config.items(key) or []]
+        if "pb" in method:  # per block
+            sides = [128, 128]
+        scale = 1 if config.get("scale_fmt") == "ue8m0" else 4
+        return (
+            Format("fp8", 1 + scale / (sides[0] * sides[-1]), block=sides[0])
+            if sides
+            else FORMATS["fp8"]
+        )
+    if config.get("quant_method") == "mxfp4":
+        return PACKED_EXPERTS
     if method in FORMATS:
         return FORMATS[method]
     if "nvfp4" in method or "mxfp4" in method:
@@ -127,13 +196,7 @@ def _format(method: str, config: Config) -> Format:
     )
 
 
-def _scale_bytes(block: list[Any]) -> float:
-    """Per weight, of one 32-bit scale for each block. One scale per matrix is next to nothing."""
-    sides = [Config({"weight_block_size": side}).size("weight_block_size") for side in block]
-    return 4 / (sides[0] * sides[-1]) if sides else 0.0
-
-
-def _group_rule(group: Config) -> tuple[re.Pattern[str] | None, Format]:
+def _group_rule(group: Config) -> Rule:
     weights = Config(group.table("weights"))
     bits = weights.size("num_bits")
     size = -1 if weights.get("group_size") == -1 else weights.count("group_size")
@@ -141,10 +204,15 @@ def _group_rule(group: Config) -> tuple[re.Pattern[str] | None, Format]:
         format_ = FORMATS["fp8" if bits == 8 else "mxfp4" if size == 32 else "nvfp4"]
     else:
         format_ = _integers(bits, size, not weights.flag("symmetric", True))
-    weight_only = not group.table("input_activations") or format_.dtype == "int4"
+    if format_.dtype == "fp8" and (block := weights.items("block_structure")):
+        format_ = _format("fp8", Config({"weight_block_size": block}))
+    inputs = Config(group.table("input_activations"))
+    activations = "" if inputs.keys and format_.dtype != "int4" else "bf16"
+    if bits == 4 and (inputs.get("num_bits"), inputs.get("type")) == (8, "float"):
+        activations = "fp8" if format_.dtype == "int4" else "mxfp8"
     targets = group.items("targets") or ["Linear"]
     modules = None if "Linear" in targets else _pattern(targets)
-    return modules, replace(format_, activations="bf16" if weight_only else "")
+    return modules, replace(format_, activations=activations)
 
 
 def _pattern(names: Sequence[object]) -> re.Pattern[str]:
@@ -176,5 +244,9 @@ def _spellings(layer: int, module: str) -> str:
             name.replace("mlp.", f"{block}.") for block in ("feed_forward", "block_sparse_moe")
         }
         names.add(re.sub(r"^(mlp|self_attn)\.", "mixer.", name))
+        names.add(name.replace("mlp.", "ffn.").replace("self_attn.", "attn."))
+        names.add(re.sub(r"^(mlp\.)?experts\.0", "moe", name))
+    for new, old in (("gate_proj", "w1"), ("down_proj", "w2"), ("up_proj", "w3")):
+        names |= {name.replace(new, old) for name in names}
     roots = ("model", "model.language_model", "language_model.model", "backbone")
     return "\n".join(f"{root}.layers.{layer}.{name}" for root in roots for name in names)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, find, place
-from sweep.inputs.files import DATA, read_json, read_toml
+from sweep.inputs.files import read_json, shipped
 from sweep.inputs.models.spec import ModelSpec, text_keys
 
 QUANTIZATION_FILE = "hf_quant_config.json"
@@ -16,7 +16,7 @@ QUANTIZATION_FILE = "hf_quant_config.json"
 @cache
 def model_catalog() -> dict[str, dict[str, Any]]:
     """The built-in configs by name, each with the `hub_ids` that it stands for."""
-    tables = read_toml(DATA / "models.toml")
+    tables = shipped("models.toml")
     return {name: tables.get(table.get("base"), {}) | table for name, table in tables.items()}
 
 

@@ -1,36 +1,22 @@
-"""A model as the user named it: its config, and the numbers that the formulas take."""
+"""A model as the user named it."""
 
 import difflib
-import math
-from collections import Counter
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, listing, place, warn
 from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import Config
 from sweep.inputs.models.families import read_architecture
-from sweep.inputs.models.layers import UNLIMITED, AttentionLayer
+from sweep.inputs.models.precision import Precision, count_weights
 from sweep.inputs.models.quantization import (
     FORMATS,
-    Format,
     Quantization,
+    abridged,
     read_quantization,
     uniform,
 )
 
 _SIZE_WORDS = ("expert", "size", "dim", "rank", "heads", "layers", "window")
-
-
-@dataclass(frozen=True)
-class Precision:
-    """A model's weights at one `weight_dtype`."""
-
-    main: Format  # that of most quantised weights
-    kv_dtype: str
-    weights: dict[str, dict[str, float]]  # by the fields of `formulas.records.Model`
-    converted: bool = False  # the checkpoint is stored otherwise
 
 
 class ModelSpec:
@@ -39,9 +25,12 @@ class ModelSpec:
     def __init__(self, keys: dict[str, Any], hub_id: str = "") -> None:
         config = Config(text_keys(keys))
         self.architecture: Architecture = read_architecture(config)
-        self.quantization = config.table(
-            "quantization_config", "compression_config", "quantization"
-        )
+        table = config.table("quantization_config", "compression_config", "quantization")
+        self.quantization = abridged(table)
+        if table != self.quantization:
+            config.keys["quantization_config"] = self.quantization
+        self._expert_dtype = config.get("expert_dtype")
+        self._published = Config(config.table("checkpoints"))
         self.asked = config.asked
         self.keys = {key: value for key, value in config.keys.items() if key in config.asked}
         self.hub_id = hub_id
@@ -52,52 +41,41 @@ class ModelSpec:
         return {"family": self.keys["model_type"], **self.architecture.describe()}
 
     def precision(self, dtype: str) -> Precision:
-        """The checkpoint as it is if `dtype` is auto or its own; else every layer in `dtype`."""
+        """The checkpoint as it is, if `dtype` is auto or its own.
+
+        Else it is the published checkpoint of that type if one is on record, or every layer in it.
+        """
         if dtype not in self._precisions:
-            try:
-                with place("quantization_config"):
-                    stored = read_quantization(self.quantization)
-            except InputError:
-                if dtype == "auto":
-                    raise
-                stored = Quantization()
-            precision = _count(self.architecture, stored, stored.kv_dtype)
-            if dtype != "auto" and FORMATS[dtype].dtype != precision.main.dtype:
-                precision = _count(self.architecture, uniform(dtype), stored.kv_dtype)
-                precision = replace(precision, converted=True)
-            self._precisions[dtype] = precision
+            self._precisions[dtype] = self._precision(dtype)
         return self._precisions[dtype]
 
-    @cached_property
-    def shape(self) -> dict[str, Any]:
-        """The fields of `formulas.records.Model` that do not depend on the precision."""
-        model = self.architecture
-        full, states, experts = model.attention(local=False), model.states, model.experts
-        state = dict.fromkeys(("heads", "elements", "input", "output"), 0)
-        routed = {"number": 0, "top_k": 0, "width": 0}
-        state_bytes = 0
-        if states:
-            state = {key: getattr(states[0], key) for key in state}
-            state_bytes = states[0].elements * states[0].width + states[0].convolution * 2
-        if experts:
-            first = experts[0]
-            routed = {"number": first.count, "top_k": first.top_k, "width": first.width}
-        sizes = ("hidden", "vocabulary", "context", "tied", "gated")
-        return {
-            **{key: getattr(model, key) for key in sizes},
-            "layers": len(model.layers),
-            "full": _attention_record(full),
-            "local": _attention_record(model.attention(local=True)),
-            "state": {"layers": len(states), "bytes": state_bytes, **state},
-            "index_ops": full[0].index_ops if full else 0,
-            "index_cache": full[0].index_cache if full else 0,
-            "mlp_layers": sum(bool(layer.mlps) for layer in model.layers),
-            "mlp_width": sum(block.width for layer in model.layers for block in layer.mlps),
-            "experts": {"layers": len(experts), **routed},
-            "feed_forward_layers": sum(bool(layer.mlps or layer.experts) for layer in model.layers),
-            "table_weights": model.table_weights,
-            "small_weights": model.small_weights,
-        }
+    def _precision(self, dtype: str) -> Precision:
+        try:
+            with place("quantization_config"):
+                stored = read_quantization(self.quantization, self._expert_dtype)
+        except InputError:
+            if dtype == "auto":
+                raise
+            stored = Quantization()
+        compressed = any(layer.beside for layer in self.architecture.layers)
+        kv_dtype = "fp8" if compressed and stored.kv_dtype == "bf16" else stored.kv_dtype
+        own = count_weights(self.architecture, stored, kv_dtype, self.hub_id)
+        if dtype == "auto" and stored.rules and own.main.width >= 2:
+            warn(
+                f"The quantization_config of {self.hub_id or 'a model'} covers no weights, so all "
+                "count as 16-bit. Check its module names, or set weight_dtype."
+            )
+        if dtype == "auto" or FORMATS[dtype].dtype == own.main.dtype:
+            return own
+        published = Config(self._published.table(dtype))
+        with place(f"checkpoints.{dtype}"):
+            table = published.table("quantization_config")
+            other = (
+                read_quantization(table, published.get("expert_dtype")) if table else uniform(dtype)
+            )
+        return count_weights(
+            self.architecture, other, kv_dtype, published.get("hub_id", default="")
+        )
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
         """Refuse a size in a `[models]` table that its family never reads."""
@@ -126,44 +104,3 @@ def text_keys(keys: object) -> dict[str, Any]:
 
     outer = spelled(keys)
     return outer | spelled(outer.pop("text_config", None) or {})
-
-
-def _attention_record(layers: list[AttentionLayer]) -> dict[str, float]:
-    names = ["heads", "cache", "query", "output", "rotated", "kv_weights", "whole_weights"]
-    names += ["prefill_ops", "decode_ops"]
-    record = {name: getattr(layers[0], name) if layers else 0 for name in names}
-    return record | {
-        "layers": len(layers),
-        "cached_layers": sum(not layer.reuses_cache for layer in layers),
-        "kv_heads": layers[0].kv_heads if layers else 1,
-        "span": min(layers[0].span, UNLIMITED) if layers else UNLIMITED,
-        "chunked": bool(layers) and layers[0].kind == "chunked",
-    }
-
-
-def _count(model: Architecture, quantization: Quantization, kv_dtype: str) -> Precision:
-    classes: dict[str, Counter[Format]] = {
-        name: Counter() for name in ("mixer_in", "mixer_out", "mlp", "routed")
-    }
-    for index, layer in enumerate(model.layers):
-        blocks = [("mixer_in", layer.mixer), ("routed", layer.experts)]
-        for name, block in [*blocks, *(("mlp", block) for block in layer.mlps)]:
-            for module, size in block.matrices.items() if block else ():
-                kind = "mixer_out" if module.endswith((".o_proj", ".out_proj")) else name
-                classes[kind][quantization.format_of(index, module)] += size
-
-    everything = sum(classes.values(), Counter[Format]())
-    main = max(everything, key=lambda f: everything[f] * (f.width < 2), default=FORMATS["bf16"])
-    weights = {}
-    for name, formats in classes.items():
-        count = sum(formats.values())
-        stored = math.fsum(f.width * n for f, n in formats.items())
-        narrow = sum(n for f, n in formats.items() if f.compute == main.compute != "bf16")
-        weights[name] = {
-            "total": count,
-            "width": stored / count if count else 2,
-            "narrow": narrow / max(count, 1),
-        }
-    width = main.width if quantization.covers_logits else 2
-    weights["logits"] = {"total": model.logit_weights, "width": width, "narrow": 0}
-    return Precision(main, kv_dtype, weights)

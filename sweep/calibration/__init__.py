@@ -1,0 +1,1 @@
+"""Predictions against measurements: errors, fits and error bars."""

@@ -1,0 +1,150 @@
+"""A sweep as numbered blocks, each of which can be computed on its own, anywhere."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from sweep.execution import compiler, points
+from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, kernel
+from sweep.execution.tiling import FLAT_UP_TO, Box, Tiling
+from sweep.formulas.records import POISSON
+from sweep.inputs.columns import Columns
+
+Block = dict[str, np.ndarray]
+"""Arrays over one box, with the grid's axes in the grid's order."""
+
+
+def outputs_of(variable: str, sensitivities: tuple[str, ...]) -> list[str]:
+    """The kernel's outputs for a variable: a sensitivity has one for each parameter."""
+    if variable.endswith("_sensitivity"):
+        return [f"{variable}:{parameter}" for parameter in sensitivities]
+    return [variable]
+
+
+def _stacked(leaves: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Neighbours of one shape as one array, so that a block takes few NumPy calls to cut out."""
+    return [np.stack(list(run)) for _, run in groupby(leaves, np.shape)]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One block's inputs. It is all that a worker needs."""
+
+    signature: Signature
+    outputs: tuple[str, ...]
+    tiling: Tiling
+    box: Box
+    packs: list[np.ndarray]
+    halvings: np.ndarray
+    hot: bool
+
+    def start(self) -> dict[str, Array]:
+        """Begin the computation, which goes on in the background."""
+        return compiler.call(
+            kernel, self.packs, self.halvings, hot=self.hot, signature=self.signature
+        )
+
+    def finish(self, matrices: dict[str, Array]) -> Block:
+        """Wait for the matrices, and view them as the box."""
+        tile, order = self.tiling.boxes.tile, self.tiling.order
+        shape = [tile[axis] for axis in order]
+        columns = math.prod(shape[len(self.tiling.outer) :])
+        crop: Any = (*(slice(part.stop - part.start) for part in self.box), ...)
+        back = np.argsort(order)
+        return {
+            name: np.asarray(matrices[name])[..., :columns].reshape(shape).transpose(back)[crop]
+            for name in self.outputs
+        }
+
+
+class Blocks:
+    """The blocks of some variables over some columns."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        tiling: Tiling,
+        variables: tuple[str, ...],
+        sensitivities: tuple[str, ...] = (),
+    ) -> None:
+        self.tiling, self.boxes = tiling, tiling.boxes
+        self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
+        differentiates = any(":" in name for name in self.outputs)
+        features = points.features(columns, sensitivities if differentiates else ())
+        features = features._replace(unroll=differentiates and not tiling.flat)
+        point = points.point(columns, any(name.endswith("_error") for name in variables))
+        self._halvings = points.halvings(point, features)
+
+        leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
+        kinds = tuple(map(self._kind, leaves))
+        self._signature = Signature(
+            features,
+            jax.tree.structure(point),
+            None if tiling.flat else tuple(sorted(self.outputs)),
+            kinds,
+            *tiling.matrix,
+        )
+        # Optimising takes seconds, which a few points do not repay.
+        effort = (1 + 15 * (POISSON in features.arrivals)) * (1 + 7 * features.varying)
+        self._hot = math.prod(columns.shape) * effort > FLAT_UP_TO
+        self._stacks = [
+            _stacked(leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted)
+            for wanted in range(4)
+        ]
+        self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
+
+    def _kind(self, leaf: np.ndarray) -> int:
+        if self.tiling.flat:
+            return COLUMN
+        split = len(self.tiling.outer)
+        by_row, by_column = math.prod(leaf.shape[:split]) > 1, math.prod(leaf.shape[split:]) > 1
+        return ROW * by_row + COLUMN * by_column
+
+    def task(self, number: int) -> Task:
+        """The inputs of one block."""
+        box = self.boxes[number]
+        packs = [self._pack(kind, box) for kind in range(4)]
+        return Task(
+            self._signature, self.outputs, self.tiling, box, packs, self._halvings, self._hot
+        )
+
+    def _pack(self, kind: int, box: Box) -> np.ndarray:
+        tiling = self.tiling
+        axes = {SCALAR: (), ROW: tiling.outer, COLUMN: tiling.inner, CELL: tiling.order}[kind]
+        key = tuple(box[axis] for axis in axes)
+        if kind in self._last_packs and self._last_packs[kind][0] == key:
+            return self._last_packs[kind][1]
+
+        pack = np.empty(self._signature.pack_shape(kind), np.float32)
+        tile = [self.boxes.tile[axis] if axis in axes else 1 for axis in tiling.order]
+        filled = pack
+        if kind in (COLUMN, CELL):
+            filled = pack[..., : math.prod(tile[len(tiling.outer) :])]
+        view, done = filled.reshape(len(pack), *tile), 0
+        for stack in self._stacks[kind]:
+            for position, axis in enumerate(tiling.order, start=1):
+                if stack.shape[position] > tile[position - 1]:
+                    # A box at the edge repeats its last value to keep the shape.
+                    indices = box[axis].start + np.arange(tile[position - 1])
+                    stack = stack.take(indices, position, mode="clip")
+            view[done : done + len(stack)] = stack
+            done += len(stack)
+        if filled is not pack:
+            pack[..., filled.shape[-1] :] = filled[..., -1:]
+        self._last_packs[kind] = (key, pack)
+        return pack
+
+    def digest(self) -> str:
+        """Changes with any number that the results depend on."""
+        digest = hashlib.sha256(f"{self._signature}{self.tiling}{self.outputs}".encode())
+        for stacks in self._stacks:
+            for stack in stacks:
+                digest.update(np.ascontiguousarray(stack).data)
+        return digest.hexdigest()

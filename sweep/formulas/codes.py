@@ -1,0 +1,69 @@
+"""The codes of `status` and `limited_by`, with their wording. Stored results rely on the numbers."""
+
+from enum import IntEnum
+
+
+class Code(IntEnum):
+    """A number, what it means, and what to do about it."""
+
+    meaning: str
+    cure: str
+
+    def __new__(cls, number: int, meaning: str = "", cure: str = "") -> "Code":
+        code = int.__new__(cls, number)
+        code._value_, code.meaning, code.cure = number, meaning, cure
+        return code
+
+    @classmethod
+    def names(cls) -> tuple[str, ...]:
+        """The names that users see, by number."""
+        return tuple(code.name.lower() for code in cls)
+
+
+class Status(Code):
+    """Each meaning completes "These configurations ..."."""
+
+    OK = 0, "run and keep every limit"
+    INVALID_PARALLELISM = (
+        1,
+        "split the model in a way that an engine would refuse",
+        "tp must divide the heads, and cut block-FP8 weights into whole blocks; "
+        "expert_parallel keeps experts whole.",
+    )
+    CONTEXT_TOO_LONG = 2, "ask for more tokens than the model can hold"
+    WEIGHTS_DO_NOT_FIT = (
+        3,
+        "have too little memory for the model",
+        "To fit the weights, raise tp or pp, or narrow weight_dtype.",
+    )
+    KV_CACHE_DOES_NOT_FIT = (
+        4,
+        "have too little memory for that many requests",
+        "To fit the cache, lower batch_size, raise tp, or narrow kv_dtype.",
+    )
+    BATCH_TOO_LARGE = (
+        5,
+        "have more requests than the token budget allows",
+        "Raise max_batched_tokens to at least the batch.",
+    )
+    TTFT_LIMIT_MISSED = 6, "are too slow to the first token"
+    TPOT_LIMIT_MISSED = 7, "are too slow between tokens"
+    OVER_BUDGET = 8, "need more GPUs than the budget"
+    UNSUPPORTED = (
+        9,
+        "have an engine that does not run on their GPU",
+        "TensorRT-LLM runs on NVIDIA GPUs alone. Choose vllm or sglang.",
+    )
+
+
+class Bound(Code):
+    """Each meaning completes "The load is bound by ..."."""
+
+    NONE = 0, "the batch that was given"
+    MEMORY = 1, "GPU memory: it cannot hold more requests at once"
+    MAX_BATCH_SIZE = 2, "the engine's cap on requests at once"
+    TTFT_LIMIT = 3, "the limit on the time to first token"
+    TPOT_LIMIT = 4, "the limit on the time per token"
+    MAX_LOAD = 5, "the headroom kept for bursts of traffic"
+    TRANSFER_LINK = 6, "the link that carries each prompt's cache between the pools"
+    PREFILL_POOL = 7, "the prefill pool: it cannot read prompts any faster"

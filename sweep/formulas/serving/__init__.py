@@ -1,0 +1,1 @@
+"""From the time of a step to what a deployment delivers under load."""

@@ -1,0 +1,93 @@
+"""One pool with a fixed number of users: static batches, and continuous batching."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.formulas.arithmetic import TINY, larger, smaller
+from sweep.formulas.lengths import mean, mean_of_longest
+from sweep.formulas.records import Features
+from sweep.formulas.request import Request
+from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.timing import Timing, deal, step, use
+from sweep.formulas.step import Load
+
+BUNCHING = 0.5
+"""The queue for prefill in a closed loop, as a share of that under Poisson arrivals. Requests
+return in the order in which the queue let them go, so they collide less often."""
+
+
+def static(deployment: Deployment, batch: Array, features: Features) -> Timing:
+    """Prefill the whole batch, then decode it until its longest output ends."""
+    replica, request, settings = deployment.replica, deployment.request, deployment.settings
+    size, ranks = deal(replica, batch)
+    prefill = step(replica, deployment, Load(None, size * request.prompt, ranks))
+    decode = step(replica, deployment, Load(size, None, ranks))
+    pipeline_fill = 1 + (smaller(batch, settings.pp) - 1) * replica.per_stage
+    ttft = prefill.time.total * pipeline_fill
+    tpot = decode.time.total * request.steps_per_token
+    tokens = request.later_tokens
+    if request.variety:
+        steps = request.variety.decode_steps
+        tokens *= mean_of_longest(steps, batch) / mean(steps)
+    per_life = 1 / (ttft + tokens * tpot)
+    prefill = prefill._replace(load=prefill.load._replace(decoding=jnp.zeros(())))
+    uses = use(ttft, settings.ttft_limit), use(tpot, settings.tpot_limit)
+    return Timing(ttft, tpot, batch * per_life, batch, prefill, decode, ttft * per_life, *uses)
+
+
+def request_tokens(request: Request) -> Array:
+    """The token budget that one request uses over its life."""
+    return request.prompt + request.decode_steps * request.verified
+
+
+def unevenness(request: Request) -> Array | float:
+    """The mean square of the prompts over their squared mean, by which a queue grows."""
+    if not request.variety:
+        return 1.0
+    return mean((request.variety.prompts.middle * request.per_prompt) ** 2)
+
+
+def continuous(deployment: Deployment, users: Array, features: Features) -> Timing:
+    """Count the steps of a request's life, and how many of them carry a prompt chunk.
+
+    The counts do not depend on the hardware, so faster hardware never gives a slower answer.
+    """
+    replica, request, settings = deployment.replica, deployment.request, deployment.settings
+    batch = users
+    if features.queue:
+        batch = smaller(users, smaller(replica.memory.cap, replica.token_cap))
+    each, ranks = deal(replica, batch)
+    tokens, admission = request_tokens(request), replica.pool.engine.admission_steps
+    decoding_share = request.decode_steps / (request.decode_steps + 1)
+    decode_tokens = (each - 1) * request.verified * decoding_share
+    room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
+    prompt_steps = request.prompt / room
+    unhindered = admission + larger(prompt_steps, 1.0) + request.decode_steps
+
+    # The life cannot be shorter than the steps that the budget needs for all users' tokens. The
+    # queue's equation is a quadratic that joins this bound to the M/G/1 wait at light load.
+    excess = each * tokens * (1 / replica.budget) - unhindered
+    collisions = 2 * BUNCHING * unevenness(request) * (each - 1) * prompt_steps * prompt_steps
+    waiting = (excess + jnp.sqrt(excess * excess + collisions + TINY)) * 0.5
+    per_step = 1 / (unhindered + waiting)
+
+    others = (each - 1) * per_step  # requests that start in a step
+    prompts = larger(each * per_step, 1 + others * 0.5)  # in a step that has any
+    decoding, chunk = others * request.decode_steps, smaller(prompts * request.prompt, room)
+    prefill = step(replica, deployment, Load(decoding, chunk, ranks))
+    decode = step(replica, deployment, Load(decoding + 1, None, ranks))
+    stalled = smaller(others * request.prompt / chunk, 1.0)
+    mean_step = decode.time.total + stalled * (prefill.time.total - decode.time.total)
+
+    tpot = mean_step * request.steps_per_token
+    ttft = replica.request_overhead + admission * mean_step
+    ttft += (larger(prompt_steps, 1.0) + waiting) * prefill.time.total
+    # A life holds every user's prefill. This binds when outputs are only a few tokens.
+    prefills = each * prefill.time.total * larger(1 / prompts, prompt_steps)
+    ttft = larger(prefills - request.later_tokens * tpot, ttft)
+    per_life = 1 / (ttft + request.later_tokens * tpot)
+    rate = batch * per_life
+    if features.queue:
+        ttft += (users - batch) / rate
+    uses = use(ttft, settings.ttft_limit), use(tpot, settings.tpot_limit)
+    return Timing(ttft, tpot, rate, users, prefill, decode, prefills * per_life, *uses)

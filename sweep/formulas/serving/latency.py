@@ -1,0 +1,79 @@
+"""A latency over the requests: its mean, its percentiles and the share that misses a limit."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sweep.formulas.arithmetic import TINY, clipped, is_set, larger, normal_tail, root, smaller
+from sweep.formulas.lengths import Bins, mean
+from sweep.formulas.serving.timing import use
+
+HALVINGS = 18
+
+
+class Latency(NamedTuple):
+    """A time that every request takes, and with some `chance` a lognormal delay up to `most`.
+
+    Where lengths vary, a field may have a value for each bin.
+    """
+
+    base: Bins
+    chance: Array
+    delay: Array  # its mean, for those who have it
+    squared_cv: Array
+    most: Array
+
+    @property
+    def _sigma(self) -> Array:
+        return jnp.sqrt(jnp.log1p(larger(self.squared_cv, 1e-8)))
+
+    def average(self) -> Array:
+        """The mean over the requests."""
+        return mean(self.base.middle + self.chance * self.delay)
+
+    def beyond(self, seconds: Array) -> Array:
+        """The share of requests that take longer. Within a bin, bases are evenly spread."""
+        low, middle, high = self.base
+        blur = 1e-4 * seconds
+        undelayed = clipped((high - seconds) / (high - low + blur), 0.0, 1.0)
+        sigma, delay = self._sigma, seconds - middle
+        delayed = normal_tail(jnp.log(larger(delay, TINY) / self.delay) / sigma + sigma / 2)
+        delayed *= clipped((self.most - delay) / blur, 0.0, 1.0)
+        return mean((1 - self.chance) * undelayed + self.chance * larger(delayed, undelayed))
+
+    def _alike(self, share: Array) -> Array:
+        """For requests of one bin, the time that `share` of them exceed."""
+        among = clipped(share / larger(self.chance, TINY), 1e-6, 1 - 1e-6)
+        sigma, deviate = self._sigma, 2**0.5 * lax.erf_inv(1 - 2 * among)
+        delay = smaller(self.delay * jnp.exp(sigma * (deviate - sigma / 2)), self.most)
+        return self.base.middle + jnp.where(self.chance > share, delay, 0.0)
+
+    def exceeded_by(self, share: Array) -> Array:
+        """The time that `share` of the requests exceed."""
+        alike = self._alike(share)
+        if not jnp.ndim(alike):
+            return alike
+        low = jnp.log(jnp.min(self.base.low) * 0.99)
+        high = jnp.log(1.01 * jnp.max(alike + self.base.high - self.base.middle))
+        return jnp.exp(root(lambda x: 1 - self.beyond(jnp.exp(x)) / share, low, high, HALVINGS))
+
+
+def late_share(percentile: Array) -> Array:
+    """The share of requests that a percentile leaves out; a half for the mean."""
+    return jnp.where(is_set(percentile), 1 - percentile / 100, 0.5)
+
+
+def statistic(
+    latency: Latency, average: Array, percentile: Array | None, limit: Array
+) -> tuple[Array, Array]:
+    """The mean or the percentile, and the share of its limit in use."""
+    if percentile is None:
+        return average, use(average, limit)
+    share = late_share(percentile)
+    tail = latency.exceeded_by(share)
+    used = use(tail, limit)
+    if any(jnp.ndim(field) for field in (latency.base.middle, latency.delay)):
+        used = latency.beyond(smaller(limit, 1e9)) / share
+    wanted = is_set(percentile)
+    return jnp.where(wanted, tail, average), jnp.where(wanted, used, use(average, limit))

@@ -1,0 +1,107 @@
+"""The queues that a request meets under Poisson arrivals: for prefill, and for the cache."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.formulas.arithmetic import TINY, clipped, is_set, larger, smaller, soft_cap
+from sweep.formulas.lengths import Bins, mean
+from sweep.formulas.request import Request
+from sweep.formulas.serving.latency import Latency, late_share
+from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.timing import Step
+
+
+class PromptServer(NamedTuple):
+    """Steps as a server of prompts: one with k tokens of them takes `fixed + k * per_token`."""
+
+    fixed: Array
+    per_token: Array  # of a prompt of the length that most tokens belong to
+    room: Array  # the most tokens
+    growth: Array | float  # of `per_token` for each token that a prompt is longer than that
+    usual: Array  # that length
+
+    @property
+    def full_step(self) -> Array:
+        """The seconds of a step with no room left."""
+        return self.fixed + self.room * self.per_token
+
+    def work(self, prompt: Array) -> Array:
+        """The seconds that a prompt's tokens add to its steps."""
+        return prompt * (self.per_token + self.growth * (prompt - self.usual))
+
+    def pieces(self, prompt: Array) -> Array:
+        """The steps of a prompt that has the server to itself: the ceiling, smoothed."""
+        share = prompt / self.room
+        return larger(share, 1.0) + 0.5 * clipped(2 * share - 1.5, 0.0, 1.0)
+
+    def alone(self, prompt: Array) -> Array:
+        """Its seconds."""
+        return self.work(prompt) + self.fixed * self.pieces(prompt)
+
+    def held(self, prompt: Array) -> Array:
+        """The seconds for which a prompt holds a server whose steps are full."""
+        return self.work(prompt) + self.fixed * prompt / self.room
+
+
+def prompt_server(
+    request: Request, room: Array, timed: Callable[[Request, Array], Step]
+) -> tuple[PromptServer, Step]:
+    """The line through a typical step and a full one, and that typical step."""
+    chunk = smaller(request.prompt, room / 2)
+    typical, full = timed(request, chunk), timed(request, room).time.total
+    per_token = larger((full - typical.time.total) / (room - chunk), TINY)
+    growth, usual = 0.0, request.prompt
+    if variety := request.variety:
+        usual = mean(variety.prompts.middle**2) * request.per_prompt
+        longer = timed(request._replace(reaches=variety.doubled), room).time.total
+        growth = clipped((longer - full) / room, 0.0, 0.99 * per_token) / usual  # type: ignore[assignment]
+    fixed = larger(typical.time.total - chunk * per_token, 0.01 * typical.time.total)
+    return PromptServer(fixed, (full - fixed) / room, room, growth, usual), typical
+
+
+def prompt_bins(request: Request) -> Bins:
+    """The tokens that requests prefill."""
+    return request.variety.prompts if request.variety else Bins(*[request.prompt] * 3)
+
+
+def first_token(
+    server: PromptServer, request: Request, rate: Array, idle: Array, cycle: Array, chance: Array
+) -> Latency:
+    """The wait for the server, and then a request's own steps.
+
+    The server is `idle` for a share of the time, were all its steps full. A request finds it busy
+    with some `chance`, and loses part of a `cycle` because prompts join only between steps.
+    """
+    prompts = prompt_bins(request)
+    held, load = server.held(prompts.middle), 1 - idle
+    queued = rate * mean(held**2) / (2 * idle)  # Pollaczek and Khinchine
+    square = 2 * queued**2 + rate * mean(held**3) / (3 * idle)  # Takács
+    ahead = queued + cycle * (1 + load) / 2
+    # Those who arrive meanwhile join a request's last step, as far as it has room.
+    spare = server.per_token * larger(server.room - request.prompt, server.room / 2)
+    behind = soft_cap(load / (1 + load) * ahead, spare)
+    delay = larger((ahead + behind) / larger(chance, TINY), 1e-9)
+    variance = larger(square * chance / larger(queued, 1e-9) ** 2 - 1, 1 / 3)
+    share = queued / larger(ahead, TINY)
+    squared_cv = share * variance + (1 - share) / 3
+    return Latency(Bins(*map(server.alone, prompts)), chance, delay, squared_cv, jnp.asarray(1e30))
+
+
+def shifted(latency: Latency, seconds: Array) -> Latency:
+    """With more time for every request."""
+    return latency._replace(base=Bins(*(end + seconds for end in latency.base)))
+
+
+def wait_for_room(
+    deployment: Deployment, running: Array, slots: Array, life: Array
+) -> tuple[Array, Array]:
+    """The mean wait of an M/D/c queue by Sakasegawa's approximation, and its percentile."""
+    load = running / slots
+    chance = jnp.exp(clipped((jnp.sqrt(2 * (slots + 1)) - 1) * jnp.log(load + TINY), -25.0, 0.0))
+    if_full = life / (2 * slots * larger(1 - load, 1e-4)) * larger(load, 1.0)
+    percentile, average = deployment.settings.percentile, chance * if_full
+    tail = if_full * larger(jnp.log(chance / late_share(percentile)), 0.0)
+    return average, jnp.where(is_set(percentile), tail, average)

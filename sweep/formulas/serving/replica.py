@@ -1,0 +1,147 @@
+"""All that can be known of a deployment before its load is chosen."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.formulas.arithmetic import TINY, given, larger, round_down, smaller
+from sweep.formulas.fusion import together
+from sweep.formulas.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
+from sweep.formulas.pool import Pool, decode_pool, is_valid, prefill_pool
+from sweep.formulas.records import DISAGGREGATED, STATIC, Features, Point, Settings
+from sweep.formulas.request import Request, request
+from sweep.formulas.step import Costs, costs
+
+DECODE_STEP_TOKENS = 2048.0
+"""A replica that never prefills keeps activations for at most this many, as SGLang's does."""
+
+
+class Memory(NamedTuple):
+    """Bytes on a replica's fullest GPU, and the requests that they allow."""
+
+    weights: Array
+    capacity: Array  # for the cache
+    shared: Array  # the prefix of all requests
+    sequence: Array  # at the mean length of those in flight
+    prompt: Array
+    holds_longest: Array
+    sequences: Array  # over all ranks, unrounded
+    cap: Array  # whole sequences on each rank
+
+
+class Replica(NamedTuple):
+    """A pool of GPUs with a model on it."""
+
+    pool: Pool
+    costs: Costs
+    memory: Memory
+    valid: Array
+    gpus: Array
+    per_stage: Array
+    per_rank: Array
+    request_overhead: Array
+    token_cap: Array  # the most requests that the token budget decodes
+    batch_cap: Array
+
+    @property
+    def budget(self) -> Array:
+        """Tokens per step and rank."""
+        return self.pool.engine.max_batched_tokens
+
+    @property
+    def ranks(self) -> Array:
+        """The groups that the sequences are dealt out to."""
+        return self.pool.layout.ranks
+
+
+class Deployment(NamedTuple):
+    """A point, ready to be served at any load."""
+
+    settings: Settings
+    request: Request
+    replica: Replica
+    prefill: Replica | None
+    transfer_bandwidth: Array
+    context_fits: Array
+    # For Poisson arrivals, `solver.deploy` adds these.
+    matched_odds: Array | None = None  # load / (1 - load) of a matched prefill pool
+    saturation: Array | None = None  # the request rate of a closed loop at the largest batch
+
+
+def prepare(point: Point, features: Features) -> Deployment:
+    """Do the work that does not depend on the load, once."""
+    settings, asked = point.settings, together(request(point, features.varying))
+    pool, prefill = decode_pool(point), None
+    network, budget = pool.gpu.network_bandwidth, pool.engine.max_batched_tokens
+    if point.prefill:
+        other, prompt = prefill_pool(point), asked.input_tokens
+        lengths = prompt, prompt, larger(asked.longest - asked.output_tokens, prompt)
+        memory = _memory(point, other, asked, other.engine.max_batched_tokens, *lengths)
+        prefill = _replica(point, other, asked, memory, features)
+        network = smaller(network, other.gpu.network_bandwidth)
+    step = jnp.where(settings.serving == DISAGGREGATED, smaller(budget, DECODE_STEP_TOKENS), budget)
+    held = jnp.where(settings.serving == STATIC, asked.final_length, asked.running_length)
+    memory = _memory(point, pool, asked, step, held, asked.final_length, asked.longest)
+    return Deployment(
+        settings=settings,
+        request=asked,
+        replica=_replica(point, pool, asked, memory, features),
+        prefill=prefill,
+        transfer_bandwidth=given(settings.kv_transfer_bandwidth, network),
+        context_fits=asked.longest <= point.model.context,
+    )
+
+
+def _memory(
+    point: Point, pool: Pool, asked: Request, step: Array, held: Array, final: Array, longest: Array
+) -> Memory:
+    model, engine = point.model, pool.engine
+    state, shared = fixed_state_bytes(model, pool), cache_bytes(model, pool, asked.shared)
+    capacity = cache_capacity(model, pool, step)
+
+    def own(tokens: Array) -> Array:
+        return cache_bytes(model, pool, tokens - asked.shared)
+
+    reserved = own(jnp.where(engine.reserves_output > 0, final, held))
+    per_rank = (capacity - shared) / larger(reserved + state, TINY)
+    if model.state:
+        for_states = capacity * engine.state_share
+        apart = smaller(
+            for_states / larger(state, 1.0),
+            (capacity - for_states - shared) / larger(reserved, 1.0),
+        )
+        per_rank = jnp.where(engine.state_share * state > 0, apart, per_rank)
+    per_rank = larger(per_rank, 1.0)
+    return Memory(
+        weights=weight_bytes(model, pool),
+        capacity=capacity,
+        shared=shared,
+        sequence=own(held) + state,
+        prompt=own(asked.input_tokens) + state,
+        holds_longest=cache_bytes(model, pool, longest) + state <= capacity,
+        sequences=per_rank * pool.layout.ranks,
+        cap=round_down(per_rank) * pool.layout.ranks,
+    )
+
+
+def _replica(
+    point: Point, pool: Pool, asked: Request, memory: Memory, features: Features
+) -> Replica:
+    settings, engine, layout = point.settings, pool.engine, pool.layout
+    by_tokens = jnp.floor(engine.max_batched_tokens / asked.verified) * layout.pp * layout.ranks
+    token_cap = jnp.where(settings.serving == STATIC, 1e30, by_tokens)
+    most = given(settings.max_batch_size, engine.max_batch_size * layout.ranks)
+    front_end = engine.request_overhead + engine.prompt_token_overhead * asked.input_tokens
+    return Replica(
+        pool=pool,
+        costs=together(costs(point.model, pool, features.overlap)),
+        memory=memory,
+        valid=is_valid(point.model, pool),
+        gpus=layout.tp * layout.pp,
+        per_stage=1 / layout.pp,
+        per_rank=1 / layout.ranks,
+        request_overhead=front_end * pool.scales.overhead_scale,
+        token_cap=token_cap,
+        batch_cap=larger(smaller(most, token_cap), 1.0),
+    )

@@ -1,0 +1,54 @@
+"""How a deployment performs at one load."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from sweep.formulas.arithmetic import larger, smaller
+from sweep.formulas.serving.replica import Deployment, Replica
+from sweep.formulas.step import Load, StepTime, step_time
+
+
+class Step(NamedTuple):
+    """A typical step of one phase."""
+
+    load: Load
+    time: StepTime
+
+
+class Timing(NamedTuple):
+    """Rates and counts are those of one decode replica."""
+
+    ttft: Array
+    tpot: Array
+    request_rate: Array
+    in_flight: Array
+    prefill: Step
+    decode: Step
+    prefilling: Array  # the share of its time that a replica which prefills spends in such steps
+    # The shares in use of what the limits allow. With varying lengths, they are of the requests
+    # that may miss the limit, which a search can have without solving for a percentile.
+    ttft_use: Array
+    tpot_use: Array
+    prefill_replicas: Array | float = 0.0
+    link_use: Array | float = 0.0  # demand over capacity
+    prefill_use: Array | float = 0.0  # likewise, with worker counts
+
+
+def step(replica: Replica, deployment: Deployment, load: Load) -> Step:
+    """Time a step."""
+    return Step(load, step_time(replica.costs, deployment.request, load))
+
+
+def use(latency: Array, limit: Array) -> Array:
+    """The share of a limit that a latency takes up."""
+    return latency / smaller(limit, 1e9)
+
+
+def deal(replica: Replica, batch: Array) -> tuple[Array, Array]:
+    """The requests of one rank in one micro-batch, and the ranks that have any.
+
+    A pipeline keeps one micro-batch in flight for each stage.
+    """
+    micro_batch = larger(1.0, batch * replica.per_stage)
+    return larger(1.0, micro_batch * replica.per_rank), smaller(micro_batch, replica.ranks)

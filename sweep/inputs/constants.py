@@ -1,0 +1,116 @@
+"""The fitted constants that turn a datasheet roofline into a real engine's times."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A fitted constant. A fit starts from `typical` and stays between `low` and `high`.
+
+    A profile that lacks it has `ideal`, at which it adds nothing to the other constants.
+    """
+
+    name: str
+    ideal: float
+    low: float
+    typical: float
+    high: float
+    meaning: str
+
+
+# fmt: off
+_TABLE = (
+    Constant("compute_efficiency", 1, 0.2, 0.7, 1,
+             "share of the 16-bit peak rate that a matrix product reaches"),
+    Constant("memory_efficiency", 1, 0.3, 0.85, 1,
+             "share of the memory bandwidth that a matrix product reaches"),
+    Constant("narrow_compute", 1, 0.5, 0.9, 1.2,
+             "efficiency kept at each doubling of the peak rate by a narrower type"),
+    Constant("widened_compute", 1, 0.2, 0.75, 1,
+             "compute efficiency kept when 4-bit weights are widened inside the product"),
+    Constant("small_weight_memory", 1, 0.4, 0.85, 1,
+             "memory efficiency that a dense product keeps with 4-bit weights"),
+    Constant("overlap_loss", 0, 0.02, 0.2, 0.8,
+             "share of the shorter of compute and memory time that the longer does not hide"),
+    Constant("attention_compute", 1, 0.2, 0.8, 1.5,
+             "attention's compute efficiency, relative to a matrix product's"),
+    Constant("attention_memory", 1, 0.3, 0.95, 1.15,
+             "attention's memory efficiency, likewise"),
+    Constant("narrow_attention", 0, 0.05, 0.5, 1,
+             "share of FP8's higher rate that attention gains on an FP8 cache"),
+    Constant("latent_compute", 1, 0.4, 1.2, 3,
+             "latent attention's compute efficiency in decode, relative to other attention's"),
+    Constant("latent_memory", 1, 0.3, 0.9, 1.3, "its memory efficiency, likewise"),
+    Constant("sparse_efficiency", 1, 0.15, 0.7, 1.5,
+             "efficiency that attention keeps when it gathers the entries that an indexer chose"),
+    Constant("state_efficiency", 1, 0.01, 0.1, 1,
+             "compute efficiency of linear attention, relative to other attention's"),
+    Constant("elementwise_traffic", 1, 0.2, 1, 4,
+             "traffic of norms, activations and residuals, relative to one plain kernel each"),
+    Constant("link_efficiency", 1, 0.2, 0.7, 1,
+             "share of a link's or the network's bandwidth that a collective reaches"),
+    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the same over PCIe"),
+    Constant("expert_compute", 1, 0.5, 0.85, 1.1,
+             "wide experts' compute efficiency, relative to a dense product's"),
+    Constant("expert_memory", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise"),
+    Constant("expert_half_width", 0, 32, 400, 4096,
+             "width of an expert's slice at which it computes at half that efficiency"),
+    Constant("expert_padding", 0, 1, 16, 128,
+             "rows of padding for each expert that is read"),
+    Constant("routing_skew", 0, 0.02, 1, 20,
+             "how unevenly popular the experts are, so that a batch reads fewer"),
+    Constant("expert_imbalance", 1, 1, 1.08, 1.5,
+             "extra rows on the fullest GPU from popular experts, per doubling of the GPUs"),
+    Constant("imbalance_reach", 65536, 2, 8, 64, "GPUs beyond which that imbalance stops growing"),
+    Constant("dispatch_traffic", 1, 0.3, 0.75, 1.5,
+             "bytes of an all-to-all, relative to 16-bit tokens both ways"),
+    Constant("expert_layer_overhead", 0, 1e-6, 3e-5, 4e-4,
+             "seconds of routing and sorting, per layer of experts"),
+    Constant("kernel_overhead", 0, 1e-6, 4e-6, 2e-5,
+             "seconds to launch and drain one kernel"),
+    Constant("attention_kernels", 6, 3, 6, 12, "kernels of a layer of attention"),
+    Constant("latent_kernels", 6, 2, 6, 14, "further kernels of latent attention"),
+    Constant("indexer_kernels", 5, 3, 8, 24, "further kernels of an indexer"),
+    Constant("state_kernels", 6, 3, 8, 20, "kernels of a layer of linear attention or Mamba"),
+    Constant("shared_expert_kernels", 3, 0.5, 2.5, 8,
+             "kernels of a shared expert that the routed ones do not hide"),
+    Constant("quantize_overhead", 0, 2e-7, 3e-6, 2e-5,
+             "seconds to narrow a product's input"),
+    Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
+             "seconds of a small collective between two GPUs"),
+    Constant("ring_latency", 0, 1e-6, 1.2e-5, 5e-5,
+             "seconds to start a large collective, per doubling of the GPUs"),
+    Constant("exchange_latency", 0, 3e-6, 3e-5, 2e-4,
+             "further seconds of a layer's all-to-all inside a switched domain"),
+    Constant("far_exchange_latency", 0, 2e-5, 1.5e-4, 6e-4,
+             "the same on a mesh, over PCIe or over the network"),
+    Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
+    Constant("prefill_kernel_overhead", 0, 1e-6, 1.5e-5, 2e-4,
+             "seconds to launch a kernel outside a captured graph, in a step with a prompt"),
+    Constant("sequence_overhead", 0, 1e-7, 1e-5, 2e-4,
+             "seconds of sampling and bookkeeping, per sequence and step"),
+    Constant("request_overhead", 0, 1e-4, 1e-2, 0.2,
+             "seconds in the server's front end, per request"),
+    Constant("prompt_token_overhead", 0, 1e-8, 2e-6, 5e-5,
+             "seconds of tokenising, per prompt token"),
+    Constant("admission_steps", 0, 0.1, 1.5, 8,
+             "steps that pass between a request's arrival and its being scheduled"),
+    Constant("draft_layers", 1, 0.7, 1.5, 6, "mean layers' weights that a draft token passes"),
+    Constant("draft_logits", 0, 0.2, 0.9, 1, "share of the vocabulary that a draft is scored on"),
+    Constant("draft_overhead", 0, 2e-5, 3e-4, 3e-3, "seconds of launches, per draft token and step"),
+    Constant("prefill_pack", 1024, 1024, 8192, 65536,
+             "tokens of short prompts that a busy prefill replica gathers into a step, per rank"),
+    Constant("prefill_duty", 1, 0.5, 0.9, 1, "share of its time that a busy prefill pool computes"),
+    Constant("prefill_queue", 0, 0.2, 1.2, 5,
+             "prefills that a user of a closed loop waits, per unit of that pool's load odds"),
+    Constant("transfer_exposed", 1, 0.1, 0.8, 6,
+             "time from the end of a prefill until its cache arrives, over that at the link's rate"),
+    Constant("handoff_overhead", 0, 2e-3, 3e-2, 0.3, "seconds to hand a request to the decode pool"),
+    Constant("handoff_steps", 0, 0.3, 3, 20, "decode steps that pass meanwhile"),
+    Constant("idle_power", 1, 0.1, 0.22, 0.5, "share of the rated power that a waiting GPU draws"),
+    Constant("compute_power", 0, 0.2, 0.7, 2.5, "further share at the peak compute rate"),
+    Constant("memory_power", 0, 0.2, 0.8, 2, "further share at the full memory bandwidth"),
+)
+# fmt: on
+
+CONSTANTS = {constant.name: constant for constant in _TABLE}

@@ -1,0 +1,115 @@
+"""Families in which some layers keep a fixed state in place of a cache."""
+
+from collections.abc import Callable
+
+from sweep.inputs.errors import InputError, quote
+from sweep.inputs.models.architecture import Architecture
+from sweep.inputs.models.config import BY_HAND, MOST_LAYERS, Config
+from sweep.inputs.models.families.common import (
+    assemble,
+    dense_mlp,
+    feed_forwards,
+    grouped,
+    indexed_layers,
+    layer_kinds,
+    local_layers,
+    windows,
+)
+from sweep.inputs.models.families.mixtures import mixture, with_mixers
+from sweep.inputs.models.layers import (
+    Layer,
+    delta_attention,
+    gated_delta_net,
+    latent_attention,
+    mamba,
+    mlp,
+    routed_experts,
+    shared_experts,
+    with_indexer,
+)
+
+
+def qwen(
+    config: Config, head_dim: int = 0, experts: bool = False, linear: bool = False
+) -> Architecture:
+    """Qwen 2 to 3.5."""
+    full = grouped(config, head_dim, output_gate=linear and config.flag("attn_output_gate", True))
+    if linear:
+        interval, state = config.size("full_attention_interval", default=4), gated_delta_net(config)
+        local = local_layers(config, lambda index: (index + 1) % interval > 0, "linear_attention")
+        mixers = [state if is_local else full for is_local in local]
+    else:
+        windowed = config.flag("use_sliding_window") and config.count("sliding_window") > 0
+        first = 0 if experts else config.count("max_window_layers", default=28)
+        mixers = list(windows(config, full, lambda index: windowed and index >= first))
+
+    step, dense = (
+        config.size("decoder_sparse_step", default=1),
+        config.items("mlp_only_layers") or [],
+    )
+    has_shared = experts and (linear or config.get("model_type") == "qwen2_moe")
+    width = config.count("shared_expert_intermediate_size", default=None if has_shared else 0)
+    shared = shared_experts(config.hidden, width)
+    layers = [
+        Layer(mixer, shared, routed_experts(config))
+        if experts and index not in dense and (index + 1) % step == 0
+        else Layer(mixer, dense_mlp(config))
+        for index, mixer in enumerate(mixers)
+    ]
+    return assemble(config, layers)
+
+
+def nemotron_h(config: Config) -> Architecture:
+    """Each layer is a single block: Mamba, attention, a two-matrix MLP or experts."""
+    hidden = config.hidden
+
+    def experts() -> Layer:
+        latent = config.count("moe_latent_size")
+        shared = shared_experts(hidden, config.size("moe_shared_expert_intermediate_size"), False)
+        narrowing = (mlp(hidden, latent, False, "mlp.latent"),) if latent else ()
+        return Layer(None, shared + narrowing, routed_experts(config, gated=False, hidden=latent))
+
+    blocks: dict[str, Callable[[], Layer]] = {
+        "M": lambda: Layer(mamba(config)),
+        "*": lambda: Layer(grouped(config, 128, rotary=False)),
+        "-": lambda: Layer(None, (mlp(hidden, config.size("intermediate_size"), gated=False),)),
+        "E": experts,
+    }
+    names = {"mamba": "M", "linear_attention": "M", "attention": "*", "full_attention": "*"}
+    names |= {"mlp": "-", "moe": "E"}
+    listed = [names.get(str(name), "?") for name in config.items("layers_block_type") or []]
+    pattern = str(config.get("hybrid_override_pattern", default="".join(listed)))
+    if not 0 < len(pattern) <= MOST_LAYERS or set(pattern) - set(blocks):
+        raise InputError(
+            f"hybrid_override_pattern: expected one of M, *, - and E for each layer, not "
+            f"{quote(pattern)}. {BY_HAND}"
+        )
+    config.get("num_hidden_layers")
+    return assemble(config, [blocks[block]() for block in pattern], gated=False)
+
+
+def kimi_linear(config: Config) -> Architecture:
+    """Kimi Linear and K3: delta attention, with latent attention in every few layers."""
+    listed = Config(config.table("linear_attn_config")).items("kda_layers")  # counted from 1
+    if listed is None and config.get("layer_types") is None:
+        raise InputError(f"linear_attn_config: kda_layers is missing. {BY_HAND}")
+    linear = local_layers(config, lambda index: index + 1 in (listed or ()), "linear_attention")
+    state, full = delta_attention(config), latent_attention(config)
+    if config.get("dsa_config"):
+        raise InputError(f"dsa_config: sparse attention is not known in this family. {BY_HAND}")
+    mixers = [state if is_linear else full for is_linear in linear]
+    return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config), 1)))
+
+
+def glm5_next(config: Config) -> Architecture:
+    """GLM-5.3: delta attention, sparse latent attention over pooled index keys, and streams."""
+    sparse = ("deepseek_sparse_attention", "indexed_attention", "full_attention")
+    kinds = layer_kinds(config, "layer_types", ("linear_attention", *sparse))
+    state, latent = delta_attention(config), latent_attention(config, sparse=True)
+    indexed = with_indexer(latent, config, config.size("index_kpool", default=16))
+    mixers = [
+        (indexed if own else latent) if (kinds[i] in sparse if kinds else i % 4 == 3) else state
+        for i, own in enumerate(indexed_layers(config))
+    ]
+    layers = with_mixers(mixers, feed_forwards(config, mixture(config), 3))
+    return assemble(config, layers, streams=config.size("hc_mult", default=4))

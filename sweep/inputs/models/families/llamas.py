@@ -1,0 +1,123 @@
+"""Llama and its relatives: grouped attention, full or windowed."""
+
+from dataclasses import replace
+
+from sweep.inputs.models.architecture import Architecture
+from sweep.inputs.models.config import Config
+from sweep.inputs.models.families.common import (
+    assemble,
+    dense_mlp,
+    grouped,
+    local_layers,
+    per_layer,
+    windows,
+    with_defaults,
+)
+from sweep.inputs.models.layers import Layer, mlp, routed_experts, shared_experts
+
+
+def llama(config: Config, multi_head: bool = True, head_dim: int = 0) -> Architecture:
+    """Llama, Mistral, Phi-3 and Mixtral: all layers alike, windowed if there is a window."""
+    windowed = config.count("sliding_window") > 0
+    mixers = windows(config, grouped(config, head_dim, multi_head), lambda _: windowed)
+    if config.count("num_local_experts") or config.get("model_type") in ("mixtral", "minimax_m2"):
+        experts = routed_experts(config, width_key="intermediate_size")
+        shared = shared_experts(config.hidden, config.count("shared_intermediate_size"))
+        return assemble(config, [Layer(mixer, shared, experts) for mixer in mixers])
+    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers])
+
+
+def mistral(config: Config) -> Architecture:
+    """A config without the key has a window; one that sets it to null has none."""
+    with_defaults(config, sliding_window=4096)
+    return llama(config, multi_head=False)
+
+
+def gemma(config: Config, period: int, **defaults: object) -> Architecture:
+    """Gemma 1 to 3: the last layer of each `period` is full and the others slide."""
+    with_defaults(config, **defaults)
+    period = config.size("sliding_window_pattern", "_sliding_window_pattern", default=period)
+    mixers = windows(config, grouped(config, 256), lambda index: (index + 1) % period > 0)
+    layers = [Layer(mixer, dense_mlp(config)) for mixer in mixers]
+    return assemble(config, layers, tied=True, small=2 * config.hidden)
+
+
+def gemma4(config: Config, per_layer_inputs: int = 256, window: int = 512) -> Architecture:
+    """Full layers have heads of their own size, and experts run beside the dense block."""
+    hidden, depth, alike = config.hidden, config.depth, config.flag("attention_k_eq_v")
+    local = grouped(config, 256)
+    kv_heads = config.size("num_global_key_value_heads", default=local.kv_heads)
+    full = {"head_dim": config.size("global_head_dim", default=512)}
+    full["num_key_value_heads"] = kv_heads if alike else local.kv_heads
+    experts = routed_experts(config, module="experts") if config.flag("enable_moe_block") else None
+    extra = config.count("hidden_size_per_layer_input", default=per_layer_inputs)
+
+    layers = []
+    for index, is_local in enumerate(
+        local_layers(config, lambda i: (i + 1) % 6 > 0 and i + 1 < depth)
+    ):
+        sizes = config.of_layer(index, {} if is_local else full)
+        mixer = grouped(sizes, 256, keys_are_values=alike and not is_local)
+        if is_local:
+            mixer = replace(
+                mixer, kind="sliding", span=config.size("sliding_window", default=window)
+            )
+        width = config.size("intermediate_size")
+        if index >= depth - config.count("num_kv_shared_layers"):
+            own = {k: v for k, v in mixer.matrices.items() if not k.endswith(("k_proj", "v_proj"))}
+            mixer = replace(mixer, matrices=own, reuses_cache=True)
+            width *= 1 + config.flag("use_double_wide_mlp")
+        inputs = (mlp(hidden, extra, module="per_layer_input"),) if extra else ()
+        layers.append(Layer(mixer, (mlp(hidden, width), *inputs), experts))
+    tables = depth * extra * config.size("vocab_size_per_layer_input", default=262144)
+    return assemble(config, layers, tied=True, tables=tables, small=2 * hidden)
+
+
+def llama4(config: Config) -> Architecture:
+    """Layers with rotary embedding attend in chunks, and each layer of experts has a shared one."""
+    with_defaults(config, attention_chunk_size=8192)
+    full, chunk = grouped(config, 128), config.count("attention_chunk_size")
+    interval = config.size("no_rope_layer_interval", "nope_layer_interval", default=4)
+    rotary = config.items("no_rope_layers") or []
+    local = local_layers(
+        config,
+        lambda i: bool(rotary[i]) if i < len(rotary) else (i + 1) % interval > 0,
+        "chunked_attention",
+    )
+    step, sparse = config.size("interleave_moe_layer_step", default=1), config.items("moe_layers")
+    layers = []
+    for index, is_local in enumerate(local):
+        mixer = replace(full, kind="chunked", span=chunk) if is_local and chunk else full
+        if (index + 1) % step == 0 if sparse is None else index in sparse:
+            experts = routed_experts(config, width_key="intermediate_size")
+            layers.append(Layer(mixer, shared_experts(config.hidden, experts.width), experts))
+        else:
+            layers.append(Layer(mixer, dense_mlp(config, "intermediate_size_mlp")))
+    return assemble(config, layers)
+
+
+def gpt_oss(config: Config) -> Architecture:
+    """Every other layer has a short window."""
+    with_defaults(config, sliding_window=128)
+    experts = routed_experts(config, width_key="intermediate_size")
+    mixers = windows(config, grouped(config, 64), lambda index: index % 2 == 0)
+    return assemble(config, [Layer(mixer, (), experts) for mixer in mixers])
+
+
+def periodic(config: Config, tied: bool = False) -> Architecture:
+    """OLMo 3 and Cohere 2: three layers slide, then one is full."""
+    with_defaults(config, sliding_window=4096)
+    period = config.size("sliding_window_pattern", "_sliding_window_pattern", default=4)
+    mixers = windows(config, grouped(config, multi_head=True), lambda i: (i + 1) % period > 0)
+    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers], tied=tied)
+
+
+def smollm3(config: Config) -> Architecture:
+    """If it has a window, the layers without rotary embedding use it."""
+    windowed = config.flag("use_sliding_window") and config.count("sliding_window") > 0
+    interval = config.size("no_rope_layer_interval", default=4)
+    rotary = per_layer(config, "no_rope_layers") or [
+        (i + 1) % interval for i in range(config.depth)
+    ]
+    mixers = windows(config, grouped(config), lambda index: windowed and not rotary[index])
+    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers], tied=True)

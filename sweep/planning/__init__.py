@@ -1,0 +1,1 @@
+"""Decisions about a deployment or a chip."""

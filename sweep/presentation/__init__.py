@@ -1,0 +1,1 @@
+"""Results for people: summaries, advice, figures and the report."""

@@ -1,0 +1,178 @@
+"""What a report recommends, and why, in words and figures."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep import plot
+from sweep.analysis import summary
+from sweep.analysis.selection import configuration, label
+from sweep.inputs.errors import InputError, listing
+from sweep.inputs.parameters import HARDWARE, SCALES
+from sweep.inputs.units import show_number
+from sweep.inputs.variables import LIMITED_BY
+from sweep.presentation.plots.files import draw
+from sweep.presentation.wording import readable
+
+MOST_ROWS = 8
+
+BOUND_WORDS = {
+    "memory": "GPU memory: it cannot hold more requests at once",
+    "max_batch_size": "the engine's cap on requests at once",
+    "ttft_limit": "the limit on the time to first token",
+    "tpot_limit": "the limit on the time per token",
+    "max_load": "the headroom kept for bursts of traffic",
+}
+GOAL_WORDS = {
+    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
+    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
+    "fleet_gpus": ("the smallest fleet", "GPUs"),
+    "fleet_request_throughput": ("the most traffic within the budget", "requests per second"),
+    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
+    "throughput": ("the most output", "tokens per second"),
+    "tpot": ("the fastest tokens", "seconds per token"),
+    "ttft": ("the earliest first token", "seconds"),
+}
+HARDWARE_WORDS = dict(
+    zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
+)
+
+
+def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
+    """The texts, table and figures for one set of conditions."""
+    target = case.target
+    best = summary.best_of_each(case.points, target, MOST_ROWS)
+    if best.empty:
+        return {"title": case.title, "choice": None}
+    first, swept = best.iloc[0], summary.choices(case.points)
+    shown = dict.fromkeys(["gpu", *swept])
+    choice = configuration(first, shown)
+    aim, unit = GOAL_WORDS[target]
+    amount = f"{show_number(first[target])} {unit}"
+    why = f"Of the configurations that keep every limit, it gives {aim}: {amount}."
+    runner_up = ""
+    if len(best) > 1 and first[target]:
+        gap = abs(best[target][1] / first[target] - 1)
+        runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
+    if summary.swept_hardware(case.points) != summary.priced_hardware(case.points):
+        runner_up = "All designs have one price here, so this is simply the most hardware tried."
+    studied = _starting_point(case.points, {name: first[name] for name in swept})
+    point, at = case.points.sel(studied), configuration(dict(first) | studied, shown)
+    split = first["serving"] == "disaggregated"  # whose sensitivities are a decode replica's alone
+    helps = _helps(summary.gains_at(point), split)
+    plots = [(function, case.points) for function in _overviews(case.points, target)]
+    plots += [(plot.sensitivities, point)] * (not split) + [(plot.operations, point)]
+    return {
+        "title": case.title,
+        "choice": choice,
+        "studied": at,
+        "demand": _demand(first),
+        "why": f"{why} {_experience(first)} {runner_up}",
+        "binds": _binds(first),
+        "helps": helps if at == choice else f"Start from {at}. {helps}",
+        "table": readable(best[summary.points_of_interest(best, case.points, target)]),
+        "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
+    }
+
+
+def _starting_point(points: xr.Dataset, best: dict[str, Any]) -> dict[str, Any]:
+    """The best configuration, with swept hardware at a scale of 1 or its middle if that is ok."""
+    start = dict(best)
+    for name in summary.swept_hardware(points):
+        values = points[name].values
+        start[name] = values[np.abs(values - (1 if name in SCALES else np.median(values))).argmin()]
+    return start if points["status"].sel(start) == 0 else best
+
+
+def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
+    """The figures that compare the choices."""
+    swept, hardware = summary.choices(points), summary.swept_hardware(points)
+    if len(hardware) > 1:
+        priced = hardware[0] in summary.priced_hardware(points)
+        metric = target if priced or "throughput" not in points else "throughput"
+        return [partial(plot.heatmap, metric=metric, x=hardware[0], y=hardware[1])]
+    if {"gpu", "prefill_gpu"} <= set(swept):
+        split = {"serving": "disaggregated"}
+        return [partial(plot.heatmap, metric=target, x="prefill_gpu", y="gpu", select=split)]
+    if not summary.is_at_tpot_limit(points):
+        return [plot.pareto, plot.throughput] * bool(swept)
+    bars = [
+        partial(plot.line, metric=target, x=name)
+        for name in ("gpu", "prefill_gpu")
+        if name in swept
+    ]
+    return [*bars, plot.pareto] * bool(swept)
+
+
+def _demand(row: pd.Series) -> str:
+    lengths = f"{row['input_tokens']:,} tokens in and {row['output_tokens']:,} out"
+    words = [f"Requests to {row['model']} have {lengths}."]
+    for name, what in (("ttft_limit", "the first token"), ("tpot_limit", "each later token")):
+        if isinstance(row[name], float) and row[name] < np.inf:
+            words.append(f"The limit for {what} is {label(name, row[name])}.")
+    return " ".join(words)
+
+
+def _experience(row: pd.Series) -> str:
+    words = []
+    if row.get("fleet_gpus", np.nan) > 0 and "fleet_request_throughput" in row:
+        words.append(
+            f"{row['fleet_gpus']:,.0f} GPUs carry {show_number(row['fleet_request_throughput'])} "
+            "requests per second."
+        )
+    if "ttft" in row and "tpot" in row:
+        percentile = row.get("percentile")
+        who = (
+            f"For {percentile:g}% of requests or more"
+            if isinstance(percentile, float) and percentile > 0
+            else "On average"
+        )
+        words.append(
+            f"{who}, the first token comes within {label('ttft', row['ttft'])} and the rest at "
+            f"{show_number(1 / row['tpot'])} tokens per second."
+        )
+    return " ".join(words)
+
+
+def _binds(row: pd.Series) -> str:
+    words = []
+    if row.get("limited_by", 0):
+        words.append(f"Its load is bound by {BOUND_WORDS[LIMITED_BY[int(row['limited_by'])]]}.")
+    elif isinstance(row.get("batch_size"), int | float | np.number):
+        words.append(
+            f"Its load is the batch that was given, {label('batch_size', row['batch_size'])}."
+        )
+    for phase, doing in (("prefill", "reading prompts"), ("decode", "generating tokens")):
+        if (share := row.get(f"{phase}_compute_share")) is not None:
+            words.append(f"Compute bounds {share:.0%} of the time spent {doing}.")
+    return " ".join(words)
+
+
+def _helps(gains: pd.Series, split: bool) -> str:
+    output = "throughput per GPU, over both pools," if split else "throughput"
+    gains = gains[gains >= 0.001].sort_values(ascending=False)
+    if gains.empty:
+        return "None of the hardware figures looked at would raise its throughput."
+    first, *others = (f"{HARDWARE_WORDS[name]} ({gain:.1%})" for name, gain in gains.items())
+    rest = f", then {listing(others)}" if others else ""
+    return f"Of 10% more of each hardware figure, {output} gains most from {first}{rest}."
+
+
+def _image(function: Callable[..., Any], points: xr.Dataset) -> dict[str, str] | None:
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The page has them.
+            figure, picture = draw(function, points), io.BytesIO()
+            figure.savefig(picture, format="png", dpi=130)
+    except InputError:  # The result lacks a variable that this figure needs.
+        return None
+    return {
+        "alt": figure.axes[0].get_title("left"),
+        "data": base64.b64encode(picture.getvalue()).decode(),
+    }

@@ -1,0 +1,100 @@
+"""Figures of fronts."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from sweep.analysis.pareto import COSTS, front_table, price_warnings
+from sweep.analysis.selection import configuration, dimensions
+from sweep.analysis.sources import DatasetSource
+from sweep.analysis.summary import choices, goal, is_at_tpot_limit, landmarks, sign
+from sweep.inputs.errors import listing, warn
+from sweep.presentation.plots import style, views
+
+MOST_LABELS = 18
+
+
+def pareto(
+    dataset: Any,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    select: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The Pareto front of two variables, with its configurations labelled.
+
+    `y` is the cost by default, and `x` is TPOT, or TTFT where every point sits at one TPOT limit.
+    """
+    # A limit on what an axis shows is no assumption to hold: its values trace out the front.
+    limits = [f"{name}_limit" for name in (x or "tpot", y)]
+    result, notes = views.hold_conditions(views.selected(dataset, select), limits)
+    x = x or ("ttft" if is_at_tpot_limit(result) and "ttft" in result else "tpot")
+    x = views.variable(result, x, "x", coordinates=True)
+    y = views.variable(
+        result, y or goal(result) or "cost_per_million_tokens", "y", coordinates=True
+    )
+    for message in price_warnings(result) if {x, y} & set(COSTS) else ():
+        warn(message)
+    objectives, swept = {x: sign(x), y: sign(y)}, choices(result)
+    front = front_table(DatasetSource(result), objectives, []).drop_duplicates(list(objectives))
+    if front.empty:
+        raise views.nothing_to_draw(notes)
+
+    ax = style.new_axes(ax)
+    ax.grid(alpha=0.25)
+    ax.step(front[x], front[y], where="post", color=style.GREY, lw=0.8, zorder=1)
+    for gpu, rows in front.groupby("gpu"):
+        ax.plot(rows[x], rows[y], ls="", ms=5, **style.gpu_style(str(gpu)))
+    style.label_axis(ax.xaxis, x, front[x])
+    style.label_axis(ax.yaxis, y, front[y])
+    style.side_labels(
+        ax,
+        [
+            (
+                row[x],
+                row[y],
+                configuration(row, swept or ["gpu"]),
+                style.gpu_style(row["gpu"])["color"],
+            )
+            for row in landmarks(front, swept, MOST_LABELS).to_dict("records")
+        ],
+    )
+    pooled = dimensions(result)
+    return style.finish(
+        ax, "Pareto front", [*notes, f"Front over {listing(pooled)}."] if pooled else notes
+    )
+
+
+def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
+    """For each GPU, the most throughput per GPU at each speed that a user sees."""
+    result, notes = views.hold_conditions(views.selected(dataset, select), ["tpot_limit"])
+    metric = "throughput_per_gpu" if "throughput_per_gpu" in result else "throughput"
+    objectives = {
+        views.variable(result, "tpot", "throughput"): 1,
+        views.variable(result, metric, "throughput"): -1,
+    }
+    fronts = front_table(DatasetSource(result), objectives, ["gpu"])
+    if fronts.empty:
+        raise views.nothing_to_draw(notes)
+
+    ax = style.new_axes(ax)
+    ax.grid(alpha=0.25)
+    curves = sorted(fronts.groupby("gpu"), key=lambda curve: -curve[1][metric].max())
+    handles = [
+        ax.plot(
+            1 / rows["tpot"],
+            rows[metric],
+            lw=1.3,
+            ms=3.5,
+            markevery=max(len(rows) // 10, 1),
+            **style.gpu_style(str(gpu)),
+        )[0]
+        for gpu, rows in curves
+    ]
+    style.label_axis(ax.xaxis, "speed", 1 / fronts["tpot"], "tokens/s")
+    style.label_axis(ax.yaxis, metric, fronts[metric])
+    style.side_legend(ax, handles, [str(gpu) for gpu, _ in curves])
+    if others := [name for name in dimensions(result) if name != "gpu"]:
+        notes = [*notes, f"Best points over {listing(others)}."]
+    return style.finish(ax, "Throughput against speed per user", notes)
