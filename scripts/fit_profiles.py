@@ -1,6 +1,6 @@
 """Regenerate the shipped engine profiles from published measurements and kernel timings.
 
-Usage: scripts/fit-profiles FOLDER, where FOLDER has measurements.csv and kernels.csv.
+Usage: scripts/fit-profiles FOLDER, where FOLDER has the two tables of measurements and kernels.csv.
 It prints the errors that docs/accuracy.md reports.
 """
 
@@ -14,16 +14,23 @@ import pandas as pd
 from sweep.calibration.profiles import SPREAD, as_constants, generations_of, with_profiles
 from sweep.calibration.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
 from sweep.calibration.validation import compare, error_statistics, median_errors
-from sweep.inputs.engines import CONSTANTS, FITTED_ENGINES, Profile, shipped_profile
+from sweep.inputs.engines import FITTED_ENGINES, Profile, shipped_profile
+from sweep.inputs.constants import CONSTANTS
+from sweep.inputs.error_bars import COVERED, METRICS, blocks_of, kind, kinds
 from sweep.inputs.files import DATA
 from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.measurements import is_scored, read_measurements
 from sweep.inputs.tables import table_columns
 
-ENGINE_SPREAD = 0.1
-GENERATION_SPREAD = 0.4
-"""How far engines and generations may stray from what all share, in units of SPREAD."""
+TABLES = ("measurements.csv", "measurements-2026.csv")
+UNFITTED = ["measured_ttft_p99", "measured_tpot_p99"]
+TRAITS = ["split", "drafts", "new_generation", "new_blocks"]
 
+ENGINE_SPREAD, VENDOR_SPREAD, PAIR_SPREAD, GENERATION_SPREAD = 0.3, 0.3, 0.3, 0.3
+"""How far each factor may stray from one, in units of SPREAD."""
+
+ROW_WEIGHT, SETUP_ROWS = 0.5, 30.0
+FEWEST_RUNS = 40
 KERNEL_NOISE = 0.1
 
 
@@ -63,62 +70,121 @@ def kernel_constants(kernels: pd.DataFrame) -> dict[tuple[str, str], float]:
 
 
 class JointFit:
-    """Each constant is what all share, times an engine's factor, times a generation's."""
+    """Each constant is what all share, times factors for the engine, the vendor, the engine on
+    that vendor, and the generation."""
 
     def __init__(self, folder: Path) -> None:
-        frame = read_measurements(folder / "measurements.csv", {})
+        tables = [read_measurements(folder / name, {}).assign(table=name) for name in TABLES]
+        frame = pd.concat(tables, ignore_index=True).assign(**dict.fromkeys(UNFITTED, np.nan))
         self.frame = frame[is_scored(frame)].reset_index(drop=True)
-        self.columns, _ = table_columns(self.frame, {})
+        self.columns = replace(table_columns(self.frame, {})[0], measured=True)
         self.kernels = kernel_constants(pd.read_csv(folder / "kernels.csv"))
         self.generations, everyone = generations_of(self.columns), np.ones(len(self.frame), bool)
+        self.vendors = np.array([gpu_catalog()[name].vendor for name in self.columns["gpu"]])
+        engines, models = self.columns["engine"], self.columns.definitions.models
+        self.blocks = {name: blocks_of(model) for name, model in models.items()}
         # Kernels timed alone are like one more engine, which has no serving runs.
-        factors = {
-            "shared": Factor(everyone, SPREAD),
-            "kernels": Factor(~everyone, SPREAD * ENGINE_SPREAD),
-        }
-        for engine in FITTED_ENGINES:
-            factors[engine] = Factor(self.columns["engine"] == engine, SPREAD * ENGINE_SPREAD)
+        groups = {"shared": (everyone, 1.0), "kernels": (~everyone, ENGINE_SPREAD)}
+        groups |= {engine: (engines == engine, ENGINE_SPREAD) for engine in FITTED_ENGINES}
+        for vendor in sorted(set(self.vendors)):
+            groups[vendor] = self.vendors == vendor, VENDOR_SPREAD
+            for engine in sorted(set(engines[self.vendors == vendor])):
+                groups[f"{engine} on {vendor}"] = groups[vendor][0] & groups[engine][0], PAIR_SPREAD
         for name in sorted(set(self.generations)):
-            factors[name] = Factor(self.generations == name, SPREAD * GENERATION_SPREAD)
+            groups[name] = self.generations == name, GENERATION_SPREAD
+        factors = {name: Factor(rows, SPREAD * spread) for name, (rows, spread) in groups.items()}
         self.problem = Problem(self.frame, self.columns, TYPICAL, factors)
+        # Runs of one set-up share their surprises, so a hundred are not a hundred witnesses.
+        setups = self.frame.groupby(["model", "gpu", "engine", "serving"])["model"].transform("size")
+        self.weights = ROW_WEIGHT / (1 + setups.to_numpy() / SETUP_ROWS)
 
     def profiles(self, rows: np.ndarray) -> dict[str, Profile]:
         """The profiles that fit `rows`, and the kernel timings of the GPUs in those rows."""
         evidence, names = [], list(CONSTANTS)
-        for (gpu, constant), value in self.kernels.items():
-            if gpu in self.columns["gpu"][rows]:
-                factors, index = (
-                    ("shared", "kernels", gpu_catalog()[gpu].generation),
-                    names.index(constant),
-                )
-                evidence.append(
-                    Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE)
-                )
-        fitted, profiles = self.problem.fit(rows, tuple(evidence)), {}
+        for (name, constant), value in self.kernels.items():
+            if name in self.columns["gpu"][rows]:
+                gpu, index = gpu_catalog()[name], names.index(constant)
+                factors = ("shared", "kernels", gpu.vendor, gpu.generation)
+                evidence.append(Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE))
+        fitted, profiles = self.problem.fit(rows * self.weights, tuple(evidence)), {}
+        measured = dict(sorted(zip(self.generations[rows].tolist(), self.vendors[rows].tolist(), strict=True)))
         for engine in FITTED_ENGINES:
             unclipped = TYPICAL + fitted["shared"] + fitted[engine]
             logs = np.clip(unclipped, LOW, HIGH)
-            profiles[engine] = replace(
-                shipped_profile(engine),
-                constants=as_constants(logs),
-                generations={
-                    name: as_constants(fitted[name] + unclipped - logs)
-                    for name in sorted(set(self.generations[rows].tolist()))
+            vendors = {
+                vendor: fitted[vendor] + fitted.get(f"{engine} on {vendor}", 0) + unclipped - logs
+                for vendor in measured.values()
+                if engine != "trtllm" or vendor == "nvidia"
+            }
+            fields = {
+                "constants": as_constants(logs),
+                "vendors": {vendor: as_constants(factors) for vendor, factors in vendors.items()},
+                "generations": {
+                    name: as_constants(fitted[name] + vendors[vendor])
+                    for name, vendor in measured.items()
+                    if vendor in vendors
                 },
-                fitted_rows=int(rows.sum()),
-            )
+                "blocks": sorted(self.measured_blocks(rows)),
+                "fitted_rows": int(rows.sum()),
+            }
+            profiles[engine] = shipped_profile(engine).model_copy(update=fields)
         return profiles
 
-    def errors(self, profiles: dict[str, Profile]) -> pd.DataFrame:
-        """Every row's error under `profiles`."""
-        return compare(self.frame, with_profiles(self.columns, profiles))
+    def measured_blocks(self, rows: np.ndarray) -> set[str]:
+        """The kinds of block in the models of some rows."""
+        return set().union(*(self.blocks[name] for name in set(self.columns["model"][rows])))
 
-    def left_out(self, column: str) -> pd.DataFrame:
-        """Every row's error from the fit without the rows that share its `column`."""
-        names = self.columns[column]
-        return pd.concat(
-            self.errors(self.profiles(names != name))[names == name] for name in sorted(set(names))
+    def errors(self, rows: np.ndarray) -> tuple[dict[str, Profile], pd.DataFrame]:
+        """The fit to `rows`, and under it every row's error and kind."""
+        profiles, blocks = self.profiles(rows), self.measured_blocks(rows)
+        return profiles, compare(self.frame, with_profiles(self.columns, profiles)).assign(
+            split=self.columns["serving"] == "disaggregated",
+            drafts=self.columns["draft_tokens"] > 0,
+            new_generation=~np.isin(self.generations, self.generations[rows]),
+            new_blocks=[not self.blocks[name] <= blocks for name in self.columns["model"]],
         )
+
+    def left_out(self, names: np.ndarray) -> pd.DataFrame:
+        """Every row's error from the fit without the rows that share its name."""
+        return pd.concat(self.errors(names != name)[1][names == name] for name in sorted(set(names)))
+
+
+def error_bars(left_out: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """For each kind, the error that holds its left-out runs.
+
+    A kind with too few borrows from its pools' other runs, and none is given a narrower bar than
+    the same kind with its generation and its blocks measured.
+    """
+
+    def bar(wanted: tuple[bool, ...], metric: str) -> float:
+        for compared in (TRAITS, [TRAITS[0], *TRAITS[2:]], TRAITS[:3:2], TRAITS[:1]):
+            alike = (left_out[compared] == pd.Series(wanted, TRAITS)[compared]).all(axis=1)
+            errors = left_out[f"error_{metric}"][alike].dropna().abs()
+            if len(errors) >= FEWEST_RUNS:
+                break
+        return round(float(errors.quantile(COVERED)), 3)
+
+    return {
+        kind(*k): {
+            metric: max(bar((*k[:2], g, b), metric) for g in {False, k[2]} for b in {False, k[3]})
+            for metric in METRICS
+        }
+        for k in kinds()
+    }
+
+
+def inside_bars(left_out: pd.DataFrame, bars: dict[str, dict[str, float]]) -> dict[str, str]:
+    """The share of the runs that their bars hold."""
+    own = pd.DataFrame([bars[name] for name in map(kind, *(left_out[t] for t in TRAITS))])
+    errors = {m: left_out[f"error_{m}"].abs().reset_index(drop=True) for m in METRICS}
+    return {m: f"{(e <= own[m])[e.notna()].mean():.0%}" for m, e in errors.items()}
+
+
+def show(title: str, errors: pd.DataFrame, by: str | None = None) -> None:
+    """Print median errors."""
+    table = error_statistics(errors, by).pivot(index="group", columns="metric", values="median")
+    rows = errors.groupby(by).size() if by else len(errors)
+    print(f"\n{title}\n{table.assign(rows=rows).to_string(float_format='{:.1%}'.format)}", flush=True)
 
 
 def main() -> None:
@@ -126,25 +192,26 @@ def main() -> None:
     if len(sys.argv) != 2 or not Path(sys.argv[1], "kernels.csv").is_file():
         sys.exit(__doc__)
     fit = JointFit(Path(sys.argv[1]))
-    profiles = fit.profiles(np.ones(len(fit.frame), bool))
-    by_gpu, by_model, fitted = fit.left_out("gpu"), fit.left_out("model"), fit.errors(profiles)
-    pooled = pd.concat([by_gpu, by_model])
+    profiles, fitted = fit.errors(np.ones(len(fit.frame), bool))
+    folds = {"GPU": fit.left_out(fit.columns["gpu"]), "model": fit.left_out(fit.columns["model"])}
+    pooled, by_generation = pd.concat(folds.values()), fit.left_out(fit.generations)
+    bars = error_bars(pd.concat([pooled[~pooled["new_generation"]], by_generation]))
     for engine, profile in profiles.items():
         error = median_errors(pooled) | median_errors(pooled[pooled["engine"] == engine])
-        (DATA / "engines" / f"{engine}.toml").write_text(
-            replace(profile, left_out_error=error).to_toml()
-        )
-    reports = {
-        "All rows": error_statistics(fitted),
-        "MLPerf Server rows": error_statistics(fitted[fitted["arrivals"] == "poisson"]),
-        "Each GPU left out": pd.concat([error_statistics(by_gpu), error_statistics(by_gpu, "gpu")]),
-        "Each model left out": pd.concat(
-            [error_statistics(by_model), error_statistics(by_model, "model")]
-        ),
-        "Both, pooled": error_statistics(pooled),
-    }
-    for title, table in reports.items():
-        print(f"\n{title}\n{table.to_string(index=False, float_format='{:.1%}'.format)}")
+        text = profile.model_copy(update={"left_out_error": error, "error_bars": bars}).to_toml()
+        (DATA / "engines" / f"{engine}.toml").write_text(text)
+
+    for table in TABLES:
+        for by in (None, "split"):
+            show(f"{table}: fitted", fitted[fitted["table"] == table], by)
+        show(f"{table}: either left out, pooled", pooled[pooled["table"] == table])
+        for name, errors in folds.items():
+            own = errors[errors["table"] == table]
+            for by in (None, "split", name.lower()):
+                show(f"{table}: each {name} left out", own, by)
+    show("Each generation left out", by_generation)
+    for name, errors in folds.items():
+        print(f"Inside their error bars, each {name} left out: {inside_bars(errors, bars)}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from sweep.calibration.validation import validate
     from sweep.execution.reader import open
     from sweep.execution.run import evaluate, run
+    from sweep.planning.optimization import optimize
+    from sweep.planning.plan import plan
+    from sweep.planning.prediction import predictor
+    from sweep.planning.replay.simulation import simulate
     from sweep.inputs.definitions import describe
     from sweep.planning.explanation import explain
     from sweep.planning.projection import project
@@ -30,6 +34,10 @@ _HOMES = {
     "open": "execution.reader",
     "pareto": "analysis.pareto",
     "project": "planning.projection",
+    "optimize": "planning.optimization",
+    "plan": "planning.plan",
+    "predictor": "planning.prediction",
+    "simulate": "planning.replay.simulation",
     "require": "planning.requirement",
     "run": "execution.run",
     "validate": "calibration.validation",
@@ -43,11 +51,15 @@ __all__ = [
     "evaluate",
     "explain",
     "open",
+    "optimize",
     "pareto",
+    "plan",
     "plot",
+    "predictor",
     "project",
     "require",
     "run",
+    "simulate",
     "validate",
 ]
 

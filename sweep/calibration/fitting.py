@@ -4,32 +4,28 @@ A row's constants are products of factors: its engine's, its GPU generation's an
 logarithms that is a sum, and each factor has a normal prior around zero.
 """
 
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from scipy.optimize import least_squares
+from scipy import linalg
 
-from sweep.execution import points
-from sweep.execution.kernel import jit
-from sweep.formulas.fusion import together
-from sweep.formulas.point import predict_with_slopes
+from sweep.execution import compiler, points
+from sweep.formulas.point import differentiable
 from sweep.formulas.records import Features, Point
-from sweep.formulas.sensitivity import Change
-from sweep.inputs.columns import Columns
-from sweep.inputs.engines import CONSTANTS
-from sweep.inputs.measurements import METRICS
+from sweep.inputs.columns import Columns, is_set
+from sweep.inputs.constants import CONSTANTS
 
-NOISE = np.array([0.16, 0.08, 0.04])
-"""How far a good prediction of each of METRICS may be off; errors beyond it weigh less and less."""
+NOISE = {"ttft": 0.25, "tpot": 0.09, "throughput": 0.07, "energy_per_token": 0.15}
+"""How far a good prediction may be off; errors beyond that weigh less and less."""
 
 LOW, TYPICAL, HIGH = (
     np.log([getattr(c, key) for c in CONSTANTS.values()]) for key in ("low", "typical", "high")
 )
+MOST_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -50,91 +46,109 @@ class Evidence:
     noise: float
 
 
-@dataclass
 class Problem:
     """Measured rows, and the factors that explain them."""
 
-    frame: pd.DataFrame
-    columns: Columns
-    start: np.ndarray  # the logarithms of each row's constants, with every factor at one
-    factors: dict[str, Factor]
-    _point: Point = field(init=False)
+    def __init__(
+        self, frame: pd.DataFrame, columns: Columns, start: np.ndarray, factors: dict[str, Factor]
+    ) -> None:
+        """`start` has the logarithms of each row's constants, with every factor at one."""
+        self.start, self.names = start, list(factors)
+        self.measured = np.log(frame[[f"measured_{metric}" for metric in NOISE]].to_numpy())
+        self.members = np.array([factor.rows for factor in factors.values()], float).T
+        self.spread = np.array([factor.spread for factor in factors.values()])
+        self.patterns, self.pattern = np.unique(self.members, axis=0, return_inverse=True)
+        # Rows of one kind share compiled code, which has only what they need.
+        traits = columns["serving"], columns["arrivals"], is_set(columns["batch_size"])
+        kinds = pd.DataFrame({n: np.broadcast_to(t, len(frame)) for n, t in enumerate(traits)})
+        self.parts = []
+        for rows in kinds.groupby(list(kinds)).indices.values():
+            part = columns.rows(rows)
+            point, features = points.point(part), points.features(part)
+            leaves, structure = jax.tree.flatten(point)
+            whole = jax.tree.unflatten(structure, [np.broadcast_to(x, len(rows)) for x in leaves])
+            self.parts.append((rows, jax.device_put(whole), points.halvings(point, features), features))
 
-    def __post_init__(self) -> None:
-        count = len(self.frame)
-        point, self._features = points.point(self.columns), points.features(self.columns)
-        self._halvings = points.halvings(point, self._features)
-        self._point = jax.tree.map(lambda leaf: jnp.asarray(np.broadcast_to(leaf, count)), point)
-        self._measured = np.log(self.frame[[f"measured_{metric}" for metric in METRICS]].to_numpy())
-        self._members = np.array([factor.rows for factor in self.factors.values()], float).T
-        self._spread = np.array([factor.spread for factor in self.factors.values()])
+    def fit(
+        self, weights: np.ndarray, evidence: tuple[Evidence, ...] = ()
+    ) -> dict[str, np.ndarray]:
+        """The logarithms of the factors that best explain the rows, each with its weight.
 
-    def fit(self, rows: np.ndarray, evidence: tuple[Evidence, ...] = ()) -> dict[str, np.ndarray]:
-        """The logarithms of the factors that best explain `rows`."""
-        size, names = self._spread.size, list(self.factors)
-        direct = np.zeros((len(evidence), *self._spread.shape))
+        Levenberg and Marquardt's method, on the normal equations, in units of the priors' spread.
+        """
+        size = self.spread.size
+        direct = np.zeros((len(evidence), *self.spread.shape))
         for line, item in zip(direct, evidence, strict=True):
-            line[[names.index(name) for name in item.factors], item.constant] = 1 / item.noise
-        priors = np.vstack([np.eye(size), (direct * self._spread).reshape(-1, size)])
+            line[[self.names.index(name) for name in item.factors], item.constant] = 1 / item.noise
+        priors = np.vstack([np.eye(size), (direct * self.spread).reshape(-1, size)])
         targets = np.r_[np.zeros(size), [item.value / item.noise for item in evidence]]
-        used = rows[:, None] & ~np.isnan(self._measured)
-        last: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+        prior_curvature = priors.T @ priors
 
-        def linearised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            if x.tobytes() not in last:
-                last.clear()
-                residuals, jacobian = self._residuals(x, used)
-                last[x.tobytes()] = (
-                    np.r_[residuals, priors @ x - targets],
-                    np.vstack([jacobian, priors]),
-                )
-            return last[x.tobytes()]
+        def expand(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            loss, gradient, curvature = self._expand(x, np.asarray(weights, float))
+            off = priors @ x - targets
+            return loss + off @ off / 2, gradient + priors.T @ off, curvature + prior_curvature
 
-        solved = least_squares(
-            lambda x: linearised(x)[0], np.zeros(size), lambda x: linearised(x)[1],
-            ftol=3e-4, xtol=1e-4, max_nfev=60,
-        )  # fmt: skip
-        return dict(zip(names, solved.x.reshape(self._spread.shape) * self._spread, strict=True))
+        x, damping = np.zeros(size), 3.0
+        loss, gradient, curvature = expand(x)
+        for _ in range(MOST_STEPS):
+            trial = x - linalg.cho_solve(linalg.cho_factor(curvature + damping * np.eye(size)), gradient)
+            found = expand(trial)
+            if found[0] >= loss:
+                damping = 5 * damping + 1
+                continue
+            settled = loss - found[0] < 2e-4 * loss
+            x, damping, (loss, gradient, curvature) = trial, damping / 3, found
+            if settled:
+                break
+        return dict(zip(self.names, x.reshape(self.spread.shape) * self.spread, strict=True))
 
-    def _residuals(self, x: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Residuals whose squares are Cauchy's loss, and their slopes by `x`, in deviations."""
-        logs = self.start + self._members @ (x.reshape(self._spread.shape) * self._spread)
-        constants = np.exp(np.clip(logs, LOW, HIGH)).astype(np.float32)
-        values, slopes = _predict(self._point, constants, self._features, self._halvings)
+    def _expand(self, x: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Cauchy's loss, its gradient, and its curvature as reweighted least squares has it."""
+        logs = self.start + self.members @ (x.reshape(self.spread.shape) * self.spread)
+        values, slopes = np.empty(self.measured.shape), np.empty((*self.measured.shape, len(LOW)))
+        for rows, point, halvings, features in self.parts:
+            clipped = np.clip(logs[rows], LOW, HIGH).astype(np.float32)
+            values[rows], slopes[rows] = compiler.call(
+                _predict, point, clipped, halvings, hot=len(rows) > 500, features=features
+            )
         # A row that cannot run has the same error whatever the constants.
-        error = np.nan_to_num((np.log(np.asarray(values, float)) - self._measured) / NOISE)
-        error = np.where(np.abs(error) < 1e-6, 1e-6, error)
-        residual = np.sign(error) * np.sqrt(2 * np.log1p(error**2 / 2))
-        weight = error / (1 + error**2 / 2) / residual / NOISE
-        slopes = (
-            np.nan_to_num(np.asarray(slopes, float)) * ((logs >= LOW) & (logs <= HIGH))[:, None, :]
+        noise = np.array(list(NOISE.values()))
+        error = (values - self.measured) / noise
+        row, metric = np.nonzero(np.isfinite(error) & (weights > 0)[:, None])
+        error, free = error[row, metric], (logs >= LOW) & (logs <= HIGH)
+        by_constant = np.nan_to_num(slopes[row, metric]) * free[row] / noise[metric, None]
+        pull = weights[row] / (1 + error**2 / 2)
+
+        # Rows with the same factors add to the same blocks of the curvature.
+        curvature = np.zeros((len(self.names), len(LOW)) * 2)
+        for number, members in enumerate(self.patterns):
+            own, where = self.pattern[row] == number, np.flatnonzero(members)
+            curvature[where[:, None], :, where, :] += (by_constant[own].T * pull[own]) @ by_constant[own]
+        spread = self.spread.ravel()
+        gradient = self.members[row].T @ (by_constant * (pull * error)[:, None])
+        return (
+            float(weights[row] @ np.log1p(error**2 / 2)),
+            gradient.ravel() * spread,
+            curvature.reshape(x.size, x.size) * spread * spread[:, None],
         )
-        by_constant = (slopes * weight[..., None])[used]
-        jacobian = (
-            self._members[used.nonzero()[0], :, None] * by_constant[:, None, :] * self._spread
+
+
+def _predict(points: Point, logs: Array, halvings: Array, features: Features) -> tuple[Array, Array]:
+    """The logarithms of each row's metrics, and their slopes by those of its constants."""
+
+    def metrics(logs: Array, point: Point) -> Array:
+        constants = dict(zip(CONSTANTS, jnp.unstack(jnp.exp(logs)), strict=True))
+        decode, prefill = (
+            machine and machine._replace(engine=machine.engine._replace(**constants))
+            for machine in (point.decode, point.prefill)
         )
-        return residual[used], jacobian.reshape(len(by_constant), x.size)
+        assert decode is not None
+        variables = differentiable(point._replace(decode=decode, prefill=prefill), halvings, features)
+        return jnp.log(jnp.stack([variables[metric] for metric in NOISE]))
 
+    def row(logs: Array, point: Point) -> tuple[Array, Array]:
+        values, backward = jax.vjp(lambda logs: metrics(logs, point), logs)
+        return values, jax.lax.map(lambda metric: backward(metric)[0], jnp.eye(len(NOISE)))
 
-@partial(jit, static_argnames="features")
-def _predict(
-    points: Point, constants: Array, features: Features, halvings: Array
-) -> tuple[Array, Array]:
-    """Each row's METRICS, and their logarithmic slopes by its constants."""
-
-    def scaled(name: str, point: Point, factor: Array) -> Point:
-        return _with_constants(point, {name: getattr(point.engine, name) * factor})
-
-    def row(point: Point, values: Array) -> tuple[Array, Array]:
-        point = _with_constants(point, dict(zip(CONSTANTS, values, strict=True)))
-        changes: list[Change] = [partial(scaled, name) for name in CONSTANTS]
-        variables, slopes = predict_with_slopes(point, features, halvings, changes)
-        predicted, slopes = together(([variables[metric] for metric in METRICS], slopes))
-        return jnp.array(predicted), jnp.array(slopes).T
-
-    return jax.vmap(row)(points, constants)
-
-
-def _with_constants(point: Point, constants: dict[str, Array]) -> Point:
-    engine, prefill = point.engine._replace(**constants), point.prefill_engine._replace(**constants)
-    return point._replace(engine=engine, prefill_engine=prefill)
+    return jax.vmap(row)(logs, points)

@@ -10,9 +10,11 @@ import pandas as pd
 from sweep.calibration.fitting import HIGH, LOW, Factor, Problem
 from sweep.calibration.validation import compare, median_errors
 from sweep.inputs.columns import Columns
-from sweep.inputs.engines import CONSTANTS, Profile
+from sweep.inputs.constants import CONSTANTS
+from sweep.inputs.engines import Profile
 from sweep.inputs.errors import InputError, find, listing, place, warn
 from sweep.inputs.files import PathLike, as_path, check_writable, replacing
+from sweep.inputs.gpus import GpuSpec
 from sweep.inputs.measurements import Measurements, is_scored, read_measurements
 from sweep.inputs.tables import table_columns, with_parameters
 
@@ -40,7 +42,7 @@ def calibrate(
             f"as in --engine {engines[0]}."
         )
     start = columns.definitions.engines[engines[0]]
-    if not all(start.constants.values()):
+    if not start.constants["kernel_overhead"]:
         raise InputError(
             f"engine: {engines[0]} has no fitted constants to start from. "
             "Use vllm, sglang or trtllm."
@@ -69,7 +71,7 @@ def calibrate(
         for fold in range(folds.max() + 1)
     ]
     left_out = pd.concat(parts).iloc[folds * len(frame) + np.arange(len(frame))]
-    profile = replace(fit.profile(usable), left_out_error=median_errors(left_out))
+    profile = fit.profile(usable).model_copy(update={"left_out_error": median_errors(left_out)})
     with replacing(path) as scratch:
         scratch.write_text(profile.to_toml(), encoding="utf-8")
     left_out.attrs = frame.attrs | {"profile": str(path), "error_before": median_errors(before)}
@@ -105,15 +107,18 @@ class _Fit:
 
     def __init__(self, frame: pd.DataFrame, columns: Columns, start: Profile) -> None:
         self.start, self.generations = start, generations_of(columns)
-        self.constants = np.log([start.constants[name] for name in CONSTANTS])
+        # A constant that came after the profile was made is at its ideal value, which may be 0.
+        logs = np.log([start.constants[name] or c.low for name, c in CONSTANTS.items()])
+        self.constants = np.clip(logs, LOW, HIGH)
+        self.gpus = [columns.definitions.gpus[name] for name in np.broadcast_to(columns["gpu"], columns.shape)]
         factors = {"": Factor(np.ones(len(frame), bool), SPREAD / 2)}
         for name in sorted(set(self.generations) - {""}):
             factors[name] = Factor(self.generations == name, SPREAD / 3)
-        logs = self.constants + np.array([self._factors(name) for name in self.generations])
-        self.problem = Problem(frame, columns, logs, factors)
+        logs = self.constants + np.array([self._factors(gpu) for gpu in self.gpus])
+        self.problem = Problem(frame, replace(columns, measured=True), logs, factors)
 
-    def _factors(self, generation: str) -> np.ndarray:
-        known = self.start.generations.get(generation, {})
+    def _factors(self, gpu: GpuSpec) -> np.ndarray:
+        known = self.start.factors_on(gpu)
         return np.log([known.get(name) or 1 for name in CONSTANTS])
 
     def profile(self, rows: np.ndarray) -> Profile:
@@ -125,8 +130,7 @@ class _Fit:
         logs = np.clip(unclipped, LOW, HIGH)
         generations = dict(self.start.generations)
         for name in sorted(set(self.generations[rows]) - {""}):
-            generations[name] = as_constants(self._factors(name) + fitted[name] + unclipped - logs)
-        constants = as_constants(logs)
-        return replace(
-            self.start, constants=constants, generations=generations, fitted_rows=int(rows.sum())
-        )
+            known = self._factors(self.gpus[list(self.generations).index(name)])
+            generations[name] = as_constants(known + fitted[name] + unclipped - logs)
+        changed = {"constants": as_constants(logs), "generations": generations}
+        return self.start.model_copy(update=changed | {"fitted_rows": int(rows.sum())})

@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import larger, smaller
+from sweep.formulas.arithmetic import clipped, larger, smaller
 from sweep.formulas.operations import input_projection_weights, router_weights, state_bytes
 from sweep.formulas.pool import Pool
 from sweep.formulas.records import ACTIVATION, Model
 from sweep.formulas.routing import experts_per_gpu
 
+MOST_SAMPLED = 1024.0
 MOST_RESERVE = 0.25
 """Of the memory. An engine for a chip with little of it would keep smaller buffers (assumed)."""
 
@@ -16,7 +17,14 @@ MOST_RESERVE = 0.25
 def _layer_share(model: Model, pool: Pool) -> Array:
     """The layers of the longest pipeline stage, and the draft head, over those of the model."""
     layers = jnp.ceil(model.layers / pool.layout.pp)
-    return layers / model.layers  # PARITY
+    if model.drafter:
+        layers += (model.drafter.tokens > 0) * clipped(model.drafter.stored_layers, 1.0, model.drafter.tokens)
+    return layers / model.layers
+
+
+def _padded(size: Array, tile: Array) -> Array:
+    """The factor by which whole tiles exceed a size."""
+    return jnp.ceil(size / tile) * tile / larger(size, 1e-3)
 
 
 def weight_bytes(model: Model, pool: Pool) -> Array:
@@ -27,12 +35,18 @@ def weight_bytes(model: Model, pool: Pool) -> Array:
         + model.mixer_out.total * model.mixer_out.width / layout.head_split
         + model.small_weights * ACTIVATION
     )
+    for attention in model.attention:
+        absorbed = attention.layers * attention.absorbed_weights * (model.mixer_in.width < ACTIVATION)
+        layers += absorbed * ACTIVATION / layout.head_split
     if mlp := model.mlp:
         layers += mlp.weights.total * mlp.weights.width / layout.dense_split
     if experts := model.experts:
         held = experts_per_gpu(experts, pool) / larger(experts.number, 1)
         sliced = layout.expert_groups / layout.tp
-        layers += experts.weights.total * experts.weights.width * held * sliced
+        tile = pool.engine.expert_tile
+        padding = _padded(experts.width * sliced, tile) * _padded(experts.hidden, 2 * tile)
+        padding = jnp.where((experts.weights.width < 1) & (tile > 1), padding, 1.0)
+        layers += experts.weights.total * experts.weights.width * held * sliced * padding
         layers += router_weights(experts, model) * ACTIVATION
     # The first stage holds the embeddings and the last the logits; one stage may tie them.
     table, logits = model.table_weights * ACTIVATION, model.logits.total * model.logits.width
@@ -76,6 +90,8 @@ def cache_capacity(model: Model, pool: Pool, step_tokens: Array) -> Array:
     reserve = (
         engine.memory_reserve
         + engine.margin
+        + engine.logit_bytes * model.vocabulary * smaller(engine.max_batch_size, MOST_SAMPLED)
+        + engine.vision_reserve * (model.vision_weights > 0)
         + engine.parallel_reserve * (layout.tp > 1)
         + engine.rank_reserve * (layout.ranks > 1)
         + step_tokens * (per_token + engine.token_margin * layout.ranks)

@@ -60,9 +60,9 @@ def _collectives(model: Model, pool: Pool) -> tuple[Array, Array | float]:
     An all-reduce follows each block that GPUs share. Ranks that exchange tokens share none.
     """
     layout = pool.layout
-    exchanges = layout.exchanges * model.experts.layers if model.experts else 0.0
-    shared = (1 - layout.attention_dp) * model.mixer_layers + model.feed_forward_layers
-    return shared - exchanges, exchanges  # PARITY
+    shared = (1 - layout.attention_dp) * model.mixer_layers
+    shared += (1 - layout.exchanges) * model.feed_forward_layers
+    return shared, layout.exchanges * model.experts.layers if model.experts else 0.0
 
 
 def communication(model: Model, pool: Pool) -> dict[str, Terms]:
@@ -92,8 +92,8 @@ def _all_to_all(experts: Experts, pool: Pool, fabric: Fabric) -> Terms:
     def reached(places: Array) -> Array:
         return 1 - (1 - 1 / larger(places, 1.001)) ** experts.top_k
 
-    inside = reached(tp) * (fabric.near - 1) * fabric.link  # PARITY
-    across = reached(tp) * (tp - fabric.near) * fabric.network
+    inside = reached(tp) * (fabric.near - 1) * fabric.link
+    across = reached(fabric.domains) * (fabric.domains - 1) * fabric.network
     both_ways = 2 * experts.hidden * ACTIVATION * engine.dispatch_traffic
     switched = (fabric.domains == 1) & (pool.gpu.mesh + pool.gpu.pcie == 0)
     setting_up = jnp.where(switched, engine.exchange_latency, engine.far_exchange_latency)

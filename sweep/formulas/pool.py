@@ -38,12 +38,12 @@ class Layout(NamedTuple):
     @property
     def exchanges(self) -> Array:
         """1 if tokens travel from their rank to their experts and back."""
-        return self.expert_parallel  # PARITY
+        return self.expert_parallel * self.attention_dp
 
     @property
     def dense_split(self) -> Array:
         """The GPUs that share the dense layers, the shared experts and the embeddings."""
-        return self.tp  # PARITY
+        return jnp.where(self.exchanges > 0, 1.0, self.tp)
 
     def kv_split(self, attention: Attention) -> Array:
         """A KV head's projection is never split: past one head per GPU, the GPUs hold copies."""
@@ -141,4 +141,6 @@ def is_valid(model: Model, pool: Pool) -> Array:
     experts = model.experts.number if model.experts else jnp.zeros(())
     valid &= (layout.expert_parallel == 0) | (layout.tp <= experts)
     valid &= (layout.attention_dp == 0) | (experts > 0) | (pool.engine.splits_dense > 0)
-    return valid  # PARITY
+    for block in filter(None, (model.mlp, model.experts)):  # A block of scales cannot be cut.
+        valid &= (layout.expert_parallel > 0) | (block.weights.blocks % layout.tp == 0)
+    return valid

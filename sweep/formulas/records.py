@@ -48,6 +48,7 @@ class Attention(NamedTuple):
     rotated: Array  # elements per token under rotary embedding
     kv_weights: Array  # those of the input projections that are split by KV head
     whole_weights: Array  # those that every GPU holds in full
+    absorbed_weights: Array  # of which decode needs a 16-bit copy
     prefill_ops: Array  # per pair of query and entry
     decode_ops: Array
     span: Array  # the most entries that one query attends to
@@ -204,6 +205,9 @@ class Engine(NamedTuple):
     parallel_reserve: Array
     rank_reserve: Array
     activation_copies: Array
+    logit_bytes: Array
+    vision_reserve: Array
+    expert_tile: Array
     margin: Array
     token_margin: Array
     free_share: Array

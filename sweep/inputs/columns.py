@@ -69,6 +69,11 @@ class Columns:
         }
         return replace(self, values=self.values | columns)
 
+    def rows(self, positions: np.ndarray) -> "Columns":
+        """Some points of a list of them."""
+        values = {name: v[positions] if len(v) > 1 else v for name, v in self.values.items()}
+        return replace(self, values=values, shape=(len(positions),))
+
     def names(self, parameter: str) -> set[str]:
         """The different values of a text parameter."""
         return set(self[parameter].flat) - {""}

@@ -47,6 +47,9 @@ class Limits(Record):
     parallel_reserve: Bytes = 0  # communication buffers, with tp above 1
     rank_reserve: Bytes = 0  # further ones, with attention_dp
     activation_copies: Number = 0  # of a step's widest tensors
+    logit_bytes: Number = 0  # for each sequence that may run and each word of the vocabulary
+    vision_reserve: Bytes = 0  # for encoding an image
+    expert_tile: Number = 1  # 4-bit experts are padded to this many columns and twice as many rows
     # These three make up the engine's own choice of fraction, which the user's replaces.
     margin: Bytes = 0
     token_margin: Bytes = 0

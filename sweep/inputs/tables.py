@@ -30,6 +30,13 @@ _LOOKS_MEANT = re.compile(
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
 
 
+class Places(dict):
+    """Where each row stands in its file. pandas copies `attrs` at every turn, so this is shared."""
+
+    def __deepcopy__(self, _: object) -> "Places":
+        return self
+
+
 def read_table(table: TableLike) -> pd.DataFrame:
     """The table with its known columns in their proper spelling. `attrs` say where it came from."""
     if isinstance(table, str) or hasattr(table, "__fspath__"):
@@ -101,7 +108,7 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
             for n, name in header.items()
         }
     )
-    places = {row: f"{path}: line {line}" for row, line in enumerate(rows)}
+    places = Places(enumerate(f"{path}: line {line}" for line in rows))
     frame.attrs = {"folder": str(path.parent), "places": places}
     return frame
 

@@ -6,17 +6,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from sweep.execution import points
-from sweep.execution.kernel import jit
+from sweep.execution import compiler, points
 from sweep.execution.reader import GridLike, load_grid
 from sweep.execution.run import predict_rows
 from sweep.formulas.breakdown import Line, breakdown
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.grid import Grid
-from sweep.inputs.variables import VARIABLES
+from sweep.inputs.variables import VARIABLES, applicable
 from sweep.planning.serve_command import serve_command
-
-_breakdown = jit(breakdown, static_argnames="features")
 
 UNITS = {"ops": "FLOP", "bytes": "bytes", "compute_time": "s", "memory_time": "s", "time": "s"}
 
@@ -40,34 +37,42 @@ def one_point(grid: Grid, job: str) -> Grid:
     return grid.variant({name: grid.values[name].reshape(()) for name in grid.sizes})
 
 
+def _operation(name: str, kind: str, kinds: list[str]) -> str:
+    """Such as `decode_local_attention`. Sparse attention is named so only beside full attention."""
+    word = {"sliding": "local_", "chunked": "local_", "compressed": "compressed_"}.get(kind, "")
+    word = "sparse_" if kind == "sparse" and "full" in kinds else word
+    return name.replace("attention", f"{word}attention")
+
+
 def explain_grid(grid: Grid) -> pd.DataFrame:
     """`explain` for a checked grid without dimensions."""
     columns = grid.columns
     point, features = points.point(columns), points.features(columns)
-    steps = jax.tree.map(
-        float, _breakdown(point, features, np.int32(points.halvings(point, features)))
-    )
+    steps = compiler.call(breakdown, point, points.halvings(point, features), features=features)
+    steps = jax.tree.map(float, steps)
+    kinds = columns.definitions.models[columns["model"].item()].architecture.attention
+    names = [layers[0].kind for layers in kinds]
     rows = []
     for phase in ("prefill", "decode"):
         step = steps[phase]
-        for name, line in step.rooflines.items():
-            rows.append(
-                (
-                    phase,
-                    name,
-                    *line,
-                    "compute" if line.compute_time > line.memory_time else "memory",
-                )
-            )
+        for kind, lines in zip(["", *names], step.rooflines, strict=True):
+            for name, line in lines.items():
+                bound = "compute" if line.compute_time > line.memory_time else "memory"
+                rows.append((phase, _operation(name, kind, names), *line, bound))
+        # With batch_overlap, only a part of the communication adds to the step.
+        sent = sum(step.communication.values())
+        exposed = step.total - step.overhead - sum(line.time for g in step.rooflines for line in g.values())
+        share = exposed / sent if sent and columns["batch_overlap"] else 1
         rows += [
-            (phase, name, 0, 0, 0, 0, time, "communication")
+            (phase, name, 0, 0, 0, 0, time * share, "communication")
             for name, time in step.communication.items()
         ]
         rows.append((phase, "engine_overhead", 0, 0, 0, 0, step.overhead, "overhead"))
     table = pd.DataFrame(rows, columns=["phase", "operation", *Line._fields, "bound"])
-    table = table[table["time"] > 0].reset_index(drop=True)
+    sums = dict.fromkeys(Line._fields, "sum") | {"bound": "first"}
+    table = table[table["time"] > 0].groupby(["phase", "operation"], sort=False, as_index=False).agg(sums)
 
-    variables = {name: values.item() for name, values in predict_rows(columns).items()}
+    variables = {name: values.item() for name, values in predict_rows(columns, applicable(columns.traits, extras=True)).items()}
     coded = {n: VARIABLES[n].flags[v] for n, v in variables.items() if VARIABLES[n].flags}
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
     table.attrs = variables | coded | {"roofs": roofs, "command": serve_command(columns, variables)}

@@ -8,7 +8,7 @@ import xarray as xr
 from sweep.execution.dataset import skeleton, variable_attributes
 from sweep.execution.reader import GridLike, load_grid
 from sweep.execution.run import predict_rows
-from sweep.formulas.solver import MEMORY, NONE
+from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing, place, warn
 from sweep.inputs.grid import Grid
 from sweep.inputs.measurements import METRICS
@@ -118,7 +118,7 @@ def _by_amdahl(
 
 def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any]:
     there = predict_rows(target.columns)
-    limited_by = there.get("limited_by", NONE)
+    limited_by = there.get("limited_by", Bound.NONE)
     if (shrinks := np.isin(there["status"], _NO_ROOM)).any():
         most = target.columns.replace(
             batch_size=np.nan, max_batch_size=np.ceil(here["concurrency"])
@@ -126,7 +126,7 @@ def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any
         smaller = predict_rows(most)
         there = {name: np.where(shrinks, smaller[name], values) for name, values in there.items()}
         limited_by = np.where(
-            shrinks, np.where(smaller["status"] == 0, smaller["limited_by"], MEMORY), limited_by
+            shrinks, np.where(smaller["status"] == 0, smaller["limited_by"], Bound.MEMORY), limited_by
         )
 
     # The phases apart, at the measured batch, whether or not it fits.

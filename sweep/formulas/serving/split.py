@@ -22,7 +22,8 @@ SECANT_STEPS = 6
 class Handoff(NamedTuple):
     """From the end of a prefill to the first token. Every GPU sends its own shard of the cache."""
 
-    seconds: Array  # with the front end's
+    seconds: Array  # all told, with the front end's
+    overhead: Array
     steps: Array  # of the decode pool
     sending: Array  # seconds of a prefill rank's links, per request
     most_rate: Array  # that a decode replica can receive
@@ -35,9 +36,9 @@ def handoff(deployment: Deployment) -> Handoff:
     engine, scale = decode.pool.engine, decode.pool.scales.overhead_scale
     sending = prefill.memory.prompt / deployment.transfer_bandwidth
     receiving = larger(decode.memory.prompt / deployment.transfer_bandwidth, TINY)
-    seconds = prefill.request_overhead + engine.handoff_overhead * scale
-    seconds += engine.transfer_exposed * larger(sending, receiving)
-    return Handoff(seconds, engine.handoff_steps, sending, decode.ranks / receiving)
+    overhead = engine.handoff_overhead * scale
+    seconds = prefill.request_overhead + overhead + engine.transfer_exposed * larger(sending, receiving)
+    return Handoff(seconds, overhead, engine.handoff_steps, sending, decode.ranks / receiving)
 
 
 def prefill_room(deployment: Deployment) -> Array:

@@ -40,6 +40,7 @@ class AttentionLayer:
     decode_ops: int
     kv_weights: int = 0
     whole_weights: int = 0
+    absorbed_weights: int = 0
     kind: Literal["full", "sparse", "compressed", "sliding", "chunked"] = "full"
     span: int = UNLIMITED  # entries
     compression: int = 1  # tokens per entry
@@ -168,6 +169,7 @@ def latent_attention(config: Config, sparse: bool = False) -> AttentionLayer:
         prefill_ops=absorbed if sparse else 2 * (query + heads * value),
         decode_ops=absorbed,
         whole_weights=sum(whole.values()),
+        absorbed_weights=split["kv_b_proj"],
         span=config.size("index_topk") if sparse else UNLIMITED,
         latent=True,
         kind="sparse" if sparse else "full",

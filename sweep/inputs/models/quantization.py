@@ -222,7 +222,8 @@ def _pattern(names: Sequence[object]) -> re.Pattern[str]:
         if name.startswith("re:"):
             expressions.append(f"^(?:{name[3:]})")
         else:
-            name = re.sub(r"^.*?\b(?=layers\.)", "", name)
+            # Not the `layers` of a draft head or a vision tower.
+            name = re.sub(r"^(?:(?:\w*model|backbone|transformer|thinker|decoder|\*)\.)+(?=layers\.)", "", name)
             plain.append(
                 re.escape(name.strip("*")).replace(r"\*", ".*")
                 + ("" if name.endswith(("*", ".")) else r"(?=\.|$)")

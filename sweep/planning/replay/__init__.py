@@ -1,0 +1,1 @@
+"""Requests replayed step by step, as a check on the closed forms."""

@@ -1,0 +1,200 @@
+"""`simulate`: the requests of one point, drawn and replayed."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from sweep.execution import compiler, points
+from sweep.execution.reader import GridLike, stored_grid
+from sweep.execution.run import predict_rows
+from sweep.formulas.codes import Status
+from sweep.formulas.quantiles import ENDS
+from sweep.formulas.tables import Replayed, replayed
+from sweep.inputs.columns import Columns, is_set
+from sweep.inputs.errors import InputError, place
+from sweep.inputs.grid import Grid, merged_grid
+from sweep.inputs.parameters import Parameter
+from sweep.inputs.traces import Requests
+from sweep.inputs.values import read_value
+from sweep.planning.explanation import one_point
+from sweep.planning.replay.fleet import Traffic, serve
+
+MOST_REQUESTS = 2_000_000
+SETTLED = 0.1
+"""The share of random or looping requests that pass before the replicas have filled up."""
+
+
+def simulate(
+    grid: GridLike = None, *, requests: int = 20000, replicas: int = 1, seed: int = 0, **parameters: Any
+) -> pd.DataFrame:
+    """Replay one point step by step, and return a row for each request.
+
+    The load is `request_rate` over all `replicas`, the trace's own times, or `batch_size` users for
+    each replica. `attrs["arrivals"]` says which it was.
+    """
+    return Replay.checked(grid, parameters, requests, replicas, seed).run()
+
+
+def without_trace_times(grid: Grid) -> tuple[Grid, bool]:
+    """A grid that the closed form can take, and whether it had asked for a trace's own times."""
+    own, tables = grid.values.get("arrivals", np.array("")), list(grid.workloads.values())
+    if "trace" not in [*own.flat, *(table.get("arrivals") for table in tables)]:
+        return grid, False
+    if own.size > 1:
+        raise InputError('arrivals: "trace" cannot be one of several. Run it on its own.')
+    return grid.variant({"arrivals": np.array("poisson", object)}), True
+
+
+class Replay:
+    """One point and its load."""
+
+    def __init__(
+        self, columns: Columns, traced: bool, requests: int, replicas: int, seed: int = 0, prefills: int = 0
+    ) -> None:
+        self.columns, self.traced, self.seed, self.requests = columns, traced, seed, requests
+        self.point = {name: values.item() for name, values in columns.values.items()}
+        self.closed = self.point["arrivals"] == "closed"
+        counted = is_set(columns["decode_workers"]).any() and "split" in columns.traits
+        self.decoders = replicas * (int(self.point["decode_workers"]) if counted else 1)
+        self._prefills = prefills or (replicas * int(self.point["prefill_workers"]) if counted else 0)
+        self.trace: Requests | None = columns.definitions.requests.get(self.point["trace"])
+        if traced and (self.trace is None or self.trace.arrival is None or not self.trace.arrival[-1]):
+            raise InputError(
+                'arrivals: "trace" needs the file of a trace with times. Give one, or give request_rate '
+                'with arrivals = "poisson".'
+            )
+
+    @classmethod
+    def checked(
+        cls, source: GridLike, parameters: dict[str, Any], requests: Any, replicas: Any, seed: Any
+    ) -> "Replay":
+        """From what a user gave."""
+        counts = {}
+        for name, given, low, high in (
+            ("requests", requests, 1, MOST_REQUESTS), ("replicas", replicas, 1, 10**5), ("seed", seed, 0, 2**53),
+        ):  # fmt: skip
+            with place(name):
+                counts[name] = int(read_value(Parameter(name, "", "count", "count", low=low, high=high), given))
+        grid, traced = without_trace_times(one_point(merged_grid(source, parameters, stored_grid)[0], "simulate"))
+        named = {*grid.values, *(name for table in grid.workloads.values() for name in table)}
+        if "trace" in named and not named & {"arrivals", "request_rate", "batch_size", "slo"}:
+            grid, traced = grid.variant({"arrivals": np.array("poisson", object)}), True
+        columns = grid.columns
+        if "static" in columns.names("serving"):
+            raise InputError('serving: a static batch has no queue to replay. Use `run`, or "continuous".')
+        lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan, "request_rate": np.nan}
+        status = Status(predict_rows(columns.replace(**lone), ("status",))["status"].item())
+        if status and status not in (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET):
+            raise InputError(f"this point cannot run: {status.name.lower()}. {status.cure or 'Use shorter requests.'}")
+        return cls(columns, traced, **counts)
+
+    @property
+    def rate(self) -> float:
+        """Requests per second over all replicas; NaN in a closed loop."""
+        if self.closed:
+            return math.nan
+        if self.point["request_rate"] > 0:
+            return self.point["request_rate"]
+        if self.traced:
+            return self.columns.definitions.traces[self.point["trace"]].request_rate
+        return self.decoders * self._as_given()["request_throughput"]
+
+    def _as_given(self) -> dict[str, float]:
+        found = predict_rows(replace(self.columns, measured=self.closed))
+        if np.isnan(found["tpot"]):
+            status = Status(found["status"].item())
+            raise InputError(f"batch_size: this load cannot run: {status.name.lower()}. {status.cure}")
+        return {name: values.item() for name, values in found.items()}
+
+    def closed_form(self, percentile: float = math.nan) -> dict[str, float]:
+        """What the sweep predicts at the same load. It is NaN for a rate beyond its reach."""
+        if self.closed:
+            return self._as_given()
+        batches = np.geomspace(1e-3, 2**14, 1024)
+        listed = replace(self.columns, values={k: v.reshape(1) for k, v in self.columns.values.items()}, shape=batches.shape)
+        found = predict_rows(listed.replace(batch_size=batches, percentile=percentile))
+        runs = ~np.isnan(found["tpot"])
+        rates = np.maximum.accumulate(found["request_throughput"][runs])
+        return {
+            name: float(np.interp(self.rate / self.decoders, rates, values[runs], right=np.nan))
+            for name, values in found.items()
+        }
+
+    @property
+    def prefills(self) -> int:
+        """Prefill replicas: as given, or as many as match the rate."""
+        if self._prefills or "split" not in self.columns.traits:
+            return self._prefills
+        ratio = self.closed_form(self.point["percentile"])["prefill_replicas_per_decode"]
+        if math.isnan(ratio):
+            ratio = self._as_given()["prefill_replicas_per_decode"]
+        return math.ceil(ratio * self.decoders)
+
+    def run(self) -> pd.DataFrame:
+        """A row for each request."""
+        point = points.point(self.columns)
+        point = jax.tree.map(lambda leaf: leaf.reshape(()), point)
+        tables = compiler.call(replayed, point, features=points.features(self.columns)._replace(**_UNUSED))
+        tables = jax.tree.map(np.asarray, tables)
+        traffic = self._traffic(tables)
+        served = serve(tables, traffic, self.decoders, self.prefills)
+        later = np.where(traffic.output_tokens > 1, traffic.output_tokens - 1, np.nan)
+        lengths = {"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens}
+        table = pd.DataFrame({"arrival": served.arrival, **lengths, "ttft": served.ttft, "tpot": served.decoding / later})
+        table = table.sort_values("arrival", kind="stable", ignore_index=True)
+        table.attrs = {"arrivals": "trace" if self.traced else self.point["arrivals"]}
+        return table
+
+    def _traffic(self, tables: Replayed) -> Traffic:
+        random, count = np.random.default_rng(self.seed), self.requests
+        if self.traced:
+            assert self.trace is not None and self.trace.arrival is not None
+            rows = np.arange(min(count, len(self.trace.arrival)))
+            if self.trace.weight is not None:
+                rows = np.repeat(rows, np.ceil(self.trace.weight[rows]).astype(int).clip(max=count))[:count]
+            prompts, outputs = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
+            arrival = self.trace.arrival[rows]
+            if self.point["request_rate"] > 0 and arrival[-1]:
+                arrival = arrival * (len(rows) - 1) / (self.rate * arrival[-1])
+        else:
+            prompts, outputs = self._lengths(random, count)
+            if self.closed:
+                arrival = np.zeros(min(round(self._as_given()["concurrency"]) * self.decoders, count))
+            else:
+                arrival = np.cumsum(random.exponential(1 / self.rate, count))
+        cached = np.maximum(prompts * self.point["prefix_hit_rate"], tables.shared)
+        steps = (outputs - 1) * float(tables.steps_per_token)
+        if tables.verified > 1:  # Whole steps with the right mean.
+            steps = np.maximum(np.floor(steps + random.random(len(steps))), outputs > 1)
+        return Traffic(prompts, outputs, np.minimum(np.floor(cached), prompts - 1), steps.astype(int), arrival)
+
+    def _lengths(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
+        if (trace := self.trace) is not None:
+            shares = None if trace.weight is None else trace.weight / trace.weight.sum()
+            rows = random.choice(len(trace.input_tokens), count, p=shares)
+            return trace.input_tokens[rows].astype(int), trace.output_tokens[rows].astype(int)
+        drawn = []
+        for side in ("input", "output"):
+            if name := self.point["trace"]:  # A stored result has only the bins.
+                means = getattr(self.columns.definitions.traces[name].shape, f"{side}_means")
+                relative = random.choice(means, count, p=np.diff(ENDS))
+            else:
+                sigma = math.sqrt(math.log1p(self.point[f"{side}_cv"] ** 2))
+                relative = random.lognormal(-sigma * sigma / 2, sigma, count)
+            drawn.append(np.maximum(np.rint(self.point[f"{side}_tokens"] * relative), 1).astype(int))
+        return tuple(drawn)
+
+
+_UNUSED: dict[str, Any] = {"arrivals": (), "search": False, "tails": False, "fleet": False, "matched": False}
+
+
+def settled(table: pd.DataFrame) -> pd.DataFrame:
+    """The requests that met replicas under their full load."""
+    if table.attrs["arrivals"] == "trace":
+        return table
+    opening = max(int(SETTLED * len(table)), int((table["arrival"] == 0).sum()))
+    return table.iloc[opening:] if opening < len(table) else table
