@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sweep.calibration.profiles import SPREAD, as_constants, generations_of, with_profiles
 from sweep.calibration.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
+from sweep.calibration.profiles import SPREAD, as_constants, generations_of, with_profiles
 from sweep.calibration.validation import compare, error_statistics, median_errors
-from sweep.inputs.engines import FITTED_ENGINES, Profile, shipped_profile
-from sweep.inputs.constants import CONSTANTS
-from sweep.inputs.error_bars import COVERED, METRICS, blocks_of, kind, kinds
 from sweep.inputs.files import DATA
-from sweep.inputs.gpus import gpu_catalog
-from sweep.inputs.measurements import is_scored, read_measurements
+from sweep.inputs.hardware.constants import CONSTANTS
+from sweep.inputs.hardware.engines import FITTED_ENGINES, Profile, shipped_profile
+from sweep.inputs.hardware.error_bars import COVERED, METRICS, blocks_of, kind, kinds
+from sweep.inputs.hardware.gpus import gpu_catalog
+from sweep.inputs.measured.measurements import is_scored, read_measurements
 from sweep.inputs.tables import table_columns
 
 TABLES = ("measurements.csv", "measurements-2026.csv")
@@ -71,7 +71,7 @@ def kernel_constants(kernels: pd.DataFrame) -> dict[tuple[str, str], float]:
 
 class JointFit:
     """Each constant is what all share, times factors for the engine, the vendor, the engine on
-    that vendor, and the generation."""
+    that vendor, the generation, and the engine on that generation."""
 
     def __init__(self, folder: Path) -> None:
         tables = [read_measurements(folder / name, {}).assign(table=name) for name in TABLES]
@@ -92,10 +92,15 @@ class JointFit:
                 groups[f"{engine} on {vendor}"] = groups[vendor][0] & groups[engine][0], PAIR_SPREAD
         for name in sorted(set(self.generations)):
             groups[name] = self.generations == name, GENERATION_SPREAD
+            for engine in FITTED_ENGINES:
+                if (both := groups[name][0] & groups[engine][0]).sum() >= FEWEST_RUNS:
+                    groups[f"{engine} on {name}"] = both, PAIR_SPREAD
         factors = {name: Factor(rows, SPREAD * spread) for name, (rows, spread) in groups.items()}
         self.problem = Problem(self.frame, self.columns, TYPICAL, factors)
         # Runs of one set-up share their surprises, so a hundred are not a hundred witnesses.
-        setups = self.frame.groupby(["model", "gpu", "engine", "serving"])["model"].transform("size")
+        setups = self.frame.groupby(["model", "gpu", "engine", "serving"])["model"].transform(
+            "size"
+        )
         self.weights = ROW_WEIGHT / (1 + setups.to_numpy() / SETUP_ROWS)
 
     def profiles(self, rows: np.ndarray) -> dict[str, Profile]:
@@ -105,9 +110,13 @@ class JointFit:
             if name in self.columns["gpu"][rows]:
                 gpu, index = gpu_catalog()[name], names.index(constant)
                 factors = ("shared", "kernels", gpu.vendor, gpu.generation)
-                evidence.append(Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE))
+                evidence.append(
+                    Evidence(factors, index, np.log(value) - TYPICAL[index], KERNEL_NOISE)
+                )
         fitted, profiles = self.problem.fit(rows * self.weights, tuple(evidence)), {}
-        measured = dict(sorted(zip(self.generations[rows].tolist(), self.vendors[rows].tolist(), strict=True)))
+        measured = dict(
+            sorted(zip(self.generations[rows].tolist(), self.vendors[rows].tolist(), strict=True))
+        )
         for engine in FITTED_ENGINES:
             unclipped = TYPICAL + fitted["shared"] + fitted[engine]
             logs = np.clip(unclipped, LOW, HIGH)
@@ -120,7 +129,9 @@ class JointFit:
                 "constants": as_constants(logs),
                 "vendors": {vendor: as_constants(factors) for vendor, factors in vendors.items()},
                 "generations": {
-                    name: as_constants(fitted[name] + vendors[vendor])
+                    name: as_constants(
+                        fitted[name] + fitted.get(f"{engine} on {name}", 0) + vendors[vendor]
+                    )
                     for name, vendor in measured.items()
                     if vendor in vendors
                 },
@@ -146,7 +157,9 @@ class JointFit:
 
     def left_out(self, names: np.ndarray) -> pd.DataFrame:
         """Every row's error from the fit without the rows that share its name."""
-        return pd.concat(self.errors(names != name)[1][names == name] for name in sorted(set(names)))
+        return pd.concat(
+            self.errors(names != name)[1][names == name] for name in sorted(set(names))
+        )
 
 
 def error_bars(left_out: pd.DataFrame) -> dict[str, dict[str, float]]:
@@ -184,7 +197,9 @@ def show(title: str, errors: pd.DataFrame, by: str | None = None) -> None:
     """Print median errors."""
     table = error_statistics(errors, by).pivot(index="group", columns="metric", values="median")
     rows = errors.groupby(by).size() if by else len(errors)
-    print(f"\n{title}\n{table.assign(rows=rows).to_string(float_format='{:.1%}'.format)}", flush=True)
+    print(
+        f"\n{title}\n{table.assign(rows=rows).to_string(float_format='{:.1%}'.format)}", flush=True
+    )
 
 
 def main() -> None:

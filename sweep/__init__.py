@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from sweep.calibration.validation import validate
     from sweep.execution.reader import open
     from sweep.execution.run import evaluate, run
+    from sweep.inputs.definitions import describe
+    from sweep.planning.explanation import explain
     from sweep.planning.optimization import optimize
     from sweep.planning.plan import plan
     from sweep.planning.prediction import predictor
-    from sweep.planning.replay.simulation import simulate
-    from sweep.inputs.definitions import describe
-    from sweep.planning.explanation import explain
     from sweep.planning.projection import project
+    from sweep.planning.replay.simulation import simulate
     from sweep.planning.requirement import require
 
 _HOMES = {

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from sweep.inputs.errors import InputError, as_table, choose, listing, place, quote
-from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.grid import DEPLOYMENT
+from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
 from sweep.inputs.units import show
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import unit_of
@@ -23,7 +25,7 @@ def dimensions(result: xr.Dataset) -> list[str]:
 
 def is_condition(dimension: str) -> bool:
     """Whether a dimension is a circumstance, and not something that the user chooses."""
-    return dimension not in PARAMETERS or PARAMETERS[dimension].condition
+    return PARAMETERS[dimension].condition if dimension in PARAMETERS else dimension != DEPLOYMENT
 
 
 def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
@@ -44,8 +46,15 @@ def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
                 ]
             if not found:
                 raise InputError(f"{name}: the list is empty. Give at least one value.")
-            for dimension in coordinate.dims:
-                picked[str(dimension)] = (
+            for dimension in map(str, coordinate.dims):
+                if dimension in picked:
+                    found = [i for i in found if i in np.ravel(picked[dimension])]
+                    several = several and np.ndim(picked[dimension]) > 0
+                if not found:
+                    raise InputError(
+                        f"{name}: no {dimension} has this and the other values. Drop one."
+                    )
+                picked[dimension] = (
                     list(dict.fromkeys(found)) if several or len(found) > 1 else found[0]
                 )
     return picked
@@ -53,6 +62,8 @@ def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
 
 def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
     name, values = str(coordinate.name), coordinate.values.reshape(-1)
+    if values.dtype == bool:
+        wanted = bool(read_value(PARAMETERS["expert_parallel"], wanted))
     if values.dtype.kind in "UO":
         return np.flatnonzero(
             values == choose(str(wanted), map(str, np.unique(values)), "value")
@@ -106,23 +117,33 @@ def values_at(result: xr.Dataset, picked: Mapping[str, int]) -> dict[str, Any]:
     return {name: result[name].values[index] for name, index in picked.items()}
 
 
+_SHORT = {
+    "batch_size": "batch",
+    "prefill_gpu": "prefill on",
+    "kv_dtype": "kv",
+    "max_batched_tokens": "budget",
+    "prefill_max_batched_tokens": "prefill budget",
+    "draft_tokens": "drafts",
+}
+_NONE = {"pp": 1, "prefill_pp": 1, "draft_tokens": 0}
+"""Values at which a feature is off, and not worth a word."""
+
+
 def configuration(point: Mapping[str, Any], choices: Iterable[str]) -> str:
     """A short label, such as `h100-sxm, tp 4, batch 64`."""
-    short = {
-        "batch_size": "batch",
-        "prefill_gpu": "prefill on",
-        "kv_dtype": "kv",
-        "prefill_tp": "prefill tp",
-    }
     words = []
     for name in choices:
-        value = point[name]
-        if name.startswith("prefill_") and point.get("serving") != "disaggregated":
+        value, word = point[name], _SHORT.get(name, name.replace("_", " "))
+        if (
+            pd.isna(value)
+            or value == _NONE.get(name)
+            or (name in SPLIT_ONLY and point.get("serving") != "disaggregated")
+        ):
             continue
-        if isinstance(value, bool | np.bool_):
-            words += [name.replace("_", " ")] * bool(value)
-        elif isinstance(value, str) and name not in short:
+        if name in PARAMETERS and PARAMETERS[name].kind == "switch":
+            words += [word] * bool(value)
+        elif isinstance(value, str) and name not in _SHORT:
             words.append(value)
         else:
-            words.append(f"{short.get(name, name.replace('_', ' '))} {label(name, value)}")
+            words.append(f"{word} {label(name, value)}")
     return ", ".join(words)

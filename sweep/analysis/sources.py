@@ -10,8 +10,9 @@ from sweep.analysis.selection import positions
 from sweep.execution import reader
 from sweep.execution.blocks import Block
 from sweep.execution.dataset import skeleton
+from sweep.execution.progress import with_progress
 from sweep.execution.run import blocks_for
-from sweep.execution.stream import Reducer, stream, with_progress
+from sweep.execution.stream import Reducer, stream
 from sweep.execution.tiling import Box, Boxes, grow, tiling
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.files import as_path, is_netcdf
@@ -147,6 +148,6 @@ def open_source(source: Any, select: Any, parameters: dict[str, Any], client: An
         return DatasetSource(result.isel(positions(result, select)))
     grid = reader.load_grid(source, parameters)
     picked = positions(skeleton(grid), select) if select else {}
-    return GridSource(
-        grid.variant({n: grid.values[n][i, ...] for n, i in picked.items() if n != "wrt"}), client
-    )
+    narrowed = grid.variant({n: grid.values[n][i, ...] for n, i in picked.items() if n != "wrt"})
+    narrowed.forget_prefill_pool()
+    return GridSource(narrowed, client)

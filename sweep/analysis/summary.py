@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ import xarray as xr
 from sweep.analysis.pareto import front_table
 from sweep.analysis.selection import cases, dimensions, in_words, is_condition, values_at
 from sweep.analysis.sources import DatasetSource
-from sweep.execution.recorded import grid_of
-from sweep.execution.run import compute
+from sweep.execution.recorded import grid_of, record_of
+from sweep.execution.run import compute, predict_rows
+from sweep.inputs.grid import DEPLOYMENT
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS, VARIABLES
 
@@ -104,7 +106,9 @@ def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
 
     Past the first `most`, only the best of each serving mode is kept, for comparison.
     """
-    by: list[str] = [n for n in ("gpu", "serving", "prefill_gpu") if n in dimensions(result)]
+    by: list[str] = [
+        n for n in ("gpu", "serving", "prefill_gpu") if n in result.coords and result[n].ndim
+    ]
     front = trade_off(result, target, by)
     if "prefill_gpu" in by:
         pooled = front["serving"] != "disaggregated"
@@ -122,18 +126,30 @@ def slopes_at(point: xr.Dataset) -> pd.DataFrame:
 
 
 def gains_at(point: xr.Dataset) -> pd.Series:
-    """The share by which a point's output rises with 10% more of each hardware figure."""
-    if point["serving"] != "disaggregated":
-        slopes = slopes_at(point)["throughput"]
-        return slopes[slopes.index.isin(HARDWARE)] / 10
-    # The sensitivities are a decode replica's, but most of the GPUs may be in the other pool.
-    grid = replace(grid_of(point), outputs=None, sensitivities=())
-    scaled = compute(
-        grid.variant({name: point[name].item() * np.array([1, 1.1]) for name in SCALES})
+    """The share by which a point's output per GPU rises with 10% more of each hardware figure."""
+    columns = grid_of(point).columns.listing(np.zeros(1 + len(SCALES), int))
+    more = {
+        name: columns[name] * (1 + 0.1 * row)
+        for name, row in zip(SCALES, np.eye(1 + len(SCALES))[1:], strict=True)
+    }
+    rates = predict_rows(columns.replace(**more), ("throughput_per_gpu",))["throughput_per_gpu"]
+    return pd.Series(rates[1:] / rates[0] - 1, HARDWARE)
+
+
+def described(result: xr.Dataset) -> list[str]:
+    """The parameters that tell its configurations apart."""
+    listed = [
+        n for n in record_of(result).get("listed", ()) if n in result.coords and result[n].ndim
+    ]
+    unsaid = (DEPLOYMENT, "max_load", *["serving"] * bool(listed))
+    return [name for name in (*listed, *choices(result)) if name not in unsaid]
+
+
+def point_of(result: xr.Dataset, row: pd.Series) -> xr.Dataset:
+    """The point that a row of one of its fronts stands for."""
+    return result.isel(
+        {name: result[name].values.tolist().index(row[name]) for name in dimensions(result)}
     )
-    rate, base = scaled["throughput_per_gpu"], dict.fromkeys(SCALES, 0)
-    rates = [rate.isel(base | {name: 1}).item() for name in SCALES]
-    return pd.Series(rates, HARDWARE) / rate.isel(base).item() - 1
 
 
 def swept_hardware(result: xr.Dataset) -> list[str]:
@@ -143,7 +159,11 @@ def swept_hardware(result: xr.Dataset) -> list[str]:
 
 def priced_hardware(result: xr.Dataset) -> list[str]:
     """Those of them along which the user has assigned a price."""
-    return [name for name in swept_hardware(result) if name in result["price"].dims]
+    return [
+        name
+        for name in swept_hardware(result)
+        if "price" in result.coords and name in result["price"].dims
+    ]
 
 
 def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:
@@ -155,7 +175,8 @@ def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> 
         else ()
     )
     rates = fleet or ("prefill_replicas_per_decode", "throughput_per_gpu")
-    wanted = [*(dimensions(result) or ["gpu"]), *["concurrency"] * solved, "ttft", "tpot", *rates]
+    names = ["gpu", "engine", "serving", "tp"] if DEPLOYMENT in result.dims else dimensions(result)
+    wanted = [*(names or ["gpu"]), *["concurrency"] * solved, "ttft", "tpot", *rates]
     wanted += ["cost_per_million_tokens"] * (not fleet) + [target, "limited_by"]
     return [name for name in dict.fromkeys(wanted) if name in front and front[name].notna().any()]
 
@@ -175,3 +196,14 @@ def landmarks(front: pd.DataFrame, swept: list[str], most: int) -> pd.DataFrame:
         close = changes[np.abs(length[changes] - mark) < marks[1] / 2]
         nearest[position] = close[0] if len(close) else nearest[position]
     return front.iloc[np.unique(nearest)]
+
+
+def has_equal_percentiles(points: Any) -> bool:
+    """Whether a result or a table has a percentile that was computed from equal lengths."""
+    if "percentile" not in points:
+        return False
+    tails = pd.to_numeric(np.ravel(points["percentile"]), errors="coerce") > 0
+    spread = points.get("input_cv", 0) + points.get("output_cv", 0)
+    return bool(
+        tails.any() and np.any(spread == 0) and not ("trace" in points and "input_cv" not in points)
+    )

@@ -17,7 +17,7 @@ from sweep.execution import compiler, points
 from sweep.formulas.point import differentiable
 from sweep.formulas.records import Features, Point
 from sweep.inputs.columns import Columns, is_set
-from sweep.inputs.constants import CONSTANTS
+from sweep.inputs.hardware.constants import CONSTANTS
 
 NOISE = {"ttft": 0.25, "tpot": 0.09, "throughput": 0.07, "energy_per_token": 0.15}
 """How far a good prediction may be off; errors beyond that weigh less and less."""
@@ -63,11 +63,13 @@ class Problem:
         kinds = pd.DataFrame({n: np.broadcast_to(t, len(frame)) for n, t in enumerate(traits)})
         self.parts = []
         for rows in kinds.groupby(list(kinds)).indices.values():
-            part = columns.rows(rows)
+            part = columns.listing(rows)
             point, features = points.point(part), points.features(part)
             leaves, structure = jax.tree.flatten(point)
             whole = jax.tree.unflatten(structure, [np.broadcast_to(x, len(rows)) for x in leaves])
-            self.parts.append((rows, jax.device_put(whole), points.halvings(point, features), features))
+            self.parts.append(
+                (rows, jax.device_put(whole), points.halvings(point, features), features)
+            )
 
     def fit(
         self, weights: np.ndarray, evidence: tuple[Evidence, ...] = ()
@@ -92,7 +94,9 @@ class Problem:
         x, damping = np.zeros(size), 3.0
         loss, gradient, curvature = expand(x)
         for _ in range(MOST_STEPS):
-            trial = x - linalg.cho_solve(linalg.cho_factor(curvature + damping * np.eye(size)), gradient)
+            trial = x - linalg.cho_solve(
+                linalg.cho_factor(curvature + damping * np.eye(size)), gradient
+            )
             found = expand(trial)
             if found[0] >= loss:
                 damping = 5 * damping + 1
@@ -124,7 +128,9 @@ class Problem:
         curvature = np.zeros((len(self.names), len(LOW)) * 2)
         for number, members in enumerate(self.patterns):
             own, where = self.pattern[row] == number, np.flatnonzero(members)
-            curvature[where[:, None], :, where, :] += (by_constant[own].T * pull[own]) @ by_constant[own]
+            curvature[where[:, None], :, where, :] += (
+                by_constant[own].T * pull[own]
+            ) @ by_constant[own]
         spread = self.spread.ravel()
         gradient = self.members[row].T @ (by_constant * (pull * error)[:, None])
         return (
@@ -134,7 +140,9 @@ class Problem:
         )
 
 
-def _predict(points: Point, logs: Array, halvings: Array, features: Features) -> tuple[Array, Array]:
+def _predict(
+    points: Point, logs: Array, halvings: Array, features: Features
+) -> tuple[Array, Array]:
     """The logarithms of each row's metrics, and their slopes by those of its constants."""
 
     def metrics(logs: Array, point: Point) -> Array:
@@ -144,7 +152,9 @@ def _predict(points: Point, logs: Array, halvings: Array, features: Features) ->
             for machine in (point.decode, point.prefill)
         )
         assert decode is not None
-        variables = differentiable(point._replace(decode=decode, prefill=prefill), halvings, features)
+        variables = differentiable(
+            point._replace(decode=decode, prefill=prefill), halvings, features
+        )
         return jnp.log(jnp.stack([variables[metric] for metric in NOISE]))
 
     def row(logs: Array, point: Point) -> tuple[Array, Array]:

@@ -10,17 +10,17 @@ import pandas as pd
 from sweep.calibration.fitting import HIGH, LOW, Factor, Problem
 from sweep.calibration.validation import compare, median_errors
 from sweep.inputs.columns import Columns
-from sweep.inputs.constants import CONSTANTS
-from sweep.inputs.engines import Profile
 from sweep.inputs.errors import InputError, find, listing, place, warn
 from sweep.inputs.files import PathLike, as_path, check_writable, replacing
-from sweep.inputs.gpus import GpuSpec
-from sweep.inputs.measurements import Measurements, is_scored, read_measurements
+from sweep.inputs.hardware.constants import CONSTANTS
+from sweep.inputs.hardware.engines import Profile
+from sweep.inputs.hardware.gpus import GpuSpec
+from sweep.inputs.measured.measurements import Measurements, is_scored, read_measurements
 from sweep.inputs.tables import table_columns, with_parameters
 
 FOLDS = 5
 
-SPREAD = (HIGH - LOW) / 6
+SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
 """How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
 
 
@@ -110,7 +110,10 @@ class _Fit:
         # A constant that came after the profile was made is at its ideal value, which may be 0.
         logs = np.log([start.constants[name] or c.low for name, c in CONSTANTS.items()])
         self.constants = np.clip(logs, LOW, HIGH)
-        self.gpus = [columns.definitions.gpus[name] for name in np.broadcast_to(columns["gpu"], columns.shape)]
+        self.gpus = [
+            columns.definitions.gpus[name]
+            for name in np.broadcast_to(columns["gpu"], columns.shape)
+        ]
         factors = {"": Factor(np.ones(len(frame), bool), SPREAD / 2)}
         for name in sorted(set(self.generations) - {""}):
             factors[name] = Factor(self.generations == name, SPREAD / 3)

@@ -8,15 +8,21 @@ import pandas as pd
 
 from sweep.execution.run import predict_rows
 from sweep.inputs.columns import Columns
-from sweep.inputs.measurements import METRICS, SCORED, Measurements, is_scored, read_measurements
+from sweep.inputs.measured.measurements import (
+    METRICS,
+    SCORED,
+    Measurements,
+    is_scored,
+    read_measurements,
+)
 from sweep.inputs.tables import table_columns, with_parameters
 
 
 def validate(table: Measurements, **parameters: Any) -> pd.DataFrame:
     """Predict each measured run, and return the table with `predicted_*` and `error_*` columns.
 
-    `table` is a DataFrame, or one or several files: CSV, or results of `vllm bench serve`, SGLang
-    or AIPerf. `parameters` apply to every row. An error is predicted / measured - 1. It is 1 for a
+    `table` is a DataFrame, or one or several files: CSV, Excel, or the results of a benchmark
+    tool. `parameters` apply to every row. An error is predicted / measured - 1. It is 1 for a
     run that is predicted not to work, and NaN for a row with a reason in `exclude`. In a closed
     loop with more users than the cache holds, the others wait.
     """
@@ -76,5 +82,7 @@ def median_errors(validated: pd.DataFrame) -> dict[str, float]:
     """The median absolute error of each metric that was measured."""
     overall = error_statistics(validated)
     return {
-        m: round(float(e), 4) for m, e in zip(overall["metric"], overall["median"], strict=True) if m in METRICS
+        m: round(float(e), 4)
+        for m, e in zip(overall["metric"], overall["median"], strict=True)
+        if m in METRICS
     }

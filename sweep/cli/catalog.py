@@ -10,6 +10,7 @@ import typer
 from sweep.cli.output import Destination, Format, FormatFlag, say, show_table
 from sweep.cli.summary import summarise
 from sweep.inputs.errors import InputError, choose
+from sweep.inputs.files import is_netcdf
 from sweep.inputs.units import show
 from sweep.inputs.variables import unit_of
 
@@ -36,17 +37,19 @@ _BRIEF = {
 
 
 def list_things(
-    what: Annotated[str, typer.Argument(help="models, gpus, engines, slos, or a saved result.")],
+    what: Annotated[
+        str, typer.Argument(help="models, gpus, engines, slos, a saved result or a trace.")
+    ],
     name: Annotated[str | None, typer.Argument(help="One entry, to see all of it.")] = None,
     form: FormatFlag = Format.table,
 ) -> None:
-    """List the built-in models, GPUs, engines or SLO presets, or summarise a saved result."""
+    """List the built-in models, GPUs, engines or SLO presets, or summarise a result or a trace."""
     if what not in _BRIEF and (Path(what).is_file() or Path(what).suffix):
         if name or form is not Format.table:
             raise InputError(
                 f"{what}: its summary is text alone. For its data use `sweep pareto --format csv`."
             )
-        return summarise(Path(what))
+        return summarise(Path(what)) if is_netcdf(Path(what)) else _show_trace(what)
     what = choose(
         what, _BRIEF, "list", "Choose from models, gpus, engines and slos, or give a saved result."
     )
@@ -68,9 +71,41 @@ def list_things(
     )
 
 
+def _show_trace(path: str) -> None:
+    import numpy as np
+
+    from sweep.inputs.traffic.traces import BURST_SECONDS, read_trace, summarise
+
+    requests = read_trace(Path(path))
+    trace, rows = summarise(requests), []
+    say(
+        f"{trace.requests:,} requests"
+        + f", and {trace.skipped:,} skipped" * bool(trace.skipped)
+        + "\n"
+    )
+    for side in ("input", "output"):
+        lengths = getattr(requests, f"{side}_tokens")
+        marks = np.percentile(
+            lengths, (50, 90, 99, 100), weights=requests.weight, method="inverted_cdf"
+        )
+        figures = getattr(trace, f"{side}_tokens"), getattr(trace, f"{side}_cv"), *marks.tolist()
+        rows.append([f"{side} tokens", *map(show, figures)])
+    show_table(["", "mean", "cv", "median", "p90", "p99", "longest"], rows)
+    timed = trace.request_rate > 0
+    say(
+        f"\nRate: {show(trace.request_rate, 'requests/s') if timed else 'unknown, as it has no times'}"
+    )
+    if trace.burstiness >= 0:
+        say(
+            f"Burstiness: {show(trace.burstiness)}, the variance over the mean of the arrivals in {BURST_SECONDS} s. Poisson traffic has 1."
+        )
+    if trace.prefix_hit_rate:
+        say(f"Prefix hit rate: {trace.prefix_hit_rate:.0%}")
+
+
 def _entries(what: str, name: str | None) -> list[Entry]:
     from sweep.inputs.definitions import Definitions
-    from sweep.inputs.engines import ENGINES
+    from sweep.inputs.hardware.engines import ENGINES
     from sweep.inputs.models.sources import model_catalog
 
     defined = Definitions()

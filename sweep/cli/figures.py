@@ -60,7 +60,7 @@ def report(
     """Write one self-contained HTML page about a saved result."""
     from sweep.analysis.selection import positions
     from sweep.execution.reader import open_lazily
-    from sweep.presentation.report import render
+    from sweep.presentation.report.page import render
 
     with open_lazily(file) as result:
         out = out or file.with_suffix(".html")

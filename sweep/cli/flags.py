@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.inputs.errors import InputError, fold, place, quote
+from sweep.inputs.errors import Faults, InputError, fold, place, quote
 from sweep.inputs.files import parse_toml
-from sweep.inputs.grid import Grid, checked_grid
-from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS
+from sweep.inputs.grid import Grid, checked_grid, merged_grid
+from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS, REQUIRED
 from sweep.inputs.units import split_numbers
 
 VALUES_HELP = (
@@ -41,9 +41,11 @@ def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..
         @functools.wraps(command)
         def wrapper(context: typer.Context, **arguments: Any) -> None:
             texts = {name: arguments.pop(name) for name in helps}
-            given = {
-                name: read_flag(name, texts[name]) for name in context.params if texts.get(name)
-            }
+            given, faults = {}, Faults()
+            for name in filter(texts.get, context.params):
+                with faults.noting():
+                    given[name] = read_flag(name, texts[name])
+            faults.raise_any()
             command(parameters=given, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
@@ -135,12 +137,19 @@ def with_bare_switches(arguments: Iterable[str]) -> list[str]:
     return result
 
 
+def _stored_grid(path: Path) -> Grid:
+    from sweep.execution.reader import stored_grid
+
+    return stored_grid(path)
+
+
 def load_grid(source: Path | None, parameters: dict[str, Any]) -> Grid:
     """Check a command's grid before JAX and xarray are imported, so that a refusal is quick."""
+    return checked_grid(source, parameters, _stored_grid)
 
-    def stored_grid(path: Path) -> Grid:
-        from sweep.execution.reader import stored_grid
 
-        return stored_grid(path)
-
-    return checked_grid(source, parameters, stored_grid)
+def merged(
+    source: Path | None, parameters: dict[str, Any], required: Iterable[str] = REQUIRED
+) -> Grid:
+    """The same for a command that fills in more before it checks the whole."""
+    return merged_grid(source, parameters, _stored_grid, required)[0]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli import catalog, figures, measured, planning, summary, sweeping
+from sweep.cli import catalog, deploying, figures, measured, planning, summary, sweeping
 from sweep.cli.flags import VALUES_HELP, with_bare_switches
 from sweep.cli.output import say, tell
 from sweep.inputs.errors import InputError
@@ -27,16 +27,24 @@ app = typer.Typer(
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Predict LLM serving latency, throughput and cost over grids of hardware and load."""
+    """\b
+    sweep plan --model qwen3-32b
+    sweep plan --model deepseek-r1 --request-rate 40 --tpot-limit 25ms --launch deploy/
+    sweep run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k --output-tokens 256
+
+    Predict LLM serving latency, throughput and cost over grids of hardware and load.
+    """
     if version:
         say(f"sweep {__version__}")
         raise typer.Exit
 
 
+app.command(epilog=VALUES_HELP)(deploying.plan)
 app.command(epilog=VALUES_HELP)(sweeping.run)
 app.command(epilog=VALUES_HELP)(sweeping.pareto)
 app.command()(sweeping.evaluate)
 app.command()(planning.explain)
+app.command()(deploying.simulate)
 app.command(epilog=VALUES_HELP)(planning.require)
 app.command()(planning.project)
 app.command()(measured.validate)

@@ -21,7 +21,7 @@ from sweep.inputs.parameters import PARAMETERS
 MOST_ROWS = 20
 
 Files = Annotated[
-    list[Path], typer.Argument(help="CSV tables, or results of vllm bench serve, SGLang or AIPerf.")
+    list[Path], typer.Argument(help="CSV or Excel tables, or result files of benchmark tools.")
 ]
 
 
@@ -85,7 +85,7 @@ def calibrate(
 
 
 def _show_as_read(validated: Any) -> None:
-    from sweep.inputs.measurements import is_scored
+    from sweep.inputs.measured.measurements import is_scored
 
     first = validated.head(MOST_ROWS)
     wanted = [name for name in first if name in PARAMETERS or name.startswith("measured_")]

@@ -94,7 +94,11 @@ def show_frame(frame: Any) -> None:
     """Print a DataFrame of points, with units."""
     from sweep.presentation.wording import readable
 
-    texts = readable(frame)
+    show_texts(readable(frame))
+
+
+def show_texts(texts: Any) -> None:
+    """Print a DataFrame of text."""
     show_table(list(texts.columns), texts.to_numpy().tolist())
 
 

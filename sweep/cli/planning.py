@@ -27,12 +27,12 @@ def explain(
     form: FormatFlag = Format.table,
     out: TableFile = None,
 ) -> None:
-    """Show where one point's time goes, and the matching vllm serve command."""
+    """Show where one point's time goes, and the commands that launch it."""
+    destination, checked = Destination(form, out, grid), flags.load_grid(grid, parameters)
     from sweep.analysis.selection import label
     from sweep.planning import explanation
 
-    destination = Destination(form, out, grid)
-    table = explanation.explain(grid, **parameters)
+    table = explanation.explain(checked)
     facts = table.attrs
     destination.send_frame(
         table, explanation.UNITS, command=facts["command"], status=facts["status"]
@@ -88,6 +88,7 @@ def explain(
             ],
             cells,
         )
+    say("\n".join(["", *facts["notes"]]))
     say(f"\n{facts['command'] or 'It cannot run, so there is no command to serve it.'}")
 
 

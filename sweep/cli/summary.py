@@ -17,9 +17,11 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
     from sweep.analysis import summary
     from sweep.analysis.selection import dimensions
     from sweep.execution.reader import open_lazily
+    from sweep.execution.recorded import check_whole
     from sweep.presentation.caveats import caveats, ways_out
 
     with open_lazily(file) as result:
+        check_whole(result)
         if title := result.attrs.get("title"):
             say(title)
         counts = summary.status_counts(result)
@@ -29,13 +31,14 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         say(f"{counts.get('ok', 0):,} feasible\n")
         rows = [[status, f"{n:,}", f"{n / points:.1%}"] for status, n in counts.items()]
         show_table(["status", "points", "share"], rows)
-        target = summary.goal(result)
+        target, notes = summary.goal(result), []
         if points == 1 and target:
             _show_point(result)
+            notes = _notes(result.squeeze())
         elif target and "ok" in counts:
-            _show_cases(result)
+            notes = _show_cases(result)
         say()
-        for note in (*ways_out(result, counts), *caveats(result)):
+        for note in (*ways_out(result, counts), *notes, *caveats(result)):
             say(note)
 
 
@@ -52,10 +55,19 @@ def _show_point(result: Any) -> None:
     show_table(["variable", "value"], rows)
 
 
-def _show_cases(result: Any) -> None:
+def _notes(point: Any) -> list[str]:
+    from sweep.execution.recorded import grid_of
+    from sweep.planning.trust import point_notes
+
+    return point_notes(grid_of(point).columns)
+
+
+def _show_cases(result: Any) -> list[str]:
+    """Show the best of each case, and return the notes on the points that are recommended."""
     from sweep.analysis import summary
 
     cases, count = summary.chosen_cases(result)
+    notes: list[str] = []
     for case in cases:
         target = case.target
         heading, best = _best(case.points, target)
@@ -64,11 +76,13 @@ def _show_cases(result: Any) -> None:
             say("None is feasible and has a price." if "cost" in target else "None is feasible.")
         else:
             show_frame(best[summary.points_of_interest(best, case.points, target)])
+            notes += _notes(summary.point_of(case.points, best.iloc[0]))
     if count > len(cases):
         say(
             f"\nThat is {len(cases)} of {count:,} sets of conditions. "
             "`sweep pareto` gives the front of each."
         )
+    return list(dict.fromkeys(notes))
 
 
 def _best(points: Any, target: str) -> tuple[str, Any]:
@@ -81,7 +95,7 @@ def _best(points: Any, target: str) -> tuple[str, Any]:
         heading = "Largest fleets within the budget"
     elif target.startswith("fleet"):
         heading = f"Cheapest fleets {within}"
-    elif summary.is_at_tpot_limit(points) or "prefill_gpu" in points.dims:
+    elif summary.is_at_tpot_limit(points) or {"prefill_gpu", "deployment"} & set(points.dims):
         heading = f"Each GPU's best configurations {within}, by {target}"
     else:
         front = summary.trade_off(points, target)

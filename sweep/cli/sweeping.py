@@ -94,6 +94,7 @@ def pareto(
         **parameters,
     )
     destination.send_frame(front)
+    _say_if_equal(front)
     if front.empty:
         tell("The front is empty: no point is ok and has every objective.")
     elif destination.form is Format.table:
@@ -131,7 +132,16 @@ def evaluate(
     destination = Destination(form, out, table)
     points = sweep.evaluate(table, **parameters)
     destination.send_frame(points)
+    _say_if_equal(points)
     if destination.form is Format.table:
         shown = ("concurrency", "ttft", "tpot", "throughput", "cost_per_million_tokens", "status")
         wanted = [n for n in points if n in PARAMETERS or n in shown or "outputs" in parameters]
         show_frame(points[wanted])
+
+
+def _say_if_equal(points: Any) -> None:
+    from sweep.analysis.summary import has_equal_percentiles
+    from sweep.planning.trust import EQUAL_LENGTHS
+
+    if has_equal_percentiles(points):
+        tell(EQUAL_LENGTHS)

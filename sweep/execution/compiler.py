@@ -10,8 +10,8 @@ import pickle
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
+from sweep.execution.progress import announced
+
+NOTICE = "Compiling, once for this kind of sweep..."
 PACKAGE = Path(__file__).parent.parent
 MOST_CACHE_BYTES = 2**29
 
@@ -54,7 +57,7 @@ def _executable(
     if path and (stored := _load(path)):
         return stored
     arrays = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
-    with _announced(), jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+    with announced(NOTICE), jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
         lowered = jax.jit(partial(function, **dict(static))).lower(*arrays)
         compiled = _compile(lowered, hot)
     if path:
@@ -71,14 +74,17 @@ def _compile(lowered: Any, hot: bool) -> Any:
     return lowered.compile()
 
 
-@contextmanager
-def _announced() -> Iterator[None]:
-    notice = "Compiling, once for this kind of sweep..." * sys.stderr.isatty()
-    print(notice, end="\r" * bool(notice), file=sys.stderr, flush=True)
-    try:
-        yield
-    finally:
-        print(" " * len(notice), end="\r" * bool(notice), file=sys.stderr, flush=True)
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`call` for a function that has the user's own code in it, and so cannot be kept."""
+    compiled = []
+
+    def run(*arrays: Any) -> Any:
+        if not compiled:
+            with announced(NOTICE):
+                compiled.append(_compile(jax.jit(function).lower(*arrays), hot=False))
+        return compiled[0](*arrays)
+
+    return run
 
 
 def cache_folder() -> Path | None:

@@ -13,8 +13,8 @@ from sweep.execution.blocks import Block, Blocks
 from sweep.execution.points import look_up, prefill_gpus
 from sweep.inputs.columns import coordinate, is_set
 from sweep.inputs.errors import InputError
-from sweep.inputs.gpus import FIGURES
-from sweep.inputs.grid import Grid
+from sweep.inputs.grid import DEPLOYMENT, Grid
+from sweep.inputs.hardware.gpus import FIGURES
 from sweep.inputs.parameters import LENGTHS
 from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES, attributes
@@ -29,6 +29,8 @@ def skeleton(grid: Grid) -> xr.Dataset:
         if values.ndim or name == "workload":
             labels = values.astype(str) if name == "workload" else coordinate(name, values)
             coordinates[name] = ((name,) * values.ndim, labels, attributes(name))
+    if grid.listed:
+        coordinates[DEPLOYMENT] = (DEPLOYMENT, np.arange(grid.sizes[DEPLOYMENT]))
     for name, (values, sources) in _implied(grid).items():
         if name in coordinates:
             continue

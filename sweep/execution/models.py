@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from sweep.formulas.records import Attention, Experts, Indexer, Mlp, Model, State, Weights
 from sweep.inputs.models.layers import UNLIMITED, AttentionLayer
 from sweep.inputs.models.quantization import CACHE_WIDTHS
@@ -103,5 +101,10 @@ def alike(records: Sequence[Numbers]) -> list[Numbers]:
 
 def _empty(block: Numbers) -> Numbers:
     """Zeros, but for what the formulas divide by."""
-    ones = {"kv_heads", "compression", "span", "width"} & set(block._fields)
-    return jax.tree.map(lambda _: 0, block)._replace(**dict.fromkeys(ones, 1))
+    ones = ("kv_heads", "compression", "span", "width")
+    return type(block)(
+        *(
+            _empty(value) if isinstance(value, tuple) else value and int(name in ones)
+            for name, value in block._asdict().items()
+        )
+    )

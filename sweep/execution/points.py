@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from sweep.execution.models import Numbers, alike, model_record
 from sweep.formulas.arithmetic import UNSET
@@ -20,9 +21,9 @@ from sweep.formulas.records import (
     TraceShape,
 )
 from sweep.inputs.columns import Columns, is_set
-from sweep.inputs.error_bars import error_bars
+from sweep.inputs.hardware.error_bars import error_bars
 from sweep.inputs.parameters import PARAMETERS
-from sweep.inputs.traces import NO_SHAPE
+from sweep.inputs.traffic.traces import NO_SHAPE
 
 
 def features(columns: Columns, sensitivities: tuple[str, ...] = ()) -> Features:
@@ -137,9 +138,12 @@ def prefill_gpus(columns: Columns) -> np.ndarray:
 def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float32) -> Any:
     """Apply `read` once to each combination of names, and lay its fields out like the names."""
     names = np.broadcast_arrays(*names)
-    rows: dict[tuple[str, ...], int] = {}
-    index = [rows.setdefault(key, len(rows)) for key in zip(*(n.flat for n in names), strict=True)]
-    records = alike([read(*key) for key in rows])
+    codes = np.zeros(names[0].size, np.int64)
+    for column in names:
+        own, different = pd.factorize(column.ravel())
+        codes = codes * len(different) + own
+    _, firsts, index = np.unique(codes, return_index=True, return_inverse=True)
+    records = alike([read(*(column.flat[first] for column in names)) for first in firsts])
     table: np.ndarray = np.array([jax.tree.leaves(record) for record in records], dtype=dtype)
     leaves = table.T[:, index].reshape(-1, *names[0].shape)
     structure = jax.tree.structure(records[0])

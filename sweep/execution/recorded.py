@@ -10,7 +10,7 @@ from sweep.execution.dataset import skeleton
 from sweep.inputs.columns import blank
 from sweep.inputs.definitions import NAMED, Definitions
 from sweep.inputs.errors import InputError, listing, place
-from sweep.inputs.grid import Grid, restored
+from sweep.inputs.grid import DEPLOYMENT, Grid, restored
 from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
 from sweep.version import FORMAT_VERSION
 
@@ -52,6 +52,9 @@ def check_whole(result: xr.Dataset) -> None:
     for name, stored in record_of(result).get("parameters", {}).items():
         swept = stored == "coordinate" or (isinstance(stored, list) and len(stored) > 1)
         if swept and name not in result.coords:
+            raise lacking(name)
+    for name in ("gpu", "serving", "model"):
+        if "grid" in result.attrs and name not in result.coords:
             raise lacking(name)
 
 
@@ -129,6 +132,13 @@ def _as_recorded(result: xr.Dataset) -> Grid:
             )
         grid.values |= {name: _axis(result, name) for name in by_workload if name in result.coords}
         grid.workloads = {}
+    for name in record.get("listed", ()):
+        if name in result.coords:
+            values = restored(name, result[name].values)
+            if DEPLOYMENT in result.dims:
+                grid.listed[name] = np.broadcast_to(values, result.sizes[DEPLOYMENT])
+            else:
+                grid.values[name] = values
     grid.forget_prefill_pool()
     return grid.variant({name: grid.values[name] for name in swept if name in grid.values})
 

@@ -49,7 +49,8 @@ def run(
 
 def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
     """The blocks of some of a grid's variables."""
-    return Blocks(grid.columns, tiling(grid.sizes), variables, grid.sensitivities)
+    tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes)
+    return Blocks(grid.columns, tiles, variables, grid.sensitivities)
 
 
 def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:

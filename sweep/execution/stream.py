@@ -1,19 +1,18 @@
 """Compute a plan's blocks one after another, here or on a Dask cluster."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from sweep.execution.blocks import Block, Blocks, Task
+from sweep.execution.progress import with_progress
 from sweep.execution.tiling import Box
 from sweep.inputs.errors import InputError, quote
 from sweep.version import __version__
 
-Item = TypeVar("Item")
 Reducer = Callable[[Box, Block], Any]
 
 
@@ -36,17 +35,6 @@ def _here(plan: Blocks, numbers: Iterable[int]) -> Iterator[tuple[int, Block]]:
             yield number, task.finish(matrices)
     for number, task, matrices in running:
         yield number, task.finish(matrices)
-
-
-def with_progress(items: Iterator[Item], total: int) -> Iterator[Item]:
-    """Show a bar with the time left, on a terminal."""
-    if total < 8 or not sys.stderr.isatty():
-        yield from items
-        return
-    from rich.console import Console
-    from rich.progress import track
-
-    yield from track(items, "Sweeping", total, console=Console(stderr=True), transient=True)
 
 
 @contextmanager

@@ -18,7 +18,9 @@ def _layer_share(model: Model, pool: Pool) -> Array:
     """The layers of the longest pipeline stage, and the draft head, over those of the model."""
     layers = jnp.ceil(model.layers / pool.layout.pp)
     if model.drafter:
-        layers += (model.drafter.tokens > 0) * clipped(model.drafter.stored_layers, 1.0, model.drafter.tokens)
+        layers += (model.drafter.tokens > 0) * clipped(
+            model.drafter.stored_layers, 1.0, model.drafter.tokens
+        )
     return layers / model.layers
 
 
@@ -36,7 +38,9 @@ def weight_bytes(model: Model, pool: Pool) -> Array:
         + model.small_weights * ACTIVATION
     )
     for attention in model.attention:
-        absorbed = attention.layers * attention.absorbed_weights * (model.mixer_in.width < ACTIVATION)
+        absorbed = (
+            attention.layers * attention.absorbed_weights * (model.mixer_in.width < ACTIVATION)
+        )
         layers += absorbed * ACTIVATION / layout.head_split
     if mlp := model.mlp:
         layers += mlp.weights.total * mlp.weights.width / layout.dense_split

@@ -139,15 +139,15 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
         op_time = pool.op_time(pool.gpu.half_flops, compute)
         return Operation(ops, traffic, op_time, pool.byte_time(memory))
 
-    if indexer := attention.indexer:  # It runs whole on every GPU.
-        pair = indexer.layers * indexer.ops
+    if indexer := attention.indexer:  # Its heads are split as the KV heads are.
+        pair = indexer.layers * indexer.ops / pool.layout.kv_split(attention)
         found["indexer"] = kernel(
             {Per.INDEXED_KEY: pair * verified, Per.INDEXED_PAIR: pair},
             {Per.INDEXED_KEY: indexer.layers * indexer.key_bytes},
             compute,
             memory,
         )
-        gathering = jnp.where(indexer.layers > 0, engine.sparse_efficiency, 1.0)
+        gathering = jnp.where(indexer.layers * attention.latent > 0, engine.sparse_efficiency, 1.0)
         compute, memory = compute * gathering, memory * gathering
     latent = attention.latent > 0
     return {
@@ -215,9 +215,12 @@ def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
     )
     # Each expert's rows are padded to whole tiles, and a thin slice gives each tile little to do.
     thinness = 1 + engine.expert_half_width * slices / larger(experts.width, 1)
+    native = (experts.weights.narrow > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
+    widened = (experts.weights.width < 1) & ~native
+    padding = engine.expert_padding * jnp.where(widened, engine.widened_padding, 1.0)
     up, down = (
         Operation(
-            ops=product.ops | {Per.EXPERT: product.ops[Per.EXPERT_ROW] * engine.expert_padding},
+            ops=product.ops | {Per.EXPERT: product.ops[Per.EXPERT_ROW] * padding},
             bytes=product.bytes,
             op_time=product.op_time * thinness / engine.expert_compute,
             byte_time=pool.byte_time(engine.expert_memory),

@@ -146,7 +146,10 @@ def _kernels(model: Model, pool: Pool) -> Array:
     for attention in model.attention:
         count += attention.layers * (attention.compression > 1) * 4  # pool, norm, rotate, store
         if attention.indexer:
-            count += attention.indexer.layers * engine.indexer_kernels
+            # One that chooses whole blocks is fused with the other projections: store, score, top k.
+            count += attention.indexer.layers * jnp.where(
+                attention.latent > 0, engine.indexer_kernels, 3
+            )
     if mlp := model.mlp:  # up, activation and down
         count += 3 * (mlp.layers - mlp.shared_layers)
         count += mlp.shared_layers * engine.shared_expert_kernels

@@ -6,7 +6,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import given, is_set, pick, smaller
-from sweep.formulas.records import Attention, Engine, Gpu, Machine, Model, Point, Settings
+from sweep.formulas.records import (
+    DISAGGREGATED,
+    Attention,
+    Engine,
+    Gpu,
+    Machine,
+    Model,
+    Point,
+    Settings,
+)
 
 
 class Layout(NamedTuple):
@@ -85,7 +94,14 @@ class Pool(NamedTuple):
 
 def decode_pool(point: Point) -> Pool:
     """The replica that decodes, and in all but disaggregated serving also prefills."""
-    return _pool(point.decode, point.settings)
+    pool = _pool(point.decode, point.settings)
+    if point.prefill is None:
+        return pool
+    leaner = jnp.where(
+        point.settings.serving == DISAGGREGATED, pool.engine.decode_pool_overhead, 1.0
+    )
+    scales = pool.scales._replace(overhead_scale=pool.scales.overhead_scale * leaner)
+    return pool._replace(scales=scales)
 
 
 def prefill_pool(point: Point) -> Pool:

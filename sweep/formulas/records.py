@@ -142,7 +142,7 @@ class Gpu(NamedTuple):
 
 
 class Engine(NamedTuple):
-    """An engine on one GPU. `inputs.constants` gives the meaning and range of each."""
+    """An engine on one GPU. `inputs.hardware.constants` gives the meaning and range of each."""
 
     compute_efficiency: Array
     memory_efficiency: Array
@@ -164,6 +164,7 @@ class Engine(NamedTuple):
     expert_memory: Array
     expert_half_width: Array
     expert_padding: Array
+    widened_padding: Array
     routing_skew: Array
     expert_imbalance: Array
     imbalance_reach: Array
@@ -186,11 +187,14 @@ class Engine(NamedTuple):
     request_overhead: Array
     prompt_token_overhead: Array
     admission_steps: Array
+    gathering_steps: Array
+    rank_gathering_steps: Array
     draft_layers: Array
     draft_logits: Array
     draft_overhead: Array
+    decode_pool_overhead: Array
     prefill_pack: Array
-    prefill_duty: Array
+    prefill_speed: Array
     prefill_queue: Array
     transfer_exposed: Array
     handoff_overhead: Array

@@ -47,7 +47,7 @@ class Replayed(NamedTuple):
     transfer_exposed: Array
     front_end: Array  # seconds, at the mean prompt
     per_prompt_token: Array
-    admission_steps: Array
+    admission_steps: Array  # by the others that are running
     verified: Array
     steps_per_token: Array
     shared: Array
@@ -60,8 +60,13 @@ def replayed(point: Point, features: Features) -> Replayed:
     front = prefill or replica
     prefills = None
     if prefill:
-        budget = jnp.maximum(prefill_room(deployment), jnp.minimum(request.longest * features.varying, prefill.budget))
-        prefills = _tables(point, deployment, prefill)._replace(budget=budget, duty=prefill.pool.engine.prefill_duty)
+        budget = jnp.maximum(
+            prefill_room(deployment),
+            jnp.minimum(request.longest * features.varying, prefill.budget),
+        )
+        prefills = _tables(point, deployment, prefill)._replace(
+            budget=budget, duty=prefill.pool.engine.prefill_speed
+        )
     return Replayed(
         decode=_tables(point, deployment, replica),
         prefill=prefills,
@@ -70,7 +75,7 @@ def replayed(point: Point, features: Features) -> Replayed:
         transfer_exposed=replica.pool.engine.transfer_exposed,
         front_end=front.request_overhead,
         per_prompt_token=front.pool.engine.prompt_token_overhead * front.pool.scales.overhead_scale,
-        admission_steps=replica.pool.engine.admission_steps,
+        admission_steps=replica.admission_steps(KNOTS),
         verified=jnp.asarray(request.verified),
         steps_per_token=request.steps_per_token,
         shared=request.shared,
@@ -82,7 +87,9 @@ def _tables(point: Point, deployment: Deployment, replica: Replica) -> Tables:
 
     def at(length: Array) -> Request:
         phase = (length, one)
-        return request._replace(reaches=tuple(reach(kind, phase, phase) for kind in model.attention))
+        return request._replace(
+            reaches=tuple(reach(kind, phase, phase) for kind in model.attention)
+        )
 
     def seconds(length: Array, decoding: Array | None, chunk: Array | None) -> Array:
         others = 0.0 if decoding is None else jnp.maximum(decoding - (chunk is None), 0)
@@ -95,7 +102,9 @@ def _tables(point: Point, deployment: Deployment, replica: Replica) -> Tables:
     own = jnp.maximum(KNOTS - request.shared, 0)
     return Tables(
         decoding=jax.vmap(lambda n: seconds(0 * one, jnp.maximum(n, 1), None))(KNOTS),
-        mixed=jax.vmap(lambda n: jax.vmap(lambda k: seconds(0 * one, n, jnp.maximum(k, 1)))(KNOTS))(KNOTS),
+        mixed=jax.vmap(lambda n: jax.vmap(lambda k: seconds(0 * one, n, jnp.maximum(k, 1)))(KNOTS))(
+            KNOTS
+        ),
         per_sequence=by_sequence - by_sequence[0],
         per_token=by_token - by_token[0],
         cache=cache_bytes(model, replica.pool, own) + fixed_state_bytes(model, replica.pool),

@@ -13,7 +13,7 @@ import numpy as np
 from sweep.inputs.definitions import NAMED, Definitions
 from sweep.inputs.errors import Faults, InputError, listing, place, warn
 from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED, SPLIT_ONLY
-from sweep.inputs.slos import SLO_KEYS
+from sweep.inputs.traffic.slos import SLO_KEYS
 from sweep.inputs.units import show
 
 
@@ -69,10 +69,25 @@ class Columns:
         }
         return replace(self, values=self.values | columns)
 
-    def rows(self, positions: np.ndarray) -> "Columns":
-        """Some points of a list of them."""
-        values = {name: v[positions] if len(v) > 1 else v for name, v in self.values.items()}
-        return replace(self, values=values, shape=(len(positions),))
+    def listing(self, places: np.ndarray) -> "Columns":
+        """Some points as a list, by their places in the flattened shape."""
+        at = np.unravel_index(places, self.shape or (1,))
+
+        def taken(values: np.ndarray) -> np.ndarray:
+            if values.size == 1:
+                return values.reshape(1)
+            return values[tuple(i if n > 1 else 0 for i, n in zip(at, values.shape, strict=True))]
+
+        values = {name: taken(values) for name, values in self.values.items()}
+        return replace(self, values=values, shape=(len(places),))
+
+    def scalar(self) -> "Columns":
+        """A list of one point, without its axis."""
+        return replace(self, values={k: v.reshape(()) for k, v in self.values.items()}, shape=())
+
+    def row(self, place: int = 0) -> dict[str, Any]:
+        """The values of one point of a list."""
+        return {name: v.item(place if v.size > 1 else 0) for name, v in self.values.items()}
 
     def names(self, parameter: str) -> set[str]:
         """The different values of a text parameter."""

@@ -5,15 +5,15 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from sweep.inputs.engines import ENGINES, Profile, read_profile, shipped_profile
 from sweep.inputs.errors import InputError, as_table, bases_first, choose, find, place
 from sweep.inputs.files import PathLike, read_toml
-from sweep.inputs.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
+from sweep.inputs.hardware.engines import ENGINES, Profile, read_profile, shipped_profile
+from sweep.inputs.hardware.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
 from sweep.inputs.models import sources
 from sweep.inputs.models.spec import ModelSpec, text_keys
 from sweep.inputs.parameters import PARAMETERS
-from sweep.inputs.slos import slo_catalog
-from sweep.inputs.traces import Requests, Trace, read_trace, summarise
+from sweep.inputs.traffic.slos import slo_catalog
+from sweep.inputs.traffic.traces import Requests, Trace, read_trace, summarise
 from sweep.inputs.values import read_value
 
 NAMED = ("model", "gpu", "prefill_gpu", "engine", "slo", "trace")

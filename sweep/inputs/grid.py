@@ -13,7 +13,7 @@ from sweep.inputs.columns import Columns, arrivals_of, as_column, blank, complet
 from sweep.inputs.definitions import Definitions
 from sweep.inputs.errors import Faults, InputError, as_table, choose, fold, known_keys, place, quote
 from sweep.inputs.files import as_path, is_netcdf, read_toml
-from sweep.inputs.gpus import FIGURES
+from sweep.inputs.hardware.gpus import FIGURES
 from sweep.inputs.models.sources import model_catalog
 from sweep.inputs.parameters import (
     DIFFERENTIABLE,
@@ -31,6 +31,9 @@ MOST_POINTS = 10**12
 MOST_DIMENSIONS = 30
 MOST_RECORDED_VALUES = 1_000
 
+DEPLOYMENT = "deployment"
+"""The dimension of a saved plan, along which several choices change together."""
+
 TABLES = ("gpus", "models", "workloads")
 OPTIONS = ("title", "outputs", "sensitivities")
 KEYS = (*PARAMETERS, "workload", *TABLES, *OPTIONS)
@@ -47,6 +50,7 @@ class Grid:
     title: str = ""
     outputs: tuple[str, ...] | None = None
     sensitivities: tuple[str, ...] = ()
+    listed: dict[str, np.ndarray] = field(default_factory=dict)  # along DEPLOYMENT
     batch_range: Mapping[str, Any] | None = None
 
     def define(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,9 +62,9 @@ class Grid:
     def update(self, settings: Mapping[str, Any]) -> None:
         """Lay settings over those so far. They also override what workloads so far have set."""
         settings = self.define(settings)
-        for workload in self.workloads.values():
+        for table in (*self.workloads.values(), self.listed):
             for name in settings:
-                workload.pop(name, None)
+                table.pop(name, None)
         # A trace and lengths take each other's place.
         replaced = (
             LENGTHS if "trace" in settings else ("trace",) * (set(LENGTHS[:2]) <= set(settings))
@@ -87,7 +91,7 @@ class Grid:
             given = settings["batch_size"]
             self.batch_range = given if isinstance(given, Mapping) else None
         if self.batch_range:  # Whether it is rounded may depend on settings that come later.
-            random = "closed" not in arrivals_of(self._given(), len(self.sizes))
+            random = "closed" not in arrivals_of(self.given(), len(self.sizes))
             self.values["batch_size"] = read_values(
                 PARAMETERS["batch_size"], self.batch_range, random
             )
@@ -96,7 +100,7 @@ class Grid:
     def is_split(self) -> bool:
         """Whether any point has a prefill pool."""
         chosen = [self.workloads[name] for name in np.ravel(self.values.get("workload", []))]
-        servings = [table.get("serving") for table in (self.values, *chosen)]
+        servings = [table.get("serving") for table in (self.values, self.listed, *chosen)]
         return any("disaggregated" in np.ravel(np.array(names, object)) for names in servings)
 
     def forget_prefill_pool(self, keep: Container[str] = ()) -> None:
@@ -124,7 +128,11 @@ class Grid:
             for label, workload in self.workloads.items()
         }
         return replace(
-            self, values=self.values | dict(values), workloads=workloads, batch_range=None
+            self,
+            values=self.values | dict(values),
+            workloads=workloads,
+            listed={k: v for k, v in self.listed.items() if k not in values},
+            batch_range=None,
         )
 
     def on_gpus(self, gpus: np.ndarray) -> "Grid":
@@ -159,7 +167,8 @@ class Grid:
     @property
     def sizes(self) -> dict[str, int]:
         """The dimensions and their lengths."""
-        return {name: len(values) for name, values in self.values.items() if values.ndim}
+        sizes = {name: len(values) for name, values in self.values.items() if values.ndim}
+        return sizes | {DEPLOYMENT: len(values) for values in self.listed.values()}
 
     @property
     def points(self) -> int:
@@ -176,9 +185,9 @@ class Grid:
                 f"of {MOST_POINTS:,} points and {MOST_DIMENSIONS} dimensions. Use fewer or coarser "
                 "axes; below the limit, `out` and `pareto` take grids that do not fit in memory."
             )
-        return complete(self._given(), tuple(sizes.values()), self.definitions)
+        return complete(self.given(), tuple(sizes.values()), self.definitions)
 
-    def _given(self) -> dict[str, np.ndarray]:
+    def given(self) -> dict[str, np.ndarray]:
         """What is set, along the grid's dimensions."""
         sizes = self.sizes
 
@@ -197,7 +206,7 @@ class Grid:
             fallback = self.values[name][()] if name in self.values else blank(name)
             values = as_column(name, [workload.get(name, fallback) for workload in chosen])
             given[name] = along("workload", values)
-        return given
+        return given | {name: along(DEPLOYMENT, values) for name, values in self.listed.items()}
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -230,7 +239,12 @@ class Grid:
             if label in self.values["workload"]
         }
         options = {name: getattr(self, name) for name in OPTIONS}
-        record = {"parameters": parameters, "workloads": workloads, **options}
+        record = {
+            "parameters": parameters,
+            "workloads": workloads,
+            "listed": list(self.listed),
+            **options,
+        }
         return json.dumps(record | self.columns.record(), ensure_ascii=False)
 
 

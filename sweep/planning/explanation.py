@@ -13,7 +13,9 @@ from sweep.formulas.breakdown import Line, breakdown
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.grid import Grid
 from sweep.inputs.variables import VARIABLES, applicable
-from sweep.planning.serve_command import serve_command
+from sweep.planning.launch.scripts import as_command
+from sweep.planning.launch.servers import servers
+from sweep.planning.trust import point_notes
 
 UNITS = {"ops": "FLOP", "bytes": "bytes", "compute_time": "s", "memory_time": "s", "time": "s"}
 
@@ -22,7 +24,8 @@ def explain(grid: GridLike = None, **parameters: Any) -> pd.DataFrame:
     """One row for each phase and operation of one point: one step, over all layers, on one GPU.
 
     `bound` is compute, memory, communication or overhead. `attrs` holds the point's variables, the
-    GPU's rates in each phase (`roofs`) and the matching `vllm serve` command (`command`).
+    GPU's rates in each phase (`roofs`) the engine's launch `command`, and `notes` on how far to
+    trust the point.
     """
     return explain_grid(one_point(load_grid(grid, parameters), "explain"))
 
@@ -61,7 +64,11 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
                 rows.append((phase, _operation(name, kind, names), *line, bound))
         # With batch_overlap, only a part of the communication adds to the step.
         sent = sum(step.communication.values())
-        exposed = step.total - step.overhead - sum(line.time for g in step.rooflines for line in g.values())
+        exposed = (
+            step.total
+            - step.overhead
+            - sum(line.time for g in step.rooflines for line in g.values())
+        )
         share = exposed / sent if sent and columns["batch_overlap"] else 1
         rows += [
             (phase, name, 0, 0, 0, 0, time * share, "communication")
@@ -70,10 +77,24 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
         rows.append((phase, "engine_overhead", 0, 0, 0, 0, step.overhead, "overhead"))
     table = pd.DataFrame(rows, columns=["phase", "operation", *Line._fields, "bound"])
     sums = dict.fromkeys(Line._fields, "sum") | {"bound": "first"}
-    table = table[table["time"] > 0].groupby(["phase", "operation"], sort=False, as_index=False).agg(sums)
+    table = (
+        table[table["time"] > 0]
+        .groupby(["phase", "operation"], sort=False, as_index=False)
+        .agg(sums)
+    )
 
-    variables = {name: values.item() for name, values in predict_rows(columns, applicable(columns.traits, extras=True)).items()}
+    variables = {
+        name: values.item()
+        for name, values in predict_rows(columns, applicable(columns.traits, extras=True)).items()
+    }
     coded = {n: VARIABLES[n].flags[v] for n, v in variables.items() if VARIABLES[n].flags}
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
-    table.attrs = variables | coded | {"roofs": roofs, "command": serve_command(columns, variables)}
+    command = ""
+    if not np.isnan(variables["tpot"]):
+        command = as_command(servers(columns.listing(np.zeros(1, int)))[0])
+    table.attrs = (
+        variables
+        | coded
+        | {"roofs": roofs, "command": command, "notes": point_notes(columns, variables)}
+    )
     return table

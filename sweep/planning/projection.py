@@ -11,7 +11,7 @@ from sweep.execution.run import predict_rows
 from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing, place, warn
 from sweep.inputs.grid import Grid
-from sweep.inputs.measurements import METRICS
+from sweep.inputs.measured.measurements import METRICS
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import STATUS
@@ -126,7 +126,9 @@ def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any
         smaller = predict_rows(most)
         there = {name: np.where(shrinks, smaller[name], values) for name, values in there.items()}
         limited_by = np.where(
-            shrinks, np.where(smaller["status"] == 0, smaller["limited_by"], Bound.MEMORY), limited_by
+            shrinks,
+            np.where(smaller["status"] == 0, smaller["limited_by"], Bound.MEMORY),
+            limited_by,
         )
 
     # The phases apart, at the measured batch, whether or not it fits.

@@ -12,8 +12,8 @@ from sweep.execution.reader import GridLike, load_grid
 from sweep.execution.run import predict_rows
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.errors import InputError, place
-from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.grid import Grid
+from sweep.inputs.hardware.gpus import gpu_catalog
 from sweep.inputs.variables import STATUS, attributes
 
 BANDWIDTHS = (1e9, 1e16)

@@ -14,32 +14,17 @@ import xarray as xr
 from sweep import plot
 from sweep.analysis import summary
 from sweep.analysis.selection import configuration, label
+from sweep.execution.recorded import grid_of
+from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.units import show_number
-from sweep.inputs.variables import LIMITED_BY
+from sweep.planning.trust import point_notes
 from sweep.presentation.plots.files import draw
-from sweep.presentation.wording import readable
+from sweep.presentation.wording import GOAL_WORDS, demand, readable
 
 MOST_ROWS = 8
 
-BOUND_WORDS = {
-    "memory": "GPU memory: it cannot hold more requests at once",
-    "max_batch_size": "the engine's cap on requests at once",
-    "ttft_limit": "the limit on the time to first token",
-    "tpot_limit": "the limit on the time per token",
-    "max_load": "the headroom kept for bursts of traffic",
-}
-GOAL_WORDS = {
-    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
-    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
-    "fleet_gpus": ("the smallest fleet", "GPUs"),
-    "fleet_request_throughput": ("the most traffic within the budget", "requests per second"),
-    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
-    "throughput": ("the most output", "tokens per second"),
-    "tpot": ("the fastest tokens", "seconds per token"),
-    "ttft": ("the earliest first token", "seconds"),
-}
 HARDWARE_WORDS = dict(
     zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
 )
@@ -51,7 +36,7 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     best = summary.best_of_each(case.points, target, MOST_ROWS)
     if best.empty:
         return {"title": case.title, "choice": None}
-    first, swept = best.iloc[0], summary.choices(case.points)
+    first, swept = best.iloc[0], summary.described(case.points)
     shown = dict.fromkeys(["gpu", *swept])
     choice = configuration(first, shown)
     aim, unit = GOAL_WORDS[target]
@@ -63,32 +48,38 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
         runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
     if summary.swept_hardware(case.points) != summary.priced_hardware(case.points):
         runner_up = "All designs have one price here, so this is simply the most hardware tried."
-    studied = _starting_point(case.points, {name: first[name] for name in swept})
-    point, at = case.points.sel(studied), configuration(dict(first) | studied, shown)
-    split = first["serving"] == "disaggregated"  # whose sensitivities are a decode replica's alone
-    helps = _helps(summary.gains_at(point), split)
+    studied = _starting_point(case.points, first)
+    point, at = summary.point_of(case.points, studied), configuration(studied, shown)
+    helps = _helps(summary.gains_at(point), first["serving"] == "disaggregated")
     plots = [(function, case.points) for function in _overviews(case.points, target)]
-    plots += [(plot.sensitivities, point)] * (not split) + [(plot.operations, point)]
+    plots.append((plot.operations, point))
+    figures = [
+        name
+        for name in dict.fromkeys((target, "ttft", "tpot", "throughput_per_gpu"))
+        if name in best
+    ]
+    table = readable(best[figures])
+    table.insert(0, "Configuration", [configuration(row, shown) for _, row in best.iterrows()])
     return {
         "title": case.title,
         "choice": choice,
-        "studied": at,
-        "demand": _demand(first),
+        "demand": demand(first),
         "why": f"{why} {_experience(first)} {runner_up}",
         "binds": _binds(first),
-        "helps": helps if at == choice else f"Start from {at}. {helps}",
-        "table": readable(best[summary.points_of_interest(best, case.points, target)]),
+        "helps": f"For {at}: {helps[0].lower()}{helps[1:]}",
+        "notes": point_notes(grid_of(summary.point_of(case.points, first)).columns),
+        "table": table,
         "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
     }
 
 
-def _starting_point(points: xr.Dataset, best: dict[str, Any]) -> dict[str, Any]:
+def _starting_point(points: xr.Dataset, best: pd.Series) -> pd.Series:
     """The best configuration, with swept hardware at a scale of 1 or its middle if that is ok."""
-    start = dict(best)
+    start = best.copy()
     for name in summary.swept_hardware(points):
         values = points[name].values
         start[name] = values[np.abs(values - (1 if name in SCALES else np.median(values))).argmin()]
-    return start if points["status"].sel(start) == 0 else best
+    return start if summary.point_of(points, start)["status"] == 0 else best
 
 
 def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
@@ -109,15 +100,6 @@ def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
         if name in swept
     ]
     return [*bars, plot.pareto] * bool(swept)
-
-
-def _demand(row: pd.Series) -> str:
-    lengths = f"{row['input_tokens']:,} tokens in and {row['output_tokens']:,} out"
-    words = [f"Requests to {row['model']} have {lengths}."]
-    for name, what in (("ttft_limit", "the first token"), ("tpot_limit", "each later token")):
-        if isinstance(row[name], float) and row[name] < np.inf:
-            words.append(f"The limit for {what} is {label(name, row[name])}.")
-    return " ".join(words)
 
 
 def _experience(row: pd.Series) -> str:
@@ -144,7 +126,7 @@ def _experience(row: pd.Series) -> str:
 def _binds(row: pd.Series) -> str:
     words = []
     if row.get("limited_by", 0):
-        words.append(f"Its load is bound by {BOUND_WORDS[LIMITED_BY[int(row['limited_by'])]]}.")
+        words.append(f"Its load is bound by {Bound(row['limited_by']).meaning}.")
     elif isinstance(row.get("batch_size"), int | float | np.number):
         words.append(
             f"Its load is the batch that was given, {label('batch_size', row['batch_size'])}."
@@ -169,7 +151,7 @@ def _image(function: Callable[..., Any], points: xr.Dataset) -> dict[str, str] |
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # The page has them.
             figure, picture = draw(function, points), io.BytesIO()
-            figure.savefig(picture, format="png", dpi=130)
+            figure.savefig(picture, format="png", dpi=100)
     except InputError:  # The result lacks a variable that this figure needs.
         return None
     return {

@@ -1,12 +1,24 @@
-"""Tables of points as people read them."""
+"""Goals, traffic and tables of points as people read them."""
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sweep.analysis.selection import label
+from sweep.inputs.errors import listing
 from sweep.inputs.variables import VARIABLES
 
+GOAL_WORDS = {
+    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
+    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
+    "fleet_gpus": ("the smallest fleet", "GPUs"),
+    "fleet_request_throughput": ("the most traffic within the budget", "requests per second"),
+    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
+    "throughput": ("the most output", "tokens per second"),
+    "tpot": ("the fastest tokens", "seconds per token"),
+    "ttft": ("the earliest first token", "seconds"),
+}
 HEADINGS = {
     "cost_per_million_tokens": "USD per 1M tokens",
     "fleet_cost_per_hour": "USD per hour",
@@ -42,7 +54,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
     def cell(name: str, row: dict[Any, Any]) -> str:
         if row[name] is None or (
-            name.startswith("prefill_")
+            name.startswith(("prefill_", "decode_workers"))
             and "share" not in name
             and row.get("serving", "disaggregated") != "disaggregated"
         ):
@@ -60,3 +72,26 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
             for n in table.columns
         }
     )
+
+
+def demand(row: pd.Series) -> str:
+    """The traffic and the limits."""
+    varying = row.get("input_cv", 0) > 0 or row.get("output_cv", 0) > 0
+    lengths = f"{row['input_tokens']:,.0f} tokens in and {row['output_tokens']:,.0f} out"
+    words = [
+        f"Requests to {row['model']} have {lengths}{' on average' if varying else ', all alike'}."
+    ]
+    percentile = row["percentile"]
+    statistic = f"p{percentile:g}" if isinstance(percentile, float) and percentile > 0 else "mean"
+    limits = {m: row[f"{m}_limit"] for m in ("ttft", "tpot")}
+    stated = [
+        f"{m.upper()} {label(m, v)}"
+        for m, v in limits.items()
+        if isinstance(v, float) and v < np.inf
+    ]
+    words += [f"Limits on the {statistic}: {listing(stated)}."] * bool(stated)
+    if row.get("request_rate", 0) > 0:
+        words.append(f"The load is {label('request_rate', row['request_rate'])}.")
+    if row["prefix_hit_rate"] > 0:
+        words.append(f"The prefix cache has {row['prefix_hit_rate']:.0%} of each prompt.")
+    return " ".join(words)

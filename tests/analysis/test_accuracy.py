@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.inputs.engines import CONSTANTS, FITTED_ENGINES, shipped_profile
+from sweep.inputs.hardware.engines import CONSTANTS, FITTED_ENGINES, shipped_profile
 from tests.cases import LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")

@@ -57,7 +57,7 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     if features.queue:
         batch = smaller(users, smaller(replica.memory.cap, replica.token_cap))
     each, ranks = deal(replica, batch)
-    tokens, admission = request_tokens(request), replica.pool.engine.admission_steps
+    tokens, admission = request_tokens(request), replica.admission_steps(each - 1)
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
     room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))

@@ -92,14 +92,16 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     )
     cycle = larger(mean_step - free * plain / (2 - idle), 0.0)
     waiting = first_token(server, request, rate, idle, cycle, 1 - free)
-    queued = waiting.average() + free * plain / 2
+    ending = free * plain * others / (1 + others)  # An idle replica starts at once.
+    queued = waiting.average() + ending / 2
 
     # Those who arrived while a request waited are served during its first steps, on top of the
-    # steady stream, and each stall gives more the time to arrive.
+    # steady stream, and each stall gives more the time to arrive. A queue that never empties is
+    # as long at its end as at its start.
     steps, steady = _request_steps(request), mean_step - plain
     most = larger(server.full_step - plain, steady + TINY)
     feedback = mean_step / plain
-    backlog = rate * larger(queued - mean_step, 0.0) * mean(stall) * feedback
+    backlog = rate * larger(queued - mean_step, 0.0) * mean(stall) * feedback * (1 - stalled)
     met = steady + soft_cap(backlog / steps, most - steady)
     average_step = plain + mean(met)
     decoding = request.decode_steps * (plain + mean(met * steps) / mean(steps))
@@ -115,7 +117,7 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
         delay = crowding + steady + backlog / steps
         stepping = Latency(
             Bins(*[plain - crowding] * 3), jnp.ones(()), delay, variance / delay**2,
-            most + crowding + jnp.sqrt(crowd + TINY**2),
+            most + server.room * server.growth * server.usual + crowding + jnp.sqrt(crowd + TINY**2),
         )  # fmt: skip
     step_limit = settings.tpot_limit / request.steps_per_token
     step_seconds, tpot_use = statistic(stepping, average_step, percentile, step_limit)
@@ -124,9 +126,9 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     rate *= settings.pp * replica.ranks
     for_room, for_room_tail = wait_for_room(deployment, rate * life, replica.memory.sequences, life)
     admission = replica.request_overhead
-    admission += larger(replica.pool.engine.admission_steps - 0.5, 0) * mean_step
+    admission += larger(replica.admission_steps(others) - 0.5, 0) * mean_step
     average = admission + queued + for_room
-    ending_step = plain * (1 - late_share(settings.percentile)) * free
+    ending_step = ending * (1 - late_share(settings.percentile))
     waiting = shifted(waiting, admission + ending_step + for_room_tail)
     ttft, ttft_use = statistic(waiting, average, percentile, settings.ttft_limit)
     tpot, in_flight = step_seconds * request.steps_per_token, rate * (average + decoding)
@@ -149,7 +151,7 @@ def _prefill_capacity(deployment: Deployment, server: PromptServer) -> tuple[Arr
     prefill = deployment.prefill
     assert prefill is not None
     computing = mean(server.held(prompt_bins(deployment.request).middle)) * prefill.per_stage
-    held = larger(computing / prefill.pool.engine.prefill_duty, handoff(deployment).sending)
+    held = larger(computing / prefill.pool.engine.prefill_speed, handoff(deployment).sending)
     return prefill.ranks / held, prefill.ranks / computing
 
 

@@ -13,6 +13,9 @@ from sweep.formulas.serving.latency import Latency, late_share
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Step
 
+EVEN = 0.11
+"""The squared deviation of a lognormal whose 99th percentile is that of an even spread."""
+
 
 class PromptServer(NamedTuple):
     """Steps as a server of prompts: one with k tokens of them takes `fixed + k * per_token`."""
@@ -86,7 +89,7 @@ def first_token(
     delay = larger((ahead + behind) / larger(chance, TINY), 1e-9)
     variance = larger(square * chance / larger(queued, 1e-9) ** 2 - 1, 1 / 3)
     share = queued / larger(ahead, TINY)
-    squared_cv = share * variance + (1 - share) / 3
+    squared_cv = share * share * variance + (1 - share) * EVEN
     return Latency(Bins(*map(server.alone, prompts)), chance, delay, squared_cv, jnp.asarray(1e30))
 
 

@@ -54,6 +54,12 @@ class Replica(NamedTuple):
         """The groups that the sequences are dealt out to."""
         return self.pool.layout.ranks
 
+    def admission_steps(self, others: Array) -> Array:
+        """The steps that pass before a request is scheduled, beside `others` on its rank."""
+        engine = self.pool.engine
+        steps = engine.admission_steps + engine.rank_gathering_steps * (1 - self.per_rank)
+        return steps + engine.gathering_steps * jnp.sqrt(others + 1e-6)
+
 
 class Deployment(NamedTuple):
     """A point, ready to be served at any load."""

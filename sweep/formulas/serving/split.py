@@ -37,7 +37,9 @@ def handoff(deployment: Deployment) -> Handoff:
     sending = prefill.memory.prompt / deployment.transfer_bandwidth
     receiving = larger(decode.memory.prompt / deployment.transfer_bandwidth, TINY)
     overhead = engine.handoff_overhead * scale
-    seconds = prefill.request_overhead + overhead + engine.transfer_exposed * larger(sending, receiving)
+    seconds = (
+        prefill.request_overhead + overhead + engine.transfer_exposed * larger(sending, receiving)
+    )
     return Handoff(seconds, overhead, engine.handoff_steps, sending, decode.ranks / receiving)
 
 
@@ -73,7 +75,7 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
     alone = prefill_step(deployment, chunk, jnp.ones(())).time.total * request.prompt / chunk
     full = prefill_step(deployment, prefill_room(deployment), prefill.ranks)
     computing = full.time.total * prefill.per_stage * request.prompt / prefill_room(deployment)
-    busy = larger(computing / engine.prefill_duty, passing.sending) * prefill.per_rank
+    busy = larger(computing / engine.prefill_speed, passing.sending) * prefill.per_rank
     per_odds = engine.prefill_queue * unevenness(request) * alone * (1 - 1 / users)
     per_odds /= jnp.sqrt(workers)
     slots = smaller(replica.memory.cap, replica.token_cap)

@@ -223,13 +223,17 @@ def _pattern(names: Sequence[object]) -> re.Pattern[str]:
             expressions.append(f"^(?:{name[3:]})")
         else:
             # Not the `layers` of a draft head or a vision tower.
-            name = re.sub(r"^(?:(?:\w*model|backbone|transformer|thinker|decoder|\*)\.)+(?=layers\.)", "", name)
+            name = re.sub(
+                r"^(?:(?:\w*model|backbone|transformer|thinker|decoder|\*)\.)+(?=layers\.)",
+                "",
+                name,
+            )
             plain.append(
-                re.escape(name.strip("*")).replace(r"\*", ".*")
+                ("" if name.startswith("*") else r"(?:^|(?<=\.))")
+                + re.escape(name.strip("*")).replace(r"\*", ".*")
                 + ("" if name.endswith(("*", ".")) else r"(?=\.|$)")
             )
-    if plain:
-        expressions.append(rf"(?:^|\.)(?:{'|'.join(plain)})")
+    expressions += plain
     try:
         return re.compile("|".join(expressions) or "(?!)", re.MULTILINE)
     except re.error as error:

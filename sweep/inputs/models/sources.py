@@ -32,6 +32,15 @@ def catalog_name(hub_id: str) -> str | None:
     return next(matches, None)
 
 
+def catalog_checkpoint(hub_id: str) -> tuple[str, str] | None:
+    """The built-in model and the `weight_dtype` of a published checkpoint that is on record."""
+    for name, table in model_catalog().items():
+        for dtype, published in table.get("checkpoints", {}).items():
+            if find(hub_id, [published.get("hub_id", "")]):
+                return name, dtype
+    return None
+
+
 def is_hub_id(name: str) -> bool:
     """Whether `name` has the form owner/model."""
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(".json")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweep.formulas.tables import Replayed
+from sweep.formulas.tables import KNOTS, Replayed
 from sweep.planning.replay.lane import Job, Lane
-from sweep.planning.replay.steps import Steps
+from sweep.planning.replay.steps import Steps, curve
 
 
 class Traffic(NamedTuple):
@@ -36,17 +36,29 @@ def serve(point: Replayed, traffic: Traffic, replicas: int, prefill_replicas: in
     pace = float(point.verified), 1 / float(point.steps_per_token)
     decoders = [Lane(decode, *pace, True) for _ in range(min(replicas * decode.lanes, total))]
     entry = decoders
-    front_end = point.front_end + point.per_prompt_token * (traffic.input_tokens - traffic.input_tokens.mean())
+    front_end = point.front_end + point.per_prompt_token * (
+        traffic.input_tokens - traffic.input_tokens.mean()
+    )
     # The steps that pass in the server's own queues delay a request, and hold up no other.
-    idle_steps = max(float(point.admission_steps) - 0.5, 0)
+    idle_steps = curve(np.maximum(point.admission_steps - 0.5, 0))
     if point.prefill and point.handoff:
         prefill = Steps(point.prefill)
-        entry = [Lane(prefill, 1, 1, False) for _ in range(min(prefill_replicas * prefill.lanes, total))]
-        idle_steps, bandwidth = float(point.handoff.steps), float(point.transfer_bandwidth)
+        entry = [
+            Lane(prefill, 1, 1, False) for _ in range(min(prefill_replicas * prefill.lanes, total))
+        ]
+        idle_steps, bandwidth = (
+            curve(np.full(len(KNOTS), point.handoff.steps)),
+            float(point.transfer_bandwidth),
+        )
         passing, link_free = float(point.handoff.overhead), [0.0] * len(decoders)
         exposed = float(point.transfer_exposed)
 
-    fields = (traffic.input_tokens, traffic.cached, traffic.decode_steps, traffic.input_tokens + traffic.output_tokens)
+    fields = (
+        traffic.input_tokens,
+        traffic.cached,
+        traffic.decode_steps,
+        traffic.input_tokens + traffic.output_tokens,
+    )
     jobs = list(map(Job, range(total), *(field.tolist() for field in fields)))
     delays, steps = np.maximum(front_end, 0).tolist(), traffic.decode_steps.tolist()
     arrival, ttft, decoding = traffic.arrival.tolist(), [math.nan] * total, [0.0] * total
@@ -60,7 +72,9 @@ def serve(point: Replayed, traffic: Traffic, replicas: int, prefill_replicas: in
 
     def answer(job: Job, now: float) -> None:
         number, seconds = job.number, now - job.first_token
-        late = idle_steps * (seconds / steps[number] if steps[number] else decode.decoding(1))
+        late = idle_steps(len(decoders[homes[number]].running)) * (
+            seconds / steps[number] if steps[number] else decode.decoding(1)
+        )
         late += delays[number] - front
         ttft[number], decoding[number] = job.first_token - arrival[number] + late, seconds
         if len(arrival) < total:
@@ -72,7 +86,10 @@ def serve(point: Replayed, traffic: Traffic, replicas: int, prefill_replicas: in
         home, size = homes[job.number], max(prefill.cache(job.length), decode.cache(job.length))
         begins = max(now, link_free[home])
         link_free[home] = begins + decode.cache(job.length) / bandwidth
-        heappush(events, (begins + exposed * size / bandwidth + passing, next(order), decoders[home], job))
+        heappush(
+            events,
+            (begins + exposed * size / bandwidth + passing, next(order), decoders[home], job),
+        )
 
     front, sent = min(delays), 1
     send(0)

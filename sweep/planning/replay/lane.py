@@ -71,7 +71,9 @@ class Lane:
         while waiting and tokens < room and len(self.running) + len(prefilled) < steps.most_running:
             job = waiting[0]
             if not job.held:
-                size = steps.cache(job.final_length if steps.reserves_output and self.decodes else job.length)
+                size = steps.cache(
+                    job.final_length if steps.reserves_output and self.decodes else job.length
+                )
                 if (preempted or used + size > steps.capacity) and (self.running or prefilled):
                     break
                 job.held, self.held, used = size, self.held + size, used + size
@@ -82,7 +84,9 @@ class Lane:
                 continue
             taken = min(left, room - tokens)
             count = min(count, math.ceil(left / room) - 1) if taken < left and not tokens else 1
-            attention += (steps.attention(job.ready + taken * count) - steps.attention(job.ready)) / count
+            attention += (
+                steps.attention(job.ready + taken * count) - steps.attention(job.ready)
+            ) / count
             job.ready += taken * count
             tokens += taken
             if taken < left:

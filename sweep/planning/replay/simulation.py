@@ -18,7 +18,7 @@ from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.grid import Grid, merged_grid
 from sweep.inputs.parameters import Parameter
-from sweep.inputs.traces import Requests
+from sweep.inputs.traffic.traces import Requests
 from sweep.inputs.values import read_value
 from sweep.planning.explanation import one_point
 from sweep.planning.replay.fleet import Traffic, serve
@@ -29,7 +29,12 @@ SETTLED = 0.1
 
 
 def simulate(
-    grid: GridLike = None, *, requests: int = 20000, replicas: int = 1, seed: int = 0, **parameters: Any
+    grid: GridLike = None,
+    *,
+    requests: int = 20000,
+    replicas: int = 1,
+    seed: int = 0,
+    **parameters: Any,
 ) -> pd.DataFrame:
     """Replay one point step by step, and return a row for each request.
 
@@ -53,16 +58,26 @@ class Replay:
     """One point and its load."""
 
     def __init__(
-        self, columns: Columns, traced: bool, requests: int, replicas: int, seed: int = 0, prefills: int = 0
+        self,
+        columns: Columns,
+        traced: bool,
+        requests: int,
+        replicas: int,
+        seed: int = 0,
+        prefills: int = 0,
     ) -> None:
         self.columns, self.traced, self.seed, self.requests = columns, traced, seed, requests
-        self.point = {name: values.item() for name, values in columns.values.items()}
+        self.point = columns.row()
         self.closed = self.point["arrivals"] == "closed"
         counted = is_set(columns["decode_workers"]).any() and "split" in columns.traits
         self.decoders = replicas * (int(self.point["decode_workers"]) if counted else 1)
-        self._prefills = prefills or (replicas * int(self.point["prefill_workers"]) if counted else 0)
+        self._prefills = prefills or (
+            replicas * int(self.point["prefill_workers"]) if counted else 0
+        )
         self.trace: Requests | None = columns.definitions.requests.get(self.point["trace"])
-        if traced and (self.trace is None or self.trace.arrival is None or not self.trace.arrival[-1]):
+        if traced and (
+            self.trace is None or self.trace.arrival is None or not self.trace.arrival[-1]
+        ):
             raise InputError(
                 'arrivals: "trace" needs the file of a trace with times. Give one, or give request_rate '
                 'with arrivals = "poisson".'
@@ -78,18 +93,30 @@ class Replay:
             ("requests", requests, 1, MOST_REQUESTS), ("replicas", replicas, 1, 10**5), ("seed", seed, 0, 2**53),
         ):  # fmt: skip
             with place(name):
-                counts[name] = int(read_value(Parameter(name, "", "count", "count", low=low, high=high), given))
-        grid, traced = without_trace_times(one_point(merged_grid(source, parameters, stored_grid)[0], "simulate"))
+                counts[name] = int(
+                    read_value(Parameter(name, "", "count", "count", low=low, high=high), given)
+                )
+        grid, traced = without_trace_times(
+            one_point(merged_grid(source, parameters, stored_grid)[0], "simulate")
+        )
         named = {*grid.values, *(name for table in grid.workloads.values() for name in table)}
         if "trace" in named and not named & {"arrivals", "request_rate", "batch_size", "slo"}:
             grid, traced = grid.variant({"arrivals": np.array("poisson", object)}), True
         columns = grid.columns
         if "static" in columns.names("serving"):
-            raise InputError('serving: a static batch has no queue to replay. Use `run`, or "continuous".')
+            raise InputError(
+                'serving: a static batch has no queue to replay. Use `run`, or "continuous".'
+            )
         lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan, "request_rate": np.nan}
         status = Status(predict_rows(columns.replace(**lone), ("status",))["status"].item())
-        if status and status not in (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET):
-            raise InputError(f"this point cannot run: {status.name.lower()}. {status.cure or 'Use shorter requests.'}")
+        if status and status not in (
+            Status.TTFT_LIMIT_MISSED,
+            Status.TPOT_LIMIT_MISSED,
+            Status.OVER_BUDGET,
+        ):
+            raise InputError(
+                f"this point cannot run: {status.name.lower()}. {status.cure or 'Use shorter requests.'}"
+            )
         return cls(columns, traced, **counts)
 
     @property
@@ -107,7 +134,9 @@ class Replay:
         found = predict_rows(replace(self.columns, measured=self.closed))
         if np.isnan(found["tpot"]):
             status = Status(found["status"].item())
-            raise InputError(f"batch_size: this load cannot run: {status.name.lower()}. {status.cure}")
+            raise InputError(
+                f"batch_size: this load cannot run: {status.name.lower()}. {status.cure}"
+            )
         return {name: values.item() for name, values in found.items()}
 
     def closed_form(self, percentile: float = math.nan) -> dict[str, float]:
@@ -115,7 +144,7 @@ class Replay:
         if self.closed:
             return self._as_given()
         batches = np.geomspace(1e-3, 2**14, 1024)
-        listed = replace(self.columns, values={k: v.reshape(1) for k, v in self.columns.values.items()}, shape=batches.shape)
+        listed = self.columns.listing(np.zeros(len(batches), int))
         found = predict_rows(listed.replace(batch_size=batches, percentile=percentile))
         runs = ~np.isnan(found["tpot"])
         rates = np.maximum.accumulate(found["request_throughput"][runs])
@@ -138,13 +167,22 @@ class Replay:
         """A row for each request."""
         point = points.point(self.columns)
         point = jax.tree.map(lambda leaf: leaf.reshape(()), point)
-        tables = compiler.call(replayed, point, features=points.features(self.columns)._replace(**_UNUSED))
+        tables = compiler.call(
+            replayed, point, features=points.features(self.columns)._replace(**_UNUSED)
+        )
         tables = jax.tree.map(np.asarray, tables)
         traffic = self._traffic(tables)
         served = serve(tables, traffic, self.decoders, self.prefills)
         later = np.where(traffic.output_tokens > 1, traffic.output_tokens - 1, np.nan)
         lengths = {"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens}
-        table = pd.DataFrame({"arrival": served.arrival, **lengths, "ttft": served.ttft, "tpot": served.decoding / later})
+        table = pd.DataFrame(
+            {
+                "arrival": served.arrival,
+                **lengths,
+                "ttft": served.ttft,
+                "tpot": served.decoding / later,
+            }
+        )
         table = table.sort_values("arrival", kind="stable", ignore_index=True)
         table.attrs = {"arrivals": "trace" if self.traced else self.point["arrivals"]}
         return table
@@ -155,7 +193,9 @@ class Replay:
             assert self.trace is not None and self.trace.arrival is not None
             rows = np.arange(min(count, len(self.trace.arrival)))
             if self.trace.weight is not None:
-                rows = np.repeat(rows, np.ceil(self.trace.weight[rows]).astype(int).clip(max=count))[:count]
+                rows = np.repeat(
+                    rows, np.ceil(self.trace.weight[rows]).astype(int).clip(max=count)
+                )[:count]
             prompts, outputs = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
             arrival = self.trace.arrival[rows]
             if self.point["request_rate"] > 0 and arrival[-1]:
@@ -163,14 +203,18 @@ class Replay:
         else:
             prompts, outputs = self._lengths(random, count)
             if self.closed:
-                arrival = np.zeros(min(round(self._as_given()["concurrency"]) * self.decoders, count))
+                arrival = np.zeros(
+                    min(round(self._as_given()["concurrency"]) * self.decoders, count)
+                )
             else:
                 arrival = np.cumsum(random.exponential(1 / self.rate, count))
         cached = np.maximum(prompts * self.point["prefix_hit_rate"], tables.shared)
         steps = (outputs - 1) * float(tables.steps_per_token)
         if tables.verified > 1:  # Whole steps with the right mean.
             steps = np.maximum(np.floor(steps + random.random(len(steps))), outputs > 1)
-        return Traffic(prompts, outputs, np.minimum(np.floor(cached), prompts - 1), steps.astype(int), arrival)
+        return Traffic(
+            prompts, outputs, np.minimum(np.floor(cached), prompts - 1), steps.astype(int), arrival
+        )
 
     def _lengths(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
         if (trace := self.trace) is not None:
@@ -185,11 +229,19 @@ class Replay:
             else:
                 sigma = math.sqrt(math.log1p(self.point[f"{side}_cv"] ** 2))
                 relative = random.lognormal(-sigma * sigma / 2, sigma, count)
-            drawn.append(np.maximum(np.rint(self.point[f"{side}_tokens"] * relative), 1).astype(int))
+            drawn.append(
+                np.maximum(np.rint(self.point[f"{side}_tokens"] * relative), 1).astype(int)
+            )
         return tuple(drawn)
 
 
-_UNUSED: dict[str, Any] = {"arrivals": (), "search": False, "tails": False, "fleet": False, "matched": False}
+_UNUSED: dict[str, Any] = {
+    "arrivals": (),
+    "search": False,
+    "tails": False,
+    "fleet": False,
+    "matched": False,
+}
 
 
 def settled(table: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,10 @@ _LAST = len(_KNOTS) - 1
 def curve(values: np.ndarray) -> Callable[[float], float]:
     """Straight lines between the knots."""
     slopes = np.diff(values.astype(float)) / np.diff(KNOTS)
-    lines = [(0.0, 0.0), *zip((values[:-1] - slopes * KNOTS[:-1]).tolist(), slopes.tolist(), strict=True)]
+    lines = [
+        (0.0, 0.0),
+        *zip((values[:-1] - slopes * KNOTS[:-1]).tolist(), slopes.tolist(), strict=True),
+    ]
 
     def at(x: float) -> float:
         start, slope = lines[bisect_right(_KNOTS, x, 1, _LAST)]
@@ -33,7 +36,9 @@ class Steps:
         self.per_sequence = curve(np.asarray(tables.per_sequence))
         self.cache = curve(np.asarray(tables.cache))
         self._per_token = curve(per_token)
-        self._up_to = np.r_[0, np.cumsum(np.diff(KNOTS) * (per_token[1:] + per_token[:-1]) / 2)].tolist()
+        self._up_to = np.r_[
+            0, np.cumsum(np.diff(KNOTS) * (per_token[1:] + per_token[:-1]) / 2)
+        ].tolist()
         self._at_knot = per_token.tolist()
 
         @cache

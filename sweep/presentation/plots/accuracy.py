@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from sweep.inputs.errors import InputError
-from sweep.inputs.measurements import METRICS
+from sweep.inputs.measured.measurements import METRICS
 from sweep.presentation.plots import style
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from sweep.analysis.pareto import COSTS, front_table, price_warnings
-from sweep.analysis.selection import configuration, dimensions
+from sweep.analysis.selection import configuration, dimensions, label
 from sweep.analysis.sources import DatasetSource
-from sweep.analysis.summary import choices, goal, is_at_tpot_limit, landmarks, sign
-from sweep.inputs.errors import listing, warn
+from sweep.analysis.summary import described, goal, is_at_tpot_limit, landmarks, sign
+from sweep.inputs.errors import choose, listing, place, warn
 from sweep.presentation.plots import style, views
 
 MOST_LABELS = 18
@@ -36,7 +36,7 @@ def pareto(
     )
     for message in price_warnings(result) if {x, y} & set(COSTS) else ():
         warn(message)
-    objectives, swept = {x: sign(x), y: sign(y)}, choices(result)
+    objectives, swept = {x: sign(x), y: sign(y)}, described(result)
     front = front_table(DatasetSource(result), objectives, []).drop_duplicates(list(objectives))
     if front.empty:
         raise views.nothing_to_draw(notes)
@@ -66,21 +66,31 @@ def pareto(
     )
 
 
-def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
-    """For each GPU, the most throughput per GPU at each speed that a user sees."""
-    result, notes = views.hold_conditions(views.selected(dataset, select), ["tpot_limit"])
+def throughput(
+    dataset: Any, *, by: str | None = None, select: Any = None, ax: Axes | None = None
+) -> Axes:
+    """For each GPU or value of `by`, the most throughput per GPU at each speed that a user sees."""
+    view = views.selected(dataset, select)
+    with place("by"):
+        by = choose(
+            by or "gpu",
+            map(str, view.result.coords),
+            "coordinate",
+            f"The dimensions are {listing(dimensions(view.result))}.",
+        )
+    result, notes = views.hold_conditions(view, ["tpot_limit", by])
     metric = "throughput_per_gpu" if "throughput_per_gpu" in result else "throughput"
     objectives = {
         views.variable(result, "tpot", "throughput"): 1,
         views.variable(result, metric, "throughput"): -1,
     }
-    fronts = front_table(DatasetSource(result), objectives, ["gpu"])
+    fronts = front_table(DatasetSource(result), objectives, [by])
     if fronts.empty:
         raise views.nothing_to_draw(notes)
 
     ax = style.new_axes(ax)
     ax.grid(alpha=0.25)
-    curves = sorted(fronts.groupby("gpu"), key=lambda curve: -curve[1][metric].max())
+    curves = sorted(fronts.groupby(by), key=lambda curve: -curve[1][metric].max())
     handles = [
         ax.plot(
             1 / rows["tpot"],
@@ -88,13 +98,15 @@ def throughput(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> A
             lw=1.3,
             ms=3.5,
             markevery=max(len(rows) // 10, 1),
-            **style.gpu_style(str(gpu)),
+            **(style.gpu_style(str(gpu)) if by == "gpu" else {"marker": "o"}),
         )[0]
         for gpu, rows in curves
     ]
     style.label_axis(ax.xaxis, "speed", 1 / fronts["tpot"], "tokens/s")
     style.label_axis(ax.yaxis, metric, fronts[metric])
-    style.side_legend(ax, handles, [str(gpu) for gpu, _ in curves])
-    if others := [name for name in dimensions(result) if name != "gpu"]:
+    style.side_legend(
+        ax, handles, [str(v) if by == "gpu" else f"{by} = {label(by, v)}" for v, _ in curves]
+    )
+    if others := [name for name in dimensions(result) if name != by]:
         notes = [*notes, f"Best points over {listing(others)}."]
     return style.finish(ax, "Throughput against speed per user", notes)

@@ -9,8 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from sweep.analysis.selection import in_words
-from sweep.analysis.summary import choices, goal, is_searched, slopes_at, trade_off
+from sweep.analysis.selection import configuration
+from sweep.analysis.summary import (
+    choices,
+    described,
+    goal,
+    is_searched,
+    point_of,
+    slopes_at,
+    trade_off,
+)
 from sweep.execution.recorded import grid_of
 from sweep.inputs.units import show
 from sweep.planning.explanation import explain_grid
@@ -28,8 +36,11 @@ def _best_point(dataset: Any, select: Any) -> tuple[xr.Dataset, list[str]]:
     front = trade_off(result, target)
     if front.empty:
         raise views.nothing_to_draw(notes)
-    point = {name: front[name][0] for name in swept}
-    return result.sel(point), [*notes, f"Best {target}: {in_words(point)}."]
+    best = front.iloc[0]
+    return point_of(result, best), [
+        *notes,
+        f"Best {target}: {configuration(best, described(result))}.",
+    ]
 
 
 def _explained(dataset: Any, select: Any) -> tuple[pd.DataFrame, list[str]]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import color_sequences, ticker
+from matplotlib import color_sequences, colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.transforms import ScaledTranslation
 
-from sweep.inputs.gpus import gpu_catalog
+from sweep.inputs.hardware.gpus import gpu_catalog
 from sweep.inputs.units import display_unit, show_number
 from sweep.inputs.variables import VARIABLES, unit_of
 
@@ -32,7 +32,7 @@ _PALETTE = [
     *color_sequences["Dark2"],
     *color_sequences["tab20b"][1::2],
 ]
-_OWN_COLOURS = ("#000000", "#e6007e", "#00a087", "#3d00b8", "#b8860b", "#8b0000", "#004d66")
+_OWN_MARKERS = "X*ph<>d"
 _MARKERS = "osD^vP"
 
 _NAMES = {
@@ -53,7 +53,13 @@ def gpu_style(name: str) -> dict[str, Any]:
     """A GPU's colour and marker, which depend on its name alone."""
     order = list(dict.fromkeys([*_MOST_USED, *gpu_catalog()]))
     if name not in order:
-        return {"color": _OWN_COLOURS[zlib.crc32(name.encode()) % len(_OWN_COLOURS)], "marker": "X"}
+        # Two of the user's own GPUs look alike once in 700.
+        code = zlib.crc32(name.encode())
+        colour = colors.hsv_to_rgb((code % 50 / 50, 0.9, 0.45 + 0.35 * (code // 50 % 2)))
+        return {
+            "color": colors.to_hex(colour),
+            "marker": _OWN_MARKERS[code // 100 % len(_OWN_MARKERS)],
+        }
     index = order.index(name)
     return {
         "color": _PALETTE[index % len(_PALETTE)],

@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 from sweep.analysis.pareto import COSTS
 from sweep.analysis.selection import dimensions, label
 from sweep.analysis.summary import sign
+from sweep.formulas.codes import Status
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 from sweep.presentation.plots import style, views
@@ -20,6 +21,7 @@ from sweep.presentation.plots import style, views
 MOST_CURVES = 40
 MOST_WRITTEN = 100
 """A heat map of up to this many cells has their values written in."""
+_RUN = (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET)
 _HATCHED = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
 
 
@@ -144,7 +146,7 @@ def heatmap(
     ax.set_facecolor("#dddddd")
 
     entries: dict[str, Any] = {}
-    cannot_run = np.isnan(values) & (status > 0) & (status < 6)
+    cannot_run = np.isnan(values) & (status > 0) & ~np.isin(status, _RUN)
     if cannot_run.any():
         entries["cannot run"] = Patch(color="#dddddd")
     if (unknown := np.isnan(values) & ~cannot_run).any():

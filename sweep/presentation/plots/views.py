@@ -9,7 +9,8 @@ import xarray as xr
 
 from sweep.analysis.selection import cases, dimensions, in_words, positions, values_at
 from sweep.analysis.sources import DatasetSource, as_dataset
-from sweep.analysis.summary import sign
+from sweep.analysis.summary import has_equal_percentiles, sign
+from sweep.execution.recorded import check_whole
 from sweep.inputs.errors import InputError, choose, listing, place
 
 MOST_ALONG = 400
@@ -27,10 +28,12 @@ def selected(source: Any, select: Any) -> View:
     """Apply `select`, and drop the dimensions that have one value."""
     result = as_dataset(source)
     DatasetSource(result)
+    check_whole(result)
     picked = positions(result, select)
     single = {name: at for name, at in picked.items() if isinstance(at, int)}
     notes = [f"Selected: {in_words(values_at(result, single))}."] if single else []
     result = result.isel(picked)
+    notes += ["Percentiles are for equal lengths."] * has_equal_percentiles(result)
     return View(result.isel({d: 0 for d in dimensions(result) if result.sizes[d] == 1}), notes)
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import compress
 
-from sweep.inputs.engines import Profile
-from sweep.inputs.gpus import GpuSpec
+from sweep.inputs.hardware.engines import Profile
+from sweep.inputs.hardware.gpus import GpuSpec
 from sweep.inputs.models.spec import ModelSpec
 
 METRICS = ("ttft", "tpot", "throughput")

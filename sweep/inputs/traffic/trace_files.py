@@ -14,7 +14,7 @@ from sweep.inputs.errors import InputError, find, place, quote, warn
 from sweep.inputs.files import read_head
 from sweep.inputs.parameters import MOST_COUNT, Parameter
 from sweep.inputs.sheets import find_header, header_cells, split_unit
-from sweep.inputs.traces import Requests
+from sweep.inputs.traffic.traces import Requests
 from sweep.inputs.units import decimal_mark, plain_number, read_quantity
 from sweep.inputs.values import read_value
 
@@ -37,14 +37,6 @@ _NUMBERS = {
     "output_tokens": Parameter("", "", "count", "tokens", high=MOST_COUNT),
     "weight": Parameter("", "", "number", "share", high=1e15),
 }
-
-
-def is_trace(path: Path) -> bool:
-    """Whether a file names a column of lengths near its start."""
-    head = re.sub(r"[\s_-]", "", read_head(path)[0]).lower()
-    return any(
-        name.replace("_", "").lower() in head for name in ("input_tokens", *COLUMNS["input_tokens"])
-    )
 
 
 def read_requests(path: Path) -> Requests:

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import tomli_w
 from pydantic import AfterValidator, BeforeValidator
 
-from sweep.inputs.constants import CONSTANTS
 from sweep.inputs.errors import InputError, as_table, known_keys, quote
 from sweep.inputs.files import shipped
-from sweep.inputs.gpus import GpuSpec
+from sweep.inputs.hardware.constants import CONSTANTS
+from sweep.inputs.hardware.gpus import GpuSpec
 from sweep.inputs.parameters import PARAMETERS, Parameter
 from sweep.inputs.schema import Record, like
 from sweep.version import FORMAT_VERSION
@@ -93,7 +93,7 @@ class Profile(Record):
     engine: str = ""
     fitted_rows: Annotated[int, like(Parameter("rows", "", "count", "count"))] = 0
     left_out_error: ByMetric = {}  # the median
-    error_bars: dict[str, ByMetric] = {}  # by kind of point; see `inputs.error_bars`
+    error_bars: dict[str, ByMetric] = {}  # by kind of point; see `inputs.hardware.error_bars`
     blocks: list[str] = []  # the kinds that the fit saw
     constants: Annotated[ByConstant, AfterValidator(_in_range)]
     limits: Annotated[list[Limits], AfterValidator(_ends_in_general)]  # the first that applies

@@ -96,6 +96,8 @@ def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> tuple[float, float,
 
 def read_trace(path: "Path") -> Requests:
     """The requests of a file."""
-    from sweep.inputs.trace_files import read_requests  # It needs pandas, which is slow to import.
+    from sweep.inputs.traffic.trace_files import (
+        read_requests,  # It needs pandas, which is slow to import.
+    )
 
     return read_requests(path)

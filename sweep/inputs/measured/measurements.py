@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sweep.inputs.benchmarks import read_benchmarks
-from sweep.inputs.errors import InputError, find, fold, place, warn
+from sweep.inputs.errors import InputError, find, fold, warn
 from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.measured.benchmarks import read_benchmarks
 from sweep.inputs.parameters import Parameter
 from sweep.inputs.sheets import sheet_text
 from sweep.inputs.tables import Places, TableLike, is_empty, read_table, row_place
@@ -77,7 +77,7 @@ def _read(source: Any, given: dict[str, Any]) -> pd.DataFrame:
     text = sheet_text(path)
     if not text.lstrip().startswith(("{", "[")) and path.suffix not in (".json", ".jsonl"):
         return read_table(path)
-    frame = read_table(read_benchmarks(text, path))
+    frame = read_table(read_benchmarks(text, path, given))
     frame.attrs = {"places": Places(frame["source"].items()), "benchmark": True}
     for name, default in (("tp", 1), ("engine", "vllm")):
         if frame[name].isna().any() and not find(name, given):

@@ -1,0 +1,1 @@
+"""GPUs, and the engines that run on them."""

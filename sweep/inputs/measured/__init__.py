@@ -1,0 +1,1 @@
+"""Runs that were measured: tables, and the files of benchmark tools."""

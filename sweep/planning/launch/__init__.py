@@ -1,0 +1,1 @@
+"""Scripts that start the deployment that a point describes."""

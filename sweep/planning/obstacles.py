@@ -1,0 +1,59 @@
+"""When no deployment works: what stands in the way, and the least change that would do."""
+
+import pandas as pd
+
+from sweep.analysis.selection import label
+from sweep.formulas.codes import Status
+from sweep.planning.search import Search
+
+
+def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
+    """For one case, from the deployments that start, or else from those that do not."""
+    rows = tried[tried["case"] == case]
+    if "replay" in rows and rows["replay"].notna().any():
+        return f"{rows['replay'].dropna().iloc[0]} Loosen that limit, or raise gpu_budget."
+    if rows.empty or rows["tpot"].isna().all():
+        return _none_starts(
+            search, pd.concat([rows, search.refused[search.refused["case"] == case]])
+        )
+
+    point, cures = search.columns(rows.iloc[:1]).row(), []
+    if len(over := rows[rows["status"] == Status.OVER_BUDGET]):
+        least = over.loc[over["fleet_gpus"].idxmin()]
+        cures.append(f"raise gpu_budget to {least['fleet_gpus']:,.0f} ({least['gpu']})")
+    # A point that misses a limit has the latencies of a single request.
+    late = rows[rows["status"].isin([Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED])]
+    late = late[~(late["gpu_count"] > point["gpu_budget"])]
+    if len(late):
+        excess = {m: (late[m] / point[f"{m}_limit"]).clip(lower=1) for m in ("ttft", "tpot")}
+        nearest = late.loc[(excess["ttft"] * excess["tpot"]).idxmin()]
+        limits = [
+            f"{m}_limit to {label(m, float(nearest[m]) * 1.01)}"
+            for m in excess
+            if nearest[m] > point[f"{m}_limit"]
+        ]
+        cures.append(
+            f"raise {' and '.join(limits)}, which {nearest['gpu']} keeps at the lightest load"
+        )
+    cause = "The GPU budget is too small" if len(over) else "Every deployment is too slow"
+    return f"{cause}. The least change: {', or '.join(cures)}."
+
+
+def _none_starts(search: Search, rows: pd.DataFrame) -> str:
+    if rows.empty:
+        return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
+    point, statuses = search.columns(rows.iloc[:1]).row(), set(rows["status"])
+    if Status.CONTEXT_TOO_LONG in statuses:
+        context = search.base.definitions.models[point["model"]].architecture.context
+        return f"The longest request exceeds the model's {context:,} tokens of context. Shorten it to that."
+    short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
+    if len(short):
+        nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]
+        lacking = label("kv_memory", float(max(nearest["kv_memory"] - nearest["kv_capacity"], 0)))
+        return (
+            f"It does not fit in memory. The nearest layout, tp {nearest['tp']:.0f} and pp "
+            f"{nearest['pp']:.0f} on {nearest['gpu']}, lacks at least {lacking} on each GPU. "
+            f"{Status(nearest['status']).cure}"
+        )
+    status = Status(min(statuses))
+    return f"All layouts {status.meaning}. {status.cure}"

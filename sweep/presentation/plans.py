@@ -1,0 +1,140 @@
+"""A plan in a few lines."""
+
+import pandas as pd
+
+from sweep.analysis.selection import configuration, in_words, label
+from sweep.formulas.codes import Bound
+from sweep.inputs.units import show_number
+from sweep.planning.candidates import SEARCHED
+from sweep.planning.capacity import longest_context
+from sweep.planning.plan import Case, Plan, complexity
+from sweep.planning.trust import EQUAL_LENGTHS, point_notes
+from sweep.presentation.wording import GOAL_WORDS, demand, readable
+
+MOST_GPUS = 6
+_LAYOUT = [name for name in SEARCHED if name not in ("gpu", "serving")]
+
+
+def layout(row: pd.Series, varied: list[str]) -> str:
+    """Such as `sglang, tp 8, expert parallel, budget 8,192`."""
+    return configuration(row, [name for name in (*_LAYOUT, *varied) if name in row])
+
+
+def _varied(case: Case) -> list[str]:
+    """Choices beyond those searched, of which the user listed several."""
+    others = [name for name in case.table if name in case.columns.values and name not in SEARCHED]
+    return [name for name in others if name != "max_load" and case.table[name].nunique() > 1]
+
+
+def _size(row: pd.Series) -> str:
+    if row.get("fleet_gpus", 0) > 0:
+        copies = row["replicas"] / (
+            row["decode_workers"] if row["serving"] == "disaggregated" else 1
+        )
+        return f"{row['fleet_gpus']:,.0f} {row['gpu']}" + f" as {copies:,.0f} replicas" * bool(
+            copies > 1
+        )
+    decoders = row["decode_workers"] if row["serving"] == "disaggregated" else 1
+    return f"{row['gpu_count'] * decoders:,.0f} {row['gpu']}"
+
+
+def _amount(row: pd.Series, goal: str) -> str:
+    return (
+        "an unknown price"
+        if pd.isna(row[goal])
+        else f"{show_number(row[goal])} {GOAL_WORDS[goal][1]}"
+    )
+
+
+def recommendation(case: Case) -> list[str]:
+    """The best deployment, and any simpler one that its error bars cannot tell from it."""
+    best, varied = case.table.iloc[0], _varied(case)
+    lines = [
+        f"Serve {best['model']} on {_size(best)} ({layout(best, varied)}) for {_amount(best, case.goal)}."
+    ]
+    gaps = (case.table[case.goal] / best[case.goal] - 1).abs()
+    tied = case.table[gaps <= case.table["throughput_error"].clip(upper=best["throughput_error"])]
+    if len(tied) and (order := complexity(tied)).min() < order.iloc[0]:
+        simple = tied.loc[order.idxmin()]
+        lines += [
+            f"A tie within the error bars ({best['throughput_error']:.0%}), the simpler first:",
+            f"  {_size(simple)} ({layout(simple, varied)}): {_amount(simple, case.goal)}",
+            f"  the above: {_amount(best, case.goal)}",
+        ]
+    return lines
+
+
+def best_of_each_gpu(case: Case) -> pd.DataFrame:
+    """As text. Those within the best one's error bar are marked as a tie."""
+    rows = case.table.drop_duplicates("gpu").head(MOST_GPUS)
+    wanted = dict.fromkeys(["gpu", case.goal, "fleet_gpus", "ttft", "tpot", "limited_by"])
+    table = readable(rows[[name for name in wanted if name in rows]])
+    gaps = (rows[case.goal] / rows[case.goal].iloc[0] - 1).abs().to_numpy()
+    tied = (gaps <= rows["throughput_error"].iloc[0]) & (gaps >= 0) & (len(rows) > 1)
+    table["GPU"] += [" (tie)" * bool(tie and tied.sum() > 1) for tie in tied]
+    short = [name for name in ("engine", "tp", "pp", "decode_workers") if name in rows]
+    return table.assign(
+        layout=[
+            configuration(row, short).replace("decode workers", "split, decode workers")
+            for _, row in rows.iterrows()
+        ]
+    )
+
+
+def facts(case: Case, assumed: dict[str, float]) -> list[str]:
+    """What binds the best deployment, what it costs by phase, and the assumptions."""
+    best, columns = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
+    lines = [
+        f"It is bound by {Bound(best['limited_by']).meaning}, at {show_number(best['concurrency'])} "
+        f"requests in flight for each replica. {case.replay}".strip()
+    ]
+    money = [
+        f"{show_number(best[name])} {words}"
+        for name, words in (
+            ("input_cost_per_million_tokens", "USD per million input tokens"),
+            ("output_cost_per_million_tokens", "per million output tokens"),
+            ("throughput_per_megawatt", "tokens/s per MW"),
+        )
+        if best[name] >= 0
+    ]
+    lines += [f"At full load: {', '.join(money)}."] * bool(money)
+    point = pd.Series(columns.row())
+    lines.append(
+        f"{demand(point)} Prices are {'your own' if point['price'] >= 0 else point['price_list']}."
+    )
+    lines += [f"Not given, and so assumed: {in_words(assumed)}."] * bool(assumed)
+    return lines + point_notes(columns, best.to_dict())
+
+
+def overview(planned: Plan) -> pd.DataFrame:
+    """A row for each case: whether it can be served, to how many users, and up to what context."""
+    rows = []
+    for case in planned.cases:
+        row = {"for": case.title.removeprefix("model = ")}
+        if len(case.table):
+            best, first = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
+            workers = best["decode_workers"] if best["serving"] == "disaggregated" else 1
+            short = [name for name in ("engine", "tp", "pp", "prefill_tp") if name in best]
+            row |= {
+                "deployment": f"{_size(best)}: {configuration(best, short)}",
+                "users": show_number(best["concurrency"] * best.get("replicas", workers)),
+                "context": label("input_tokens", float(longest_context(first)[0])),
+                GOAL_WORDS[case.goal][1]: show_number(best[case.goal]),
+            }
+        else:
+            row["deployment"] = f"none: {case.obstacle.split('. ')[0].lower()}"
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("-")
+
+
+def footnotes(planned: Plan) -> list[str]:
+    """For `overview`."""
+    notes = [
+        "Users are requests in flight within the limits. Context is the longest single request that "
+        "the deployment holds. Plan one case alone for its full layout and its error bars."
+    ]
+    columns = planned.cases[0].columns
+    equal = columns.uses("percentile") and not (
+        columns["input_cv"].any() or columns["output_cv"].any()
+    )
+    return notes + [EQUAL_LENGTHS] * equal

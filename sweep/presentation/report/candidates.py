@@ -1,0 +1,218 @@
+"""The points that a page needs in order to answer at any prices, and under any tighter limits."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep.analysis import summary
+from sweep.analysis.pareto import front_table
+from sweep.analysis.selection import cases, configuration, dimensions, is_condition, label
+from sweep.analysis.sources import DatasetSource
+from sweep.execution.recorded import definitions_of
+from sweep.formulas.codes import Bound
+from sweep.inputs.columns import Columns, complete
+from sweep.inputs.definitions import Definitions
+from sweep.inputs.grid import restored
+from sweep.inputs.parameters import LENGTHS, PARAMETERS, SPLIT_ONLY
+from sweep.planning.launch.scripts import as_command
+from sweep.planning.launch.servers import servers
+from sweep.planning.trust import bars_of
+from sweep.presentation.wording import GOAL_WORDS, demand
+
+MOST_CASES, MOST_COMMANDS = 200, 1500
+PRICED = {"cost_per_million_tokens": "throughput_per_gpu", "fleet_cost_per_hour": "fleet_gpus"}
+"""Each goal that a price scales, and the goal that ranks one GPU's points alike without it."""
+SHOWN = ("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "limited_by")
+
+
+def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]:
+    """The data for the page's script, with up to `most` points, and notes on what is left out."""
+    conditions = [name for name in dimensions(result) if is_condition(name)]
+    chosen, parts, notes, room = [], [], [], most
+    for at in cases(result, MOST_CASES) if summary.goal(result) else ():
+        points = result.isel(at)
+        goal = _goal(points)
+        rows = _front(points, goal)
+        if len(rows) > room and parts:
+            break
+        if len(rows) > room:
+            notes.append(
+                f"It holds {most:,} of the {len(rows):,} points that could win, so its answer may be a little off."
+            )
+            rows = rows.sample(most, random_state=0)
+        room -= len(rows)
+        parts.append(rows.assign(case=len(chosen), **_prices(rows, goal)))
+        chosen.append(_case(points, [at[name] for name in conditions], goal))
+    if len(chosen) < (total := math.prod(result.sizes[name] for name in conditions)):
+        notes.append(
+            f"It holds {len(chosen):,} of the {total:,} sets of conditions. Write another page with --select for the others."
+        )
+    rows = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    if rows.empty:
+        return {}, notes
+    definitions = definitions_of(result)
+    used = {name: sorted({case["at"][i] for case in chosen}) for i, name in enumerate(conditions)}
+    data = {
+        "conditions": [
+            {
+                "name": name,
+                "options": [[i, label(name, result[name].values[i])] for i in used[name]],
+            }
+            for name in conditions
+        ],
+        "cases": chosen,
+        "numbers": {
+            n: _rounded(rows[n])
+            for n in ("case", "own", "other", "price", "other_price", *SHOWN)
+            if n in rows
+        },
+        "texts": _texts(rows.assign(other_price=0), summary.described(result), definitions),
+        "bounds": [bound.meaning for bound in Bound],
+    }
+    others = _prefill_gpus(rows).map(
+        lambda name: definitions.gpus[name].price_on(_price_list(rows))
+    )
+    data["numbers"]["other_price"] = _rounded(
+        others.where(_prefill_gpus(rows) != rows["gpu"], rows["price"])
+    )
+    return data, notes
+
+
+def _goal(points: xr.Dataset) -> str:
+    """The reader may give a price to a GPU that has none."""
+    goal = summary.goal(points) or ""
+    return next((priced for priced, other in PRICED.items() if goal == other), goal)
+
+
+def _front(points: xr.Dataset, goal: str) -> pd.DataFrame:
+    """Prices scale all of one GPU's points alike, so its front is the same at any price."""
+    basis = PRICED[goal] if PRICED.get(goal) in points else goal
+    names = [basis, "ttft", "tpot", "throughput_per_gpu"]
+    by = ["gpu", *summary.priced_hardware(points)]
+    if "prefill_gpu" in points.coords:  # The two pools' prices may move apart.
+        by += ["prefill_gpu", "tp", "pp"]
+        names.append("replicas" if "replicas" in points else "throughput")
+    objectives = {name: summary.sign(name) for name in names if name in points}
+    return front_table(DatasetSource(points), objectives, by).drop_duplicates([*by, *objectives])
+
+
+def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
+    """A priced goal is `own` times the GPU's price plus `other` times the prefill GPU's."""
+    if goal not in PRICED:
+        return {"own": rows[goal], "other": 0.0}
+    replica = rows["tp"] * rows["pp"]
+    if PRICED[goal] not in rows:
+        return {"own": rows[goal] / rows["price"], "other": 0.0}
+    if goal == "fleet_cost_per_hour":
+        whole, share = (
+            rows["fleet_gpus"],
+            rows.get("replicas", np.nan) * replica / rows["fleet_gpus"],
+        )
+    else:
+        whole, share = (
+            1e6 / 3600 / rows["throughput_per_gpu"],
+            replica / rows.get("gpu_count", np.nan),
+        )
+    share = share.fillna(1).where(_prefill_gpus(rows) != rows["gpu"], 1)
+    return {"own": whole * share, "other": whole * (1 - share)}
+
+
+def _prefill_gpus(rows: pd.DataFrame) -> pd.Series:
+    own = rows.get("prefill_gpu", rows["gpu"])
+    return own.where((rows["serving"] == "disaggregated") & (own != ""), rows["gpu"])
+
+
+def _price_list(rows: pd.DataFrame) -> str:
+    return rows["price_list"].iloc[0] if "price_list" in rows else "on-demand"
+
+
+def _case(points: xr.Dataset, at: list[int], goal: str) -> dict[str, Any]:
+    first = pd.Series(
+        {
+            str(name): values.values.flat[0].item()
+            for name, values in points.coords.items()
+            if values.dtype != object
+        },
+        dtype=object,
+    )
+    first = pd.concat(
+        [
+            first,
+            pd.Series(
+                {str(n): v.values.flat[0] for n, v in points.coords.items() if v.dtype == object},
+                dtype=object,
+            ),
+        ]
+    )
+    limits = {m: first[f"{m}_limit"] for m in ("ttft", "tpot")}
+    return {
+        "at": at,
+        "aim": GOAL_WORDS[goal][0],
+        "unit": GOAL_WORDS[goal][1],
+        "priced": goal in PRICED,
+        "sign": summary.sign(goal),
+        "limits": {
+            m: v if isinstance(v, float) and v < math.inf else None for m, v in limits.items()
+        },
+        "searched": summary.is_searched(points),
+        "demand": demand(first),
+    }
+
+
+def _rounded(values: pd.Series) -> list[float | None]:
+    return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _coded(values: Any) -> dict[str, list[Any]]:
+    codes, different = pd.factorize(np.asarray(values, object))
+    return {"codes": codes.tolist(), "values": list(different)}
+
+
+def _columns(rows: pd.DataFrame, definitions: Definitions) -> Columns:
+    given = {
+        n: restored(n, rows[n].to_numpy())
+        for n in PARAMETERS
+        if n in rows and n not in ("slo", "peak_flops")
+    }
+    if "trace" in given:
+        given |= {name: np.where(given["trace"] == "", given[name], np.nan) for name in LENGTHS}
+    if "disaggregated" not in given["serving"]:
+        given = {name: values for name, values in given.items() if name not in SPLIT_ONLY}
+    given.pop("max_load")
+    columns = complete(given, (len(rows),), definitions)
+    return replace(columns.replace(peak_flops=rows["peak_flops"], max_load=rows["max_load"]))
+
+
+def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> dict[str, Any]:
+    def each_kind(keys: list[str], text: Any) -> dict[str, list[Any]]:
+        codes = rows.groupby(keys, dropna=False, sort=False).ngroup()
+        firsts = rows.loc[codes.drop_duplicates().index]
+        return {"codes": codes.tolist(), "values": text(firsts)}
+
+    def bars(firsts: pd.DataFrame) -> list[Any]:
+        columns = _columns(firsts, definitions)
+        found = (bars_of(columns, place) for place in range(len(firsts)))
+        return [{k: v for k, v in each.items() if not math.isnan(v)} for each in found]
+
+    shown = list(dict.fromkeys(["gpu", *names]))
+    kinds = [
+        n for n in ("model", "engine", "gpu", "prefill_gpu", "serving", "draft_tokens") if n in rows
+    ]
+    # Each GPU's best comes first, then its second best, and so on.
+    rank = (rows["own"] + rows["other"]).groupby([rows["case"], rows["gpu"]]).rank(method="first")
+    launched = rows.loc[rank.sort_values(kind="stable").index[:MOST_COMMANDS]]
+    commands = pd.Series(map(as_command, servers(_columns(launched, definitions))), launched.index)
+    return {
+        "gpu": _coded(rows["gpu"]),
+        "other_gpu": _coded(_prefill_gpus(rows)),
+        "name": each_kind(
+            [*shown, "serving"],
+            lambda firsts: [configuration(r, shown) for r in firsts.to_dict("records")],
+        ),
+        "bars": each_kind(kinds, bars),
+        "command": _coded(commands.reindex(rows.index, fill_value="")),
+    }
