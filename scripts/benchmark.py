@@ -1,7 +1,7 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
-Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, pareto,
-command and scale. docs/performance.md describes the method.
+Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, poisson,
+replay, pareto, command, start, plan and scale. docs/performance.md describes the method.
 """
 
 import itertools
@@ -14,6 +14,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ import numpy as np
 
 import sweep
 from sweep.execution.reader import load_grid
-from sweep.execution.run import plan_for
+from sweep.execution.run import blocks_for
 from sweep.execution.stream import stream
 
 ROOT = Path(__file__).parent.parent
@@ -75,7 +76,7 @@ def rival() -> None:
     theirs = json.loads(
         subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1]
     )
-    for serving, target in (("static", 2000), ("continuous", 10000)):
+    for serving, target in (("static", 4000), ("continuous", 30000)):
         (ours,) = best_of(partial(sweep.run, GRID | THREE, serving=serving), rounds=15)
         rate = POINTS / ours.cpu
         detail = f"{rate / 1e6:.0f} million against {theirs[serving]:,.0f} points per CPU-second"
@@ -88,11 +89,22 @@ def rival() -> None:
         )
 
 
-def experts() -> None:
-    """Any model but a dense one with full attention takes a longer path. It has no target."""
+def expert_ratio() -> str:
+    """JAX's version, and the cost of a mixture of experts over Llama's."""
     other = GRID | THREE | {"model": "qwen3-30b-a3b"}
     dense, mixture = best_of(partial(sweep.run, GRID | THREE), partial(sweep.run, other))
-    print(f"{'A mixture of experts, against Llama':<46}{mixture.cpu / dense.cpu:>9.2f}", flush=True)
+    return f"{version('jax')} {mixture.cpu / dense.cpu} {mixture.cpu}"
+
+
+def experts() -> None:
+    """Under this Python, and under the newest."""
+    code = f"import runpy; print(runpy.run_path({__file__!r})['expert_ratio']())"
+    newest = subprocess.run(
+        [sys.argv[2], "-c", code], check=True, stdout=subprocess.PIPE, text=True
+    )
+    for jax, ratio, seconds in (expert_ratio().split(), newest.stdout.split()):
+        name = f"A mixture of experts against Llama, JAX {jax}"
+        report(name, float(ratio), 1.7, f"{per_point(float(seconds))} a point")
 
 
 def order() -> None:
@@ -146,6 +158,105 @@ def search() -> None:
     report('"max" under both limits, against a fixed batch', most.wall / fixed.wall, 8, detail)
 
 
+def poisson() -> None:
+    """A percentile under random arrivals, with equal lengths and with varying ones."""
+    lengths = {
+        name: AXES[name] | {"step": AXES[name]["step"] * 4}
+        for name in ("input_tokens", "output_tokens")
+    }
+    limits = {"ttft_limit": np.geomspace(0.2, 5, 8), "tpot_limit": np.geomspace(0.015, 0.2, 16)}
+    grid = (
+        GRID
+        | THREE
+        | lengths
+        | limits
+        | {"batch_size": "max", "arrivals": "poisson", "percentile": 99}
+    )
+    count = load_grid(grid, {}).points
+    fixed, equal, varying = best_of(
+        partial(sweep.run, GRID | THREE),
+        partial(sweep.run, grid),
+        partial(sweep.run, grid, input_cv=1, output_cv=1),
+        rounds=3,
+    )
+    ratio, detail = (
+        equal.cpu / count / (fixed.cpu / POINTS),
+        f"{equal.cpu / count * 1e9:,.0f} ns a point",
+    )
+    report('Poisson "max" at p99, against a fixed batch', ratio, 200, detail)
+    detail = f"{varying.cpu / count * 1e9:,.0f} ns a point"
+    report("Varying lengths, against equal ones", varying.cpu / equal.cpu, 20, detail)
+
+
+def replay() -> None:
+    """Chat with varying lengths, at two thirds of what one replica can carry."""
+    point = SYSTEM | {
+        "tp": 4,
+        "input_tokens": 1000,
+        "output_tokens": 300,
+        "input_cv": 1,
+        "output_cv": 1,
+    }
+    rate = sweep.run(point).request_throughput.item() * 2 / 3
+    (seconds,) = best_of(partial(sweep.simulate, point, request_rate=rate), rounds=3)
+    detail = f"{20000 / seconds.cpu:,.0f} requests per CPU-second"
+    report("CPU-seconds for a replay of 20,000 requests", seconds.cpu, 1, detail)
+
+
+def command_seconds(*commands: tuple[str, bool], rounds: int = 5) -> list[float]:
+    """The CPU time of each command over that of the imports. Each comes with whether its cache is
+    emptied before every run. They take turns, and the least time counts."""
+    lines = [
+        (["-c", "import jax, xarray"], False),
+        *((["-m", "sweep", *c.split()], e) for c, e in commands),
+    ]
+    times = np.zeros((rounds + 1, len(lines)))
+    with tempfile.TemporaryDirectory() as folder:
+        for round_, (position, (words, empty)) in itertools.product(
+            range(rounds + 1), enumerate(lines)
+        ):
+            cache = {"JAX_COMPILATION_CACHE_DIR": ""} | {
+                "XDG_CACHE_HOME": f"{folder}/{position}-{round_ * empty}"
+            }
+            before = os.times()
+            done = subprocess.run(
+                [sys.executable, *words], cwd=folder, env=os.environ | cache, capture_output=True
+            )
+            assert done.returncode == 2 * ("h100-smx" in words), done.stderr
+            times[round_, position] = sum(os.times()[2:4]) - sum(before[2:4])
+    least = times[1:].min(axis=0)
+    return (least[1:] / least[0]).tolist()
+
+
+def start() -> None:
+    """Small commands, which are all start-up and compilation."""
+    small = "run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k --output-tokens 256 --tpot-limit 30ms"
+    more = " --request-rate 50 --percentile 99 --ttft-limit 1s --sensitivities true"
+    commands = {
+        "A first small run": (small, True, 2.5),
+        "The same run again": (small, False, 1.5),
+        "A first run with a percentile and slopes": (small + more, True, 6),
+        "A mistyped GPU, refused": (small.replace("h100-sxm,b200", "h100-smx"), True, 0.6),
+    }
+    ratios = command_seconds(*(entry[:2] for entry in commands.values()))
+    for (name, (*_, target)), ratio in zip(commands.items(), ratios, strict=True):
+        report(name, ratio, target, "times the imports")
+
+
+def plan() -> None:
+    """DeepSeek-R1 over all GPUs, repeated."""
+    plain = "plan --model deepseek-r1"
+    rated = f"{plain} --request-rate 40 --percentile 90 --ttft-limit 4s --tpot-limit 25ms"
+    commands = {
+        "A plan": plain,
+        "A plan for a rate": rated,
+        "A plan for a trace": f"{rated} --trace {ROOT}/grids/chat-trace.csv",
+    }
+    ratios = command_seconds(*((line, False) for line in commands.values()), rounds=2)
+    for name, ratio in zip(commands, ratios, strict=True):
+        report(name, ratio, 6, "times the imports")
+
+
 def pareto() -> None:
     """A billion points with a front for each of 64 pairs of lengths."""
     lengths = {"start": 128, "stop": 4096, "num": 8, "scale": "log"}
@@ -157,7 +268,7 @@ def pareto() -> None:
         "draft_tokens": [0, 1, 2, 3],
     }
     checked = load_grid(grid, {})
-    plan = plan_for(checked, ("cost_per_million_tokens", "tpot", "status"))
+    plan = blocks_for(checked, ("cost_per_million_tokens", "tpot", "status"))
 
     sizes: list[int] = []
 
@@ -280,9 +391,22 @@ def command() -> None:
 
 if __name__ == "__main__":
     # `scale` comes last, since the disk stays busy with its gigabytes for a while.
-    jobs = (rival, experts, order, variables, search, pareto, command, scale)
+    jobs = (
+        rival,
+        experts,
+        order,
+        variables,
+        search,
+        poisson,
+        replay,
+        pareto,
+        command,
+        start,
+        plan,
+        scale,
+    )
     sections = {job.__name__: job for job in jobs}
-    if set(sys.argv[2:]) - set(sections):
+    if set(sys.argv[3:]) - set(sections):
         sys.exit(__doc__)
-    for name in sys.argv[2:] or sections:
+    for name in sys.argv[3:] or sections:
         sections[name]()

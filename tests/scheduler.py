@@ -8,10 +8,10 @@ from itertools import product
 
 import jax
 import numpy as np
-from sweep.formulas.replica import prepare
 
 from sweep.execution import points
 from sweep.execution.reader import load_grid
+from sweep.formulas.serving.replica import prepare
 from sweep.formulas.step import Load, step_time
 
 MOST_RUNNING = 1024

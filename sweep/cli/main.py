@@ -1,5 +1,7 @@
 """The entry point: it registers the commands, and turns errors into messages."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -59,8 +61,19 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     tell(f"Warning: {message}")
 
 
+def _start_quickly() -> None:
+    """For a process that is ours alone. xarray imports Dask if it can find it, and the collector
+    goes over all the imported objects again and again; together they double a small command."""
+    if not any(word.startswith("--scheduler") for word in sys.argv):
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input prints its message alone and exits with 2."""
+    if arguments is None:
+        _start_quickly()
     log, handler = logging.getLogger("sweep"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -14,7 +14,6 @@ from jax import Array
 from sweep.execution import compiler, points
 from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, kernel
 from sweep.execution.tiling import FLAT_UP_TO, Box, Tiling
-from sweep.formulas.records import POISSON
 from sweep.inputs.columns import Columns
 
 Block = dict[str, np.ndarray]
@@ -26,6 +25,12 @@ def outputs_of(variable: str, sensitivities: tuple[str, ...]) -> list[str]:
     if variable.endswith("_sensitivity"):
         return [f"{variable}:{parameter}" for parameter in sensitivities]
     return [variable]
+
+
+def effort(columns: Columns) -> int:
+    """Roughly how many plain points one of these is worth."""
+    random = "poisson" in columns.names("arrivals")
+    return 16 * (4 if columns.varying else 1) if random else 1
 
 
 def _stacked(leaves: Iterable[np.ndarray]) -> list[np.ndarray]:
@@ -77,9 +82,11 @@ class Blocks:
         self.tiling, self.boxes = tiling, tiling.boxes
         self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
         differentiates = any(":" in name for name in self.outputs)
-        features = points.features(columns, sensitivities if differentiates else ())
+        features = points.features(columns, sensitivities if differentiates else (), tiling.flat)
         features = features._replace(unroll=differentiates and not tiling.flat)
-        point = points.point(columns, any(name.endswith("_error") for name in variables))
+        point = points.point(
+            columns, any(name.endswith("_error") for name in variables), tiling.flat
+        )
         self._halvings = points.halvings(point, features)
 
         leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
@@ -92,8 +99,7 @@ class Blocks:
             *tiling.matrix,
         )
         # Optimising takes seconds, which a few points do not repay.
-        effort = (1 + 15 * (POISSON in features.arrivals)) * (1 + 7 * features.varying)
-        self._hot = math.prod(columns.shape) * effort > FLAT_UP_TO
+        self._hot = math.prod(columns.shape) * effort(columns) > FLAT_UP_TO
         self._stacks = [
             _stacked(leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted)
             for wanted in range(4)

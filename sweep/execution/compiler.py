@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from sweep.execution.progress import announced
 
 NOTICE = "Compiling, once for this kind of sweep..."
 PACKAGE = Path(__file__).parent.parent
-MOST_CACHE_BYTES = 2**29
+MOST_CACHE_BYTES, MOST_LOADED = 2**29, 128
 
 _QUICK_TO_RUN: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -34,34 +34,42 @@ _QUICK_TO_RUN: dict[str, Any] = {
 _QUICK_TO_COMPILE = _QUICK_TO_RUN | {"xla_backend_optimization_level": 0}
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _compiling = threading.Lock()
+_executables: dict[Any, Any] = {}
 
 
 def call(function: Callable[..., Any], *arrays: Any, hot: bool = False, **static: Any) -> Any:
     """Run `function` on records of 32-bit arrays, compiled to run quickly if it is `hot`, and
     otherwise to compile quickly. Each value of `static` has its own code."""
     leaves, structure = jax.tree.flatten(arrays)
-    shapes = tuple((np.shape(leaf), leaf.dtype.name) for leaf in leaves)
+    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    key = (function, structure, shapes, tuple(static.items()))
     with _compiling:
-        executable = _executable(function, structure, shapes, hot, tuple(static.items()))
+        if (key, hot) not in _executables:
+            if len(_executables) >= MOST_LOADED:
+                del _executables[next(iter(_executables))]
+            _executables[key, hot] = _executable(*key, hot)
+        executable = _executables[key, hot]
     return executable(*arrays)
 
 
-@lru_cache(maxsize=128)
 def _executable(
-    function: Callable[..., Any], structure: Any, shapes: Any, hot: bool, static: Any
+    function: Callable[..., Any], structure: Any, shapes: Any, static: Any, hot: bool
 ) -> Any:
+    """One that runs quickly serves just as well where it was not asked for."""
     _keep_freed_memory()
-    identity = f"{function.__module__}{function.__name__}{structure}{shapes}{hot}{static}"
-    folder = cache_folder()
-    path = folder and folder / hashlib.sha256(f"{identity}{source_digest()}".encode()).hexdigest()
-    if path and (stored := _load(path)):
-        return stored
+    identity = (
+        f"{function.__module__}{function.__name__}{structure}{shapes}{static}{source_digest()}"
+    )
+    folder, name = cache_folder(), hashlib.sha256(identity.encode()).hexdigest()
+    for kind in dict.fromkeys((True, hot)):
+        stored = _executables.get(((function, structure, shapes, static), kind))
+        if stored := stored or (folder and _load(folder / f"{name}-{kind:d}")):
+            return stored
     arrays = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
     with announced(NOTICE), jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
-        lowered = jax.jit(partial(function, **dict(static))).lower(*arrays)
-        compiled = _compile(lowered, hot)
-    if path:
-        _save(path, compiled)
+        compiled = _compile(jax.jit(partial(function, **dict(static))).lower(*arrays), hot)
+    if folder:
+        _save(folder / f"{name}-{hot:d}", compiled)
     return compiled
 
 

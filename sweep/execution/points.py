@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from sweep.execution.models import Numbers, alike, model_record
+from sweep.execution.models import Numbers, alike, model_record, with_every_block
 from sweep.formulas.arithmetic import UNSET
 from sweep.formulas.records import (
     Drafter,
@@ -26,29 +26,31 @@ from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.traces import NO_SHAPE
 
 
-def features(columns: Columns, sensitivities: tuple[str, ...] = ()) -> Features:
-    """What the compiled function must contain for these points."""
+def features(columns: Columns, sensitivities: tuple[str, ...] = (), few: bool = False) -> Features:
+    """What the compiled function must contain for these points; for `few`, also what is cheap."""
 
     def codes(name: str) -> tuple[int, ...]:
         return tuple(sorted(map(PARAMETERS[name].options.index, columns.names(name))))
 
-    traits, counted = columns.traits, is_set(columns["decode_workers"])
+    traits = columns.traits
     return Features(
         servings=codes("serving"),
         arrivals=codes("arrivals"),
         search="search" in traits,
         tails=columns.uses("percentile"),
-        fleet="fleet" in traits,
-        matched="split" in traits and not counted.all(),
-        overlap=bool(columns["batch_overlap"].any()),
-        varying=bool(columns["input_cv"].any() or columns["output_cv"].any()),
+        fleet=few or "fleet" in traits,
+        overlap=few or bool(columns["batch_overlap"].any()),
+        varying=columns.varying,
         queue=columns.measured,
         sensitivities=sensitivities,
     )
 
 
-def point(columns: Columns, errors: bool = False) -> Point:
-    """A record whose leaves are float32 arrays that broadcast to the columns' shape."""
+def point(columns: Columns, errors: bool = False, few: bool = False) -> Point:
+    """A record whose leaves are float32 arrays that broadcast to the columns' shape.
+
+    With `few` points, compiling takes longer than running, so more points are given one structure.
+    """
     defined = columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
 
@@ -76,12 +78,12 @@ def point(columns: Columns, errors: bool = False) -> Point:
         figures = look_up(gpu, gpus, columns["price_list"], *precision)
         return Machine(figures, look_up(engine, columns["engine"], gpus), amended)
 
-    model = look_up(
-        lambda name, *dtypes: model_record(defined.models[name], *dtypes),
-        *precision,
-        columns["kv_dtype"],
-    )
-    if columns["draft_tokens"].any():
+    def record(name: str, *dtypes: str) -> Numbers:
+        own = model_record(defined.models[name], *dtypes)
+        return with_every_block(own) if few and "poisson" not in columns.names("arrivals") else own
+
+    model = look_up(record, *precision, columns["kv_dtype"])
+    if few or columns["draft_tokens"].any():
         layers = look_up(
             lambda name: defined.models[name].architecture.draft_layers, columns["model"]
         )
@@ -101,8 +103,7 @@ def _trace(columns: Columns) -> TraceShape | None:
         fields: dict[str, Any] = dict(columns.definitions.traces[name].shape if name else NO_SHAPE)
         return TraceShape(**fields)
 
-    varies = columns["input_cv"].any() or columns["output_cv"].any()
-    return look_up(shape, columns["trace"]) if columns.uses("trace") and varies else None
+    return look_up(shape, columns["trace"]) if columns.uses("trace") and columns.varying else None
 
 
 def _errors(columns: Columns) -> Any:

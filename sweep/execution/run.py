@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from sweep.execution import reader
-from sweep.execution.blocks import Blocks
+from sweep.execution.blocks import Blocks, effort
 from sweep.execution.dataset import assemble, gather
 from sweep.execution.stream import connect, stream
 from sweep.execution.tiling import flat_tiling, tiling
@@ -49,7 +49,9 @@ def run(
 
 def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
     """The blocks of some of a grid's variables."""
-    tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes)
+    tiles = (
+        flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes, effort(grid.columns))
+    )
     return Blocks(grid.columns, tiles, variables, grid.sensitivities)
 
 

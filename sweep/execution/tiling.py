@@ -11,7 +11,10 @@ from sweep.inputs.parameters import PARAMETERS
 
 BLOCK_POINTS = 2**19
 ROW_POINTS = 4096
-"""The inner loop's length where the grid allows: long enough to hide the work done once per row."""
+"""The inner loop's length where the grid allows: long enough to hide the work done once per row.
+
+    Points that take more `effort` keep more values at once, so fewer of them fit the cache.
+    """
 
 SHORTEST_ROW = 48
 LANES = 16
@@ -94,8 +97,11 @@ def flat_tiling(shape: tuple[int, ...]) -> Tiling:
     return Tiling(Boxes(shape, tuple(tile[axis] for axis in axes)), (), axes, flat=True)
 
 
-def tiling(sizes: dict[str, int]) -> Tiling:
-    """Put traffic in the inner loop, so that a replica's costs are worked out once per row."""
+def tiling(sizes: dict[str, int], effort: int = 1) -> Tiling:
+    """Put traffic in the inner loop, so that a replica's costs are worked out once per row.
+
+    Points that take more `effort` keep more values at once, so fewer of them fit the cache.
+    """
     shape, names = tuple(sizes.values()), list(sizes)
     if math.prod(shape) <= FLAT_UP_TO:
         return flat_tiling(shape)
@@ -117,7 +123,8 @@ def tiling(sizes: dict[str, int]) -> Tiling:
         inner.insert(0, candidates.pop())
     outer += candidates
 
-    tile = fit(shape, inner, max(ROW_POINTS, BLOCK_POINTS // points(outer)))
-    tile |= fit(shape, outer, BLOCK_POINTS // math.prod(tile.values()))
+    block = BLOCK_POINTS // effort
+    tile = fit(shape, inner, max(ROW_POINTS, block // points(outer)))
+    tile |= fit(shape, outer, block // math.prod(tile.values()))
     boxes = Boxes(shape, tuple(tile[axis] for axis in range(len(shape))))
     return Tiling(boxes, tuple(outer), tuple(inner), flat=False)

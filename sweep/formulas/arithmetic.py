@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
@@ -15,14 +15,22 @@ UNSET = -1.0
 """Stands for a setting that is not given. NaN would spoil reverse-mode gradients."""
 
 
+def _either(prefers: Callable[[Array, Array], Array], a: ArrayLike, b: ArrayLike) -> Array:
+    """In plain `lax`, which traces several times as fast as `jnp.where`."""
+    shape, dtype = max(jnp.shape(a), jnp.shape(b), key=len), jnp.result_type(a, b, float)
+    one, other = (lax.convert_element_type(x, dtype) for x in (a, b))
+    one, other = (x if x.shape == shape else lax.broadcast(x, shape) for x in (one, other))
+    return lax.select(prefers(one, other), one, other)
+
+
 def larger(a: ArrayLike, b: ArrayLike) -> Array:
     """The maximum. It is one instruction, unlike `jnp.maximum`, and a tie has the slope of `b`."""
-    return jnp.where(jnp.greater(a, b), a, b)
+    return _either(lax.gt, a, b)
 
 
 def smaller(a: ArrayLike, b: ArrayLike) -> Array:
     """The minimum. A tie has the slope of `b`."""
-    return jnp.where(jnp.less(a, b), a, b)
+    return _either(lax.lt, a, b)
 
 
 def clipped(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
@@ -42,7 +50,7 @@ def given(setting: Array, default: ArrayLike) -> Array:
 
 def round_down(x: Array) -> Array:
     """The floor, with the slope of the unrounded number."""
-    return jax.lax.stop_gradient(jnp.floor(x)) + (x - jax.lax.stop_gradient(x))
+    return lax.stop_gradient(jnp.floor(x)) + (x - lax.stop_gradient(x))
 
 
 def pick(condition: Array, yes: Tree, no: Tree) -> Tree:
@@ -60,7 +68,7 @@ def add_up(values: Sequence[Array]) -> Array:
 
 def normal_tail(deviate: ArrayLike) -> Array:
     """The chance that a standard normal variable exceeds `deviate`."""
-    return jax.lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2
+    return lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2
 
 
 def soft_cap(x: Array, cap: Array) -> Array:
@@ -73,16 +81,16 @@ def root(rising: Callable[[Array], Array], low: Array, high: Array, halvings: in
 
     def bisect(function: Callable[[Array], Array], start: Array) -> Array:
         def halve(done: Array, below: Array) -> Array:
-            middle = below + width / jax.lax.shift_left(2, done).astype(width.dtype)
+            middle = below + width / lax.shift_left(2, done).astype(width.dtype)
             return jnp.where(function(middle) <= 0, middle, below)
 
-        return jax.lax.fori_loop(0, halvings, halve, start)
+        return lax.fori_loop(0, halvings, halve, start)
 
     def divide(linear: Callable[[Array], Array], change: Array) -> Array:
         slope = linear(jnp.ones_like(change))
         return change * jnp.where(slope > TINY, 1 / larger(slope, TINY), 0.0)
 
-    low, width = jax.lax.stop_gradient((low, high - low))
-    found = jax.lax.custom_root(rising, low, bisect, divide)
+    low, width = lax.stop_gradient((low, high - low))
+    found = lax.custom_root(rising, low, bisect, divide)
     inside = (found > low) & (found < low + width * (1 - 2.0 ** (1 - halvings)))
-    return jnp.where(inside, found, jax.lax.stop_gradient(found))
+    return jnp.where(inside, found, lax.stop_gradient(found))

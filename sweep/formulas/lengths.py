@@ -1,11 +1,12 @@
 """Lengths that vary from request to request, as a dozen bins that are finest in the tail."""
 
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sweep.formulas.arithmetic import larger, normal_tail, pick
 from sweep.formulas.quantiles import ENDS, LONGEST
@@ -35,6 +36,19 @@ class Lengths(NamedTuple):
 def mean(values: Array) -> Array:
     """Over the requests, of something that is known for each bin."""
     return jnp.sum(values * WEIGHTS) if jnp.ndim(values) else values
+
+
+def mean_of(function: Callable[..., Array], *fields: Array) -> Array:
+    """`mean(function(*fields))`, a bin at a time, which lets a long formula run on whole vectors."""
+    binned = [field for field in fields if jnp.ndim(field)]
+    if not binned:
+        return function(*fields)
+
+    def add(total: Array, bin_: tuple[Array, list[Array]]) -> tuple[Array, None]:
+        own = iter(bin_[1])
+        return total + bin_[0] * function(*(next(own) if jnp.ndim(f) else f for f in fields)), None
+
+    return lax.scan(add, jnp.zeros(()), (WEIGHTS, binned))[0]
 
 
 def mean_of_longest(values: Array, among: Array) -> Array:

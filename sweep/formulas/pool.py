@@ -132,6 +132,12 @@ def _pool(machine: Machine, settings: Settings) -> Pool:
         token_margin=jnp.where(own_fraction, 0.0, engine.token_margin),
         free_share=jnp.where(own_fraction, 1.0, engine.free_share),
     )
+    stretch = 1 + engine.pipeline_bubble * jnp.log2(layout.pp)
+    scales = scales._replace(
+        compute_scale=scales.compute_scale / stretch,
+        bandwidth_scale=scales.bandwidth_scale / stretch,
+        overhead_scale=scales.overhead_scale * stretch,
+    )
     return Pool(gpu, engine, layout, scales)
 
 

@@ -181,6 +181,7 @@ class Engine(NamedTuple):
     ring_latency: Array
     exchange_latency: Array
     far_exchange_latency: Array
+    pipeline_bubble: Array
     step_overhead: Array
     prefill_kernel_overhead: Array
     sequence_overhead: Array
@@ -319,7 +320,6 @@ class Features(NamedTuple):
     search: bool  # batch_size = "max"
     tails: bool  # a percentile
     fleet: bool
-    matched: bool  # split pools without worker counts
     overlap: bool
     varying: bool  # lengths
     queue: bool  # users whom one pool cannot hold wait, as they did in a measured run

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -123,6 +124,7 @@ def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
     return [step, *(step | reach.amounts(request, decoding, chunk) for reach in request.reaches)]
 
 
+@jax.jit  # It is traced once for all its uses.
 def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     """The sum of every operation's roofline, the fixed costs and the communication."""
     groups = amounts(costs, request, load)

@@ -98,6 +98,11 @@ class Columns:
         return bool(is_set(self[parameter]).any())
 
     @property
+    def varying(self) -> bool:
+        """Whether the lengths vary at any point."""
+        return bool(self["input_cv"].any() or self["output_cv"].any())
+
+    @property
     def traits(self) -> set[str]:
         """The keys of `variables.NEEDS` that hold."""
         traits = {

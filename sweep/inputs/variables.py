@@ -88,6 +88,11 @@ def applicable(traits: set[str], extras: bool = False) -> tuple[str, ...]:
     )
 
 
+def computed(traits: set[str]) -> tuple[str, ...]:
+    """Every variable that the formulas work out: all but the error bars."""
+    return tuple(name for name in applicable(traits, extras=True) if not name.endswith("_error"))
+
+
 def attributes(name: str) -> dict[str, object]:
     """The netCDF attributes of a variable or a parameter's coordinate."""
     if name in VARIABLES:

@@ -12,10 +12,10 @@ from sweep.execution.run import predict_rows
 from sweep.formulas.breakdown import Line, breakdown
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.grid import Grid
-from sweep.inputs.variables import VARIABLES, applicable
+from sweep.inputs.variables import VARIABLES, computed
 from sweep.planning.launch.scripts import as_command
 from sweep.planning.launch.servers import servers
-from sweep.planning.trust import point_notes
+from sweep.planning.trust import bars_of, point_notes
 
 UNITS = {"ops": "FLOP", "bytes": "bytes", "compute_time": "s", "memory_time": "s", "time": "s"}
 
@@ -50,7 +50,7 @@ def _operation(name: str, kind: str, kinds: list[str]) -> str:
 def explain_grid(grid: Grid) -> pd.DataFrame:
     """`explain` for a checked grid without dimensions."""
     columns = grid.columns
-    point, features = points.point(columns), points.features(columns)
+    point, features = points.point(columns, few=True), points.features(columns, few=True)
     steps = compiler.call(breakdown, point, points.halvings(point, features), features=features)
     steps = jax.tree.map(float, steps)
     kinds = columns.definitions.models[columns["model"].item()].architecture.attention
@@ -58,7 +58,7 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
     rows = []
     for phase in ("prefill", "decode"):
         step = steps[phase]
-        for kind, lines in zip(["", *names], step.rooflines, strict=True):
+        for kind, lines in zip(["", *names], step.rooflines, strict=False):
             for name, line in lines.items():
                 bound = "compute" if line.compute_time > line.memory_time else "memory"
                 rows.append((phase, _operation(name, kind, names), *line, bound))
@@ -83,10 +83,9 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
         .agg(sums)
     )
 
-    variables = {
-        name: values.item()
-        for name, values in predict_rows(columns, applicable(columns.traits, extras=True)).items()
-    }
+    wanted = computed(columns.traits)
+    variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
+    variables |= bars_of(columns)
     coded = {n: VARIABLES[n].flags[v] for n, v in variables.items() if VARIABLES[n].flags}
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
     command = ""

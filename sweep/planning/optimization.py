@@ -22,7 +22,7 @@ from sweep.inputs.errors import InputError, as_table, choose, listing, place, qu
 from sweep.inputs.grid import Grid
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import read_value
-from sweep.inputs.variables import VARIABLES, applicable
+from sweep.inputs.variables import VARIABLES, computed
 from sweep.planning.prediction import NUMERIC, features_with, with_values
 
 MOST_POINTS = 20_000
@@ -120,11 +120,7 @@ def _read_bounds(vary: object) -> dict[str, tuple[float, float]]:
 def _read_objective(grid: Grid, minimize: str | None, maximize: str | None) -> tuple[str, int]:
     if minimize and maximize:
         raise InputError("give one of minimize and maximize, or a constraint for the other.")
-    known = [
-        n
-        for n in applicable(grid.columns.traits, True)
-        if not VARIABLES[n].flags and "_error" not in n
-    ]
+    known = [n for n in computed(grid.columns.traits) if not VARIABLES[n].flags]
     with place("maximize" if maximize else "minimize"):
         return choose(
             minimize or maximize or "cost_per_million_tokens", known, "variable"

@@ -10,7 +10,7 @@ import pandas as pd
 from sweep.analysis.selection import in_words
 from sweep.execution.progress import announced
 from sweep.execution.reader import GridLike, stored_grid
-from sweep.execution.run import predict_rows, save
+from sweep.execution.run import save
 from sweep.formulas.codes import Status
 from sweep.inputs.columns import Columns, as_column, is_set
 from sweep.inputs.errors import InputError, place, warn
@@ -24,10 +24,12 @@ from sweep.planning.launch.scripts import scripts, write_scripts
 from sweep.planning.obstacles import obstacle
 from sweep.planning.replay.simulation import without_trace_times
 from sweep.planning.search import Search, goals
+from sweep.planning.trust import bars_of
 
 DEFAULTS = {"input_tokens": 1024, "output_tokens": 256, "tpot_limit": 0.05}
 TTFT_DEFAULT, PROMPT_TOKENS_PER_SECOND = 2.0, 4000
 """The default TTFT limit, or for long prompts the time that they take at this rate."""
+ERRORS = ["ttft_error", "tpot_error", "throughput_error"]
 MOST_PLACES = 200
 KEPT = 5
 """Rows for each GPU, engine and serving mode."""
@@ -218,7 +220,10 @@ def _case(search: Search, rows: pd.DataFrame, stand_in: Columns, where: int, rea
                 kind if values.isna().any() else {"boolean": "bool", "Int64": "int64"}[kind]
             )
             table[name] = values.astype(kind) if kind else values
-    table = table.assign(**predict_rows(columns, applicable(columns.traits, extras=True)))
+    table = table.iloc[: len(rows)]
+    bars = pd.DataFrame([bars_of(columns, row) for row in range(len(rows))], columns=ERRORS)
+    found = rows[[name for name in applicable(columns.traits, True) if name in rows]]
+    table = pd.concat([table, found.reset_index(drop=True), bars], axis=1)
     at = np.unravel_index(where, search.base.shape or (1,))
     title = {
         name: search.grid.values[name][index] if name == "workload" else stand_in[name].item()
@@ -228,9 +233,7 @@ def _case(search: Search, rows: pd.DataFrame, stand_in: Columns, where: int, rea
     if "workload" in title:
         table.insert(0, "workload", title["workload"])
     replay = rows["replay"].iloc[0] if "replay" in rows and len(rows) else ""
-    return Case(
-        in_words(title), str(goals(stand_in)[0]), table.iloc[: len(rows)], columns, replay, reason
-    )
+    return Case(in_words(title), str(goals(stand_in)[0]), table, columns, replay, reason)
 
 
 def _as_grid(search: Search, tried: pd.DataFrame, leaders: pd.DataFrame) -> Grid:

@@ -15,7 +15,7 @@ from sweep.formulas.records import Features, Point, Settings
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.errors import InputError, choose, listing
 from sweep.inputs.parameters import PARAMETERS
-from sweep.inputs.variables import applicable
+from sweep.inputs.variables import computed
 from sweep.planning.explanation import one_point
 
 NUMERIC = tuple(name for name in Settings._fields if PARAMETERS[name].kind in ("count", "number"))
@@ -34,9 +34,7 @@ def predictor(grid: GridLike = None, **parameters: Any) -> Callable[..., dict[st
     """
     checked = one_point(load_grid(grid, parameters), "predictor")
     columns, point = checked.columns, points.point(checked.columns)
-    names = [
-        name for name in applicable(columns.traits, extras=True) if not name.endswith("_error")
-    ]
+    names = computed(columns.traits)
 
     def predict(**values: Any) -> dict[str, Array]:
         variables = with_values(point, features_with(columns, values), values)

@@ -11,14 +11,18 @@ from sweep.execution.run import predict_rows
 from sweep.formulas.codes import Status
 from sweep.inputs.columns import Columns, as_column
 from sweep.inputs.grid import Grid
-from sweep.inputs.variables import VARIABLES, applicable
+from sweep.inputs.variables import VARIABLES, computed
 from sweep.planning.candidates import LAYOUT, PREFILL, SEARCHED, SWITCHES, WORKERS, Options, crossed
 from sweep.planning.capacity import AT_REST
 
+FEW_ROWS, KEPT_CLOSED = 5000, 3
+_PLAIN_TRAFFIC = {"arrivals": "closed", "percentile": np.nan}
+_USABLE = [Status.OK, Status.OVER_BUDGET]
 KEPT_PREFILLS, KEPT_SPLITS = 2, 4
 """For each GPU and engine."""
-MOST_UNIT_GPUS = 288
-"""Without a load or a budget, the two pools together stay within four racks."""
+MOST_UNIT_GPUS = 32
+"""Without a load or a budget, the two pools together stay within this many GPUs, unless one of
+them has only a replica or two."""
 MACHINE = ["place", "gpu", "engine"]
 _UNSET = dict.fromkeys((*PREFILL, *WORKERS), np.nan)
 
@@ -89,7 +93,7 @@ class Search:
         if rows.empty:
             return rows.assign(**dict.fromkeys([*VARIABLES, "score"], np.nan))
         columns = self.columns(rows, **settings)
-        found = predict_rows(columns, (*applicable(columns.traits), "kv_capacity"))
+        found = predict_rows(columns, computed(columns.traits))
         rows = rows.assign(**found)
         return rows.assign(score=score(rows, columns))
 
@@ -105,12 +109,25 @@ class Search:
         switched, parts = options.with_switches(pools), []
         for serving in [name for name in servings if name != "disaggregated"]:
             rows = options.with_budgets(switched, "continuous")
-            parts.append(self.evaluated(rows.assign(serving=serving, **_UNSET)))
+            parts.append(
+                self._screened(rows.assign(serving=serving, **_UNSET), "max_batched_tokens")
+            )
         if "disaggregated" in servings:
             if options.given.keys() & {*PREFILL, *LAYOUT} or self.base.uses("prefill_gpu"):
                 pools = self._that_start(options.pools(machines, "prefill_"), prefill=True)
             parts.append(self._split(options.with_budgets(switched, "decode"), pools))
-        return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        tried = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        return tried.fillna({"prefill_replicas_per_decode": 0})
+
+    def _screened(self, rows: pd.DataFrame, *apart: str) -> pd.DataFrame:
+        """Random arrivals are slow to evaluate, so of many rows only those go on that lead their
+        width and their values of `apart` in a closed loop."""
+        if len(rows) > FEW_ROWS and "poisson" in self.base.names("arrivals"):
+            closed = self.evaluated(rows, **_PLAIN_TRAFFIC)
+            closed = closed.sort_values(["status", "score", "cost_per_million_tokens"])
+            closed = closed[closed["status"].isin(_USABLE) | ~closed.duplicated(MACHINE)]
+            rows = closed.groupby([*MACHINE, "tp", *apart]).head(KEPT_CLOSED)[rows.columns]
+        return self.evaluated(rows)
 
     def _that_start(self, pools: pd.DataFrame, prefill: bool = False) -> pd.DataFrame:
         rows = self.places.merge(pools, how="cross")
@@ -137,7 +154,7 @@ class Search:
         )
         rows = rows[[*MACHINE, *PREFILL]].merge(lean.drop_duplicates(MACHINE), on=MACHINE)
         rows = self.evaluated(rows.assign(serving="disaggregated"), tpot_limit=np.inf)
-        rows = rows[rows["status"].isin([Status.OK, Status.OVER_BUDGET])]
+        rows = rows[rows["status"].isin(_USABLE)]
         gpus = rows["prefill_tp"] * rows["prefill_pp"]
         per_request = gpus * rows["prefill_replicas_per_decode"] / rows["request_throughput"]
         rate = np.nan_to_num(self.setting(rows, "request_rate"), nan=1e-9)
@@ -148,10 +165,10 @@ class Search:
         ]
         prefills = pd.concat(ranked)[[*MACHINE, *PREFILL]].drop_duplicates()
 
-        matched = self.evaluated(
-            decoders.merge(prefills, on=MACHINE).assign(serving="disaggregated")
+        matched = self._screened(
+            decoders.merge(prefills, on=MACHINE).assign(serving="disaggregated"), *PREFILL
         )
-        usable = matched[matched["status"].isin([Status.OK, Status.OVER_BUDGET])]
+        usable = matched[matched["status"].isin(_USABLE)]
         kept = [
             usable.sort_values(by).groupby(MACHINE).head(KEPT_SPLITS)
             for by in (["score", "cost_per_million_tokens"], "cost_per_million_tokens")
@@ -193,9 +210,7 @@ class Search:
                 rows["decode_workers"] * rows["tp"] * rows["pp"]
                 + rows["prefill_workers"] * rows["prefill_tp"] * rows["prefill_pp"]
             )
-            rows = rows[
-                gpus <= np.maximum(MOST_UNIT_GPUS, gpus.groupby(rows["place"]).transform("min"))
-            ]
+            rows = rows[(gpus <= MOST_UNIT_GPUS) | (rows[list(WORKERS)].min(axis=1) <= 2)]
         return rows.drop_duplicates(["place", *SEARCHED]).drop(
             columns=["more_decode", "more_prefill"]
         )

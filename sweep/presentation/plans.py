@@ -134,7 +134,5 @@ def footnotes(planned: Plan) -> list[str]:
         "the deployment holds. Plan one case alone for its full layout and its error bars."
     ]
     columns = planned.cases[0].columns
-    equal = columns.uses("percentile") and not (
-        columns["input_cv"].any() or columns["output_cv"].any()
-    )
+    equal = columns.uses("percentile") and not columns.varying
     return notes + [EQUAL_LENGTHS] * equal

@@ -6,7 +6,8 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.inputs.hardware.engines import CONSTANTS, FITTED_ENGINES, shipped_profile
+from sweep.inputs.hardware.constants import CONSTANTS
+from sweep.inputs.hardware.engines import FITTED_ENGINES, shipped_profile
 from tests.cases import LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")

@@ -88,10 +88,10 @@ def test_blocks_agree_with_single_points_whatever_the_order():
 
 @pytest.mark.parametrize(
     "change",
-    [{"model": name} for name in (*MODELS, "mistral-7b", "nemotron-h-56b")] + [{"draft_tokens": 2}],
+    [{"model": "nemotron-h-56b"}, {"model": ["deepseek-v4-flash", *MODELS], "draft_tokens": 2}],
     ids=str,
 )
-def test_the_short_path_is_taken_only_where_it_gives_the_same(change):
+def test_a_large_grid_with_only_its_own_blocks_gives_what_a_small_one_does(change):
     grid = LARGE | change | {"tp": [2, 4, 8]}
     part = {"input_tokens": 3900, "output_tokens": 50}
     xr.testing.assert_allclose(sweep.run(grid).sel(part), sweep.run(grid | part), rtol=2e-5)
@@ -106,12 +106,17 @@ def test_unrolled_sensitivities_agree_with_those_of_small_grids():
 
 
 def test_new_names_and_values_compile_nothing(compilations):
-    sweep.run(LARGE | {"gpu": "b200", "model": list(MODELS[:3])})
-    sweep.run(SMALL)
+    sweep.run(LARGE | {"gpu": "b200", "model": ["qwen3-30b-a3b", "llama-3.1-8b", "qwen3-8b"]})
+    sweep.run(SMALL, model="gpt-oss-20b")
     jax.jit(lambda x: x + 1)(1)
     assert compilations
     compilations.clear()
-    other = {"gpu": "mi300x", "model": list(MODELS[3:6]), "tp": [2, 4, 16], "engine": "trtllm"}
+    other = {
+        "gpu": "mi300x",
+        "model": ["deepseek-v3", "mistral-7b", "glm-4.5"],
+        "tp": [2, 4, 16],
+        "engine": "trtllm",
+    }
     sweep.run(LARGE | other | {"weight_dtype": "nvfp4", "pp": 2, "expert_parallel": True})
     sweep.run(SMALL | other)
     assert not compilations

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -9,7 +10,8 @@ AT = POINT | {"batch_size": 16, "tp": 2}
 
 
 def test_the_catalog_has_the_published_figures(reference):
-    table = read_zeroed(reference / "gpus.csv")
+    table = pd.concat(read_zeroed(reference / name) for name in ("gpus.csv", "more_gpus.csv"))
+    prices = read_zeroed(reference / "prices.csv").set_index("gpu")
     assert list(gpu_catalog()) == list(table.id)
     for row in table.itertuples():
         gpu = gpu_catalog()[row.id]
@@ -19,7 +21,13 @@ def test_the_catalog_has_the_published_figures(reference):
         assert gpu.memory_capacity / 2**20 == (
             row.memory_mib_driver or row.memory_gb_datasheet * 1024
         )
-        assert gpu.to_table().get("price", 0) == row.usd_per_gpu_hour
+        assert gpu.to_table().get("price", 0) == (
+            row.usd_per_gpu_hour or prices.on_demand.get(row.id, 0)
+        )
+        for name in ("rented", "owned"):
+            assert gpu.to_table().get(f"{name}_price", 0) == prices[name].get(row.id, 0)
+        if prices.all_in_watts.get(row.id):
+            assert gpu.power + gpu.host_power == prices.all_in_watts[row.id]
         assert gpu.source
 
 
@@ -43,7 +51,7 @@ def test_a_catalog_name_amends_its_entry_for_one_run():
 
 def test_only_measured_generations_are_calibrated():
     new = {"flops": {"bf16": "1 PFLOPS"}, "memory_bandwidth": "4 TB/s", "memory_capacity": "99 GB"}
-    result = sweep.run(**AT | {"gpu": ["h200-sxm", "tpu-v6e", "new"]}, gpus={"new": new})
+    result = sweep.run(**AT | {"gpu": ["h200-sxm", "tpu-v5p", "new"]}, gpus={"new": new})
     assert result.calibrated.values.tolist() == [True, False, False]
 
 
@@ -65,3 +73,19 @@ def test_a_generation_in_any_spelling():
     gpus = {"mine": {"base": "mi300x", "generation": "CDNA 3"}}
     result = sweep.run(AT, gpu=["mi300x", "mine"], gpus=gpus)
     assert result.calibrated.all() and result.tpot[0] == result.tpot[1]
+
+
+def test_price_lists_give_way_to_the_users_own_price():
+    lists = {"price_list": ["on-demand", "rented", "owned"]}
+    cost = sweep.run(AT, **lists).cost_per_million_tokens
+    assert list(cost.values / cost.values[0]) == approx([1, 2.9 / 4.59, 1.22 / 4.59])
+    assert (sweep.run(AT, **lists, gpus={"h200-sxm": {"price": 3}}).price == 3).all()
+    assert (sweep.run(AT, **lists, price=3).price == 3).all()
+
+
+def test_an_engine_runs_on_its_vendors_gpus_and_nvfp4_on_nvidias_units():
+    point = AT | {"model": "deepseek-r1", "gpu": "mi355x", "tp": 8}
+    result = sweep.run(point, engine=["trtllm", "sglang"], weight_dtype=["nvfp4", "mxfp4"])
+    assert result.status.values.tolist() == [[9, 9], [0, 0]]
+    assert result.calibrated.values.tolist() == [False, True]
+    assert result.peak_flops.values.tolist() == [2516e12, 10066e12]

@@ -131,4 +131,6 @@ def test_paths_start_beside_the_grid_file():
         '{"model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_layer": 3, "n_positions": 9, '
         '"vocab_size": 99}'
     )
-    assert load_grid("study/grid.toml", {}).definitions.models["mine.json"].shape["layers"] == 3
+    assert (
+        load_grid("study/grid.toml", {}).definitions.models["mine.json"].describe()["layers"] == 3
+    )

@@ -39,8 +39,7 @@ def weights(model, **parameters):
 
 @pytest.fixture
 def counts(reference):
-    table = read_zeroed(reference / "model_counts.csv")
-    return table[table.model_type != "deepseek_v4"]
+    return read_zeroed(reference / "model_counts.csv")
 
 
 def test_parameter_counts_match_transformers(reference, counts):
@@ -52,7 +51,7 @@ def test_parameter_counts_match_transformers(reference, counts):
 
 
 def test_cache_sizes_are_exact(reference, counts):
-    for row in counts.itertuples():
+    for row in counts[counts.model_type != "deepseek_v4"].itertuples():
         model = sweep.describe(reference / "configs" / row.file)
         full = row.full_layers * (row.kv_elems_full + row.indexer_elems)
         windowed = (row.sliding_layers + row.chunked_layers) * row.kv_elems_windowed
@@ -70,12 +69,8 @@ def test_the_catalog_equals_the_published_configs(reference, counts):
             published, matched = sweep.describe(reference / "configs" / file), matched + 1
             assert sweep.describe(name) | {"name": ""} == published | {"name": ""}
     assert matched >= 25
-    assert set(pd.read_csv(reference / "measurements.csv").model) <= set(model_catalog())
-
-
-def test_deepseek_v4_is_refused(reference):
-    with pytest.raises(sweep.InputError, match=r"DeepSeek-V4.*by hand"):
-        sweep.describe(reference / "configs" / "deepseek-ai--DeepSeek-V4-Flash.json")
+    for table in ("measurements.csv", "measurements-2026.csv"):
+        assert set(pd.read_csv(reference / table).model) <= set(model_catalog())
 
 
 def test_quantisation_beside_the_config(reference):

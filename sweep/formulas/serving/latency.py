@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sweep.formulas.arithmetic import TINY, clipped, is_set, larger, normal_tail, root, smaller
-from sweep.formulas.lengths import Bins, mean
+from sweep.formulas.lengths import Bins, mean, mean_of
 from sweep.formulas.serving.timing import use
 
-HALVINGS = 18
+HALVINGS = 17
 
 
 class Latency(NamedTuple):
@@ -34,13 +35,24 @@ class Latency(NamedTuple):
 
     def beyond(self, seconds: Array) -> Array:
         """The share of requests that take longer. Within a bin, bases are evenly spread."""
-        low, middle, high = self.base
         blur = 1e-4 * seconds
-        undelayed = clipped((high - seconds) / (high - low + blur), 0.0, 1.0)
-        sigma, delay = self._sigma, seconds - middle
-        delayed = normal_tail(jnp.log(larger(delay, TINY) / self.delay) / sigma + sigma / 2)
-        delayed *= clipped((self.most - delay) / blur, 0.0, 1.0)
-        return mean((1 - self.chance) * undelayed + self.chance * larger(delayed, undelayed))
+
+        def share(
+            low: Array,
+            middle: Array,
+            high: Array,
+            mean_delay: Array,
+            sigma: Array,
+            most: Array,
+            chance: Array,
+        ) -> Array:
+            undelayed = clipped((high - seconds) / (high - low + blur), 0.0, 1.0)
+            delay = seconds - middle
+            delayed = normal_tail(jnp.log(larger(delay, TINY) / mean_delay) / sigma + sigma / 2)
+            delayed *= clipped((most - delay) / blur, 0.0, 1.0)
+            return (1 - chance) * undelayed + chance * larger(delayed, undelayed)
+
+        return mean_of(share, *self.base, self.delay, self._sigma, self.most, self.chance)
 
     def _alike(self, share: Array) -> Array:
         """For requests of one bin, the time that `share` of them exceed."""
@@ -64,6 +76,7 @@ def late_share(percentile: Array) -> Array:
     return jnp.where(is_set(percentile), 1 - percentile / 100, 0.5)
 
 
+@jax.jit
 def statistic(
     latency: Latency, average: Array, percentile: Array | None, limit: Array
 ) -> tuple[Array, Array]:

@@ -202,10 +202,9 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     counted = is_set(settings.prefill_workers)
     workers = given(settings.prefill_workers, 1.0) / given(settings.decode_workers, 1.0)
     load = rate / (capacity * workers)
-    odds, ratio = load / larger(1 - load, 1e-6), workers
-    if deployment.matched_odds is not None:
-        odds = jnp.where(counted, odds, deployment.matched_odds)
-        ratio = jnp.where(counted, workers, rate / capacity * (1 + 1 / odds))
+    assert deployment.matched_odds is not None
+    odds = jnp.where(counted, load / larger(1 - load, 1e-6), deployment.matched_odds)
+    ratio = jnp.where(counted, workers, rate / capacity * (1 + 1 / odds))
     waiting = _prefill_wait(deployment, server, odds)
 
     link_load = rate / passing.most_rate

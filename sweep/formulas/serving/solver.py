@@ -47,7 +47,7 @@ def deploy(point: Point, features: Features) -> Deployment:
     deployment = prepare(point, features)
     if POISSON not in features.arrivals:
         return deployment
-    if features.matched:
+    if deployment.prefill:
         deployment = deployment._replace(matched_odds=poisson.matched_odds(deployment, features))
     if features.search:
         replica = deployment.replica

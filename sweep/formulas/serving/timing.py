@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from sweep.formulas.arithmetic import larger, smaller
+from sweep.formulas.fusion import together
 from sweep.formulas.serving.replica import Deployment, Replica
 from sweep.formulas.step import Load, StepTime, step_time
 
@@ -37,7 +38,10 @@ class Timing(NamedTuple):
 
 def step(replica: Replica, deployment: Deployment, load: Load) -> Step:
     """Time a step."""
-    return Step(load, step_time(replica.costs, deployment.request, load))
+    time = step_time(replica.costs, deployment.request, load)
+    if deployment.request.variety:  # Or it would be worked out again for every bin.
+        time = time._replace(total=together(time.total))
+    return Step(load, time)
 
 
 def use(latency: Array, limit: Array) -> Array:

@@ -87,6 +87,8 @@ _TABLE = (
              "further seconds of a layer's all-to-all inside a switched domain"),
     Constant("far_exchange_latency", 0, 2e-5, 1.5e-4, 6e-4,
              "the same on a mesh, over PCIe or over the network"),
+    Constant("pipeline_bubble", 0, 0.04, 0.15, 0.6,
+             "share that uneven stages and gaps add to a step, per doubling of the stages"),
     Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
     Constant("prefill_kernel_overhead", 0, 1e-6, 1.5e-5, 2e-4,
              "seconds to launch a kernel outside a captured graph, in a step with a prompt"),

@@ -240,7 +240,6 @@ _UNUSED: dict[str, Any] = {
     "search": False,
     "tails": False,
     "fleet": False,
-    "matched": False,
 }
 
 
