@@ -230,7 +230,8 @@ def command_seconds(*commands: tuple[str, bool], rounds: int = 5) -> list[float]
 
 def start() -> None:
     """Small commands, which are all start-up and compilation."""
-    small = "run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k --output-tokens 256 --tpot-limit 30ms"
+    small = "run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k"
+    small += " --output-tokens 256 --tpot-limit 30ms"
     more = " --request-rate 50 --percentile 99 --ttft-limit 1s --sensitivities true"
     commands = {
         "A first small run": (small, True, 2.5),

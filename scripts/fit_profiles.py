@@ -29,7 +29,7 @@ TRAITS = ["split", "drafts", "new_generation", "new_blocks"]
 ENGINE_SPREAD, VENDOR_SPREAD, PAIR_SPREAD, GENERATION_SPREAD = 0.3, 0.3, 0.3, 0.3
 """How far each factor may stray from one, in units of SPREAD."""
 
-ROW_WEIGHT, SETUP_ROWS = 0.5, 30.0
+ROW_WEIGHT, SETUP_ROWS = 1.0, 100.0
 FEWEST_RUNS = 40
 KERNEL_NOISE = 0.1
 

@@ -1,4 +1,7 @@
-"""Llama 3.1 70B in FP8 on an ideal GPU, in plain float64 Python and without the product's code."""
+"""Two models' steps in plain float64 Python, without the product's code.
+
+The first is Llama 3.1 70B in FP8 on an ideal GPU.
+"""
 
 LAYERS, HIDDEN, HEADS, KV_HEADS, HEAD, INNER, VOCABULARY = 80, 8192, 64, 8, 128, 28672, 128256
 GPUS = {  # 16-bit FLOP/s, FP8 FLOP/s, bytes/s, bytes, link bytes/s
@@ -60,3 +63,36 @@ def largest_batch(gpu, tp, prompt, output, ttft_limit, tpot_limit):
             break
         batch += 1
     return batch
+
+
+ENGINE = {"compute_efficiency": 0.6, "memory_efficiency": 0.8, "overlap_loss": 0.25}
+ENGINE |= {"attention_compute": 0.7, "attention_memory": 0.9, "expert_compute": 0.85}
+ENGINE |= {"expert_memory": 0.75, "expert_padding": 16, "expert_half_width": 512}
+ENGINE |= {"step_overhead": 1e-3, "sequence_overhead": 1e-5, "expert_layer_overhead": 2e-5}
+
+
+def deepseek_decode(batch, context):
+    """Seconds by operation for DeepSeek-V3 in 16 bits on one big GPU, under ENGINE."""
+    half, _, bandwidth, *_ = GPUS["big"]
+
+    def seconds(ops, size, compute=1, memory=1):
+        times = ops / (half * 0.6 * compute), size / (bandwidth * 0.8 * memory)
+        return max(times) + 0.25 * min(times)
+
+    rows, read = 8 * batch, 256 * (1 - (1 - 8 / 256) ** batch)
+
+    def experts(inputs, outputs):
+        ops = 2 * (rows + 16 * read) * inputs * outputs
+        size = 2 * (read * inputs * outputs + rows * (inputs + outputs))
+        return 58 * seconds(ops, size, 0.85 / (1 + 512 / 2048), 0.75)
+
+    pairs = batch * context * 128
+    attended = 2 * (batch * context * 576 + batch * 128 * (192 + 128))
+    scores = 2 * (7168 * 256 + batch * (7168 + 256))
+    return {
+        "experts_up": experts(7168, 2 * 2048),
+        "experts_down": experts(2048, 7168),
+        "router": 58 * seconds(2 * batch * 7168 * 256, scores),
+        "decode_attention": 61 * seconds(2 * pairs * (576 + 512), attended, 0.7, 0.9),
+        "engine_overhead": 1e-3 + batch * 1e-5 + 58 * 2e-5,
+    }

@@ -78,6 +78,7 @@ def simulate(step, prompt, output, budget, requests, *, rate=None, users=None, s
         "ttft": ttft.mean(),
         "tpot": tpot.mean(),
         "ttft_p99": np.percentile(ttft, 99),
+        "tpot_p50": np.median(tpot),
         "tpot_p99": np.percentile(tpot, 99),
     }
 

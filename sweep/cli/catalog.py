@@ -93,11 +93,13 @@ def _show_trace(path: str) -> None:
     show_table(["", "mean", "cv", "median", "p90", "p99", "longest"], rows)
     timed = trace.request_rate > 0
     say(
-        f"\nRate: {show(trace.request_rate, 'requests/s') if timed else 'unknown, as it has no times'}"
+        "\nRate: "
+        f"{show(trace.request_rate, 'requests/s') if timed else 'unknown, as it has no times'}"
     )
     if trace.burstiness >= 0:
         say(
-            f"Burstiness: {show(trace.burstiness)}, the variance over the mean of the arrivals in {BURST_SECONDS} s. Poisson traffic has 1."
+            f"Burstiness: {show(trace.burstiness)}, the variance over the mean of the arrivals "
+            f"in {BURST_SECONDS} s. Poisson traffic has 1."
         )
     if trace.prefix_hit_rate:
         say(f"Prefix hit rate: {trace.prefix_hit_rate:.0%}")

@@ -128,7 +128,8 @@ def _show_replay(replay: Any, table: Any) -> None:
     )
     pools = f"{replay.prefills} prefill and " * bool(replay.prefills) + f"{replay.decoders}"
     say(
-        f"{len(table):,} requests {load}{how}. Replicas: {pools}{' decode' * bool(replay.prefills)}.\n"
+        f"{len(table):,} requests {load}{how}. Replicas: "
+        f"{pools}{' decode' * bool(replay.prefills)}.\n"
     )
     rows, mean = [], replay.closed_form()
     for percentile in [
@@ -143,16 +144,12 @@ def _show_replay(replay: Any, table: Any) -> None:
             cells += [show(float(seen), "s"), show(closed.get(metric, math.nan), "s")]
         rows.append(cells)
     show_table(["", "TTFT replayed", "TTFT closed form", "TPOT replayed", "TPOT closed form"], rows)
+    early, overloaded = len(table) - len(steady), math.isnan(mean["ttft"])
+    uneven = not replay.closed and (replay.traced or replay.decoders > 1)
     notes = {
-        f"The first {len(table) - len(steady):,} requests, which met emptier replicas, are not counted.": len(
-            steady
-        )
-        < len(table),
-        "This is more than the replicas can carry, so the queue grows for as long as the replay lasts.": math.isnan(
-            mean["ttft"]
-        ),
-        "The closed form is for Poisson arrivals at each replica: it knows neither bursts nor taking turns.": not replay.closed
-        and (replay.traced or replay.decoders > 1),
+        f"The first {early:,} requests, which met emptier replicas, are not counted.": early,
+        "The replicas cannot carry this, so the queue grows while the replay lasts.": overloaded,
+        "The closed form takes Poisson arrivals at each replica, without bursts or turns.": uneven,
         EQUAL_LENGTHS: not (point["input_cv"] or point["output_cv"]),
     }
     say()

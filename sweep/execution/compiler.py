@@ -84,7 +84,7 @@ def _compile(lowered: Any, hot: bool) -> Any:
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`call` for a function that has the user's own code in it, and so cannot be kept."""
-    compiled = []
+    compiled: list[Any] = []
 
     def run(*arrays: Any) -> Any:
         if not compiled:
@@ -110,9 +110,9 @@ def _load(path: Path) -> Any:
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             with suppress(OSError):
                 os.utime(path)
-            parts = pickle.loads(stored[32:])
+            code, inputs, outputs = pickle.loads(stored[32:])
             return serialize_executable.deserialize_and_load(
-                *parts, execution_devices=jax.devices()[:1]
+                code, inputs, outputs, execution_devices=jax.devices()[:1]
             )
     return None
 

@@ -39,7 +39,7 @@ def kernel(packs: list[Array], halvings: Array, signature: Signature) -> dict[st
         variables = predict(point, halvings, signature.features)
         return {name: variables[name] for name in signature.outputs or variables}
 
-    leaves = [jax.numpy.unstack(pack) for pack in packs]
+    leaves = [list(jax.numpy.unstack(pack)) for pack in packs]
     if signature.rows == 1:
         leaves[ROW], leaves[CELL] = [x[0] for x in leaves[ROW]], [x[0] for x in leaves[CELL]]
     row = jax.vmap(cell, ([None, None, 0, 0],), axis_size=signature.columns)

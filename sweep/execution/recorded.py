@@ -128,7 +128,8 @@ def _as_recorded(result: xr.Dataset) -> Grid:
     if unknown := set(np.ravel(grid.values.get("workload", []))) - grid.workloads.keys():
         if grid.values.pop("workload").ndim:
             raise InputError(
-                f"workload: the result lacks the definition of {listing(unknown)}. Select one first."
+                f"workload: the result lacks the definition of {listing(unknown)}. "
+                "Select one first."
             )
         grid.values |= {name: _axis(result, name) for name in by_workload if name in result.coords}
         grid.workloads = {}

@@ -1,4 +1,4 @@
-"""The codes of `status` and `limited_by`, with their wording. Stored results rely on the numbers."""
+"""The codes of `status` and `limited_by`, and their wording. Stored results rely on them."""
 
 from enum import IntEnum
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,12 +39,12 @@ def mean(values: Array) -> Array:
 
 
 def mean_of(function: Callable[..., Array], *fields: Array) -> Array:
-    """`mean(function(*fields))`, a bin at a time, which lets a long formula run on whole vectors."""
+    """`mean(function(*fields))`, a bin at a time, so that a long formula runs on whole vectors."""
     binned = [field for field in fields if jnp.ndim(field)]
     if not binned:
         return function(*fields)
 
-    def add(total: Array, bin_: tuple[Array, list[Array]]) -> tuple[Array, None]:
+    def add(total: Array, bin_: tuple[Any, list[Array]]) -> tuple[Array, None]:
         own = iter(bin_[1])
         return total + bin_[0] * function(*(next(own) if jnp.ndim(f) else f for f in fields)), None
 

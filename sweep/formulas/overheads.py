@@ -146,7 +146,7 @@ def _kernels(model: Model, pool: Pool) -> Array:
     for attention in model.attention:
         count += attention.layers * (attention.compression > 1) * 4  # pool, norm, rotate, store
         if attention.indexer:
-            # One that chooses whole blocks is fused with the other projections: store, score, top k.
+            # One that chooses whole blocks is fused with the projections: store, score, top k.
             count += attention.indexer.layers * jnp.where(
                 attention.latent > 0, engine.indexer_kernels, 3
             )
@@ -164,7 +164,7 @@ def _latent_layers(model: Model) -> Array:
     return smaller(layers, model.mixer_layers)
 
 
-def _narrowings(model: Model, pool: Pool) -> Array:
+def _narrowings(model: Model, pool: Pool) -> Array | int:
     """The products whose input is narrowed first: two in each block."""
     gpu = pool.gpu
     blocks = [(model.mixer_in, model.mixer_layers + _latent_layers(model) / 2)]

@@ -163,6 +163,7 @@ def is_valid(model: Model, pool: Pool) -> Array:
     experts = model.experts.number if model.experts else jnp.zeros(())
     valid &= (layout.expert_parallel == 0) | (layout.tp <= experts)
     valid &= (layout.attention_dp == 0) | (experts > 0) | (pool.engine.splits_dense > 0)
-    for block in filter(None, (model.mlp, model.experts)):  # A block of scales cannot be cut.
-        valid &= (layout.expert_parallel > 0) | (block.weights.blocks % layout.tp == 0)
+    for weights in [block.weights for block in (model.mlp, model.experts) if block]:
+        # A block of scales cannot be cut.
+        valid &= (layout.expert_parallel > 0) | (weights.blocks % layout.tp == 0)
     return valid

@@ -1,6 +1,6 @@
 """Step times and cache sizes at fixed knots, for a replay to interpolate between.
 
-A step's time is that of its sequences and tokens with no context, plus what each one's context adds.
+A step's time is that of its sequences and tokens with no context, plus what each context adds.
 """
 
 from typing import NamedTuple
@@ -75,7 +75,7 @@ def replayed(point: Point, features: Features) -> Replayed:
         transfer_exposed=replica.pool.engine.transfer_exposed,
         front_end=front.request_overhead,
         per_prompt_token=front.pool.engine.prompt_token_overhead * front.pool.scales.overhead_scale,
-        admission_steps=replica.admission_steps(KNOTS),
+        admission_steps=replica.admission_steps(jnp.asarray(KNOTS)),
         verified=jnp.asarray(request.verified),
         steps_per_token=request.steps_per_token,
         shared=request.shared,

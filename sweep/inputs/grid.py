@@ -168,7 +168,9 @@ class Grid:
     def sizes(self) -> dict[str, int]:
         """The dimensions and their lengths."""
         sizes = {name: len(values) for name, values in self.values.items() if values.ndim}
-        return sizes | {DEPLOYMENT: len(values) for values in self.listed.values()}
+        if self.listed:
+            sizes[DEPLOYMENT] = len(next(iter(self.listed.values())))
+        return sizes
 
     @property
     def points(self) -> int:

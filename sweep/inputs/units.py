@@ -86,7 +86,7 @@ def _typed_mark(digits: str, counted: bool) -> str:
 
 
 def _plain_digits(digits: str, text: str, mark: str) -> str:
-    """Digits without groups, and with a decimal point. `mark` is the decimal one, if it is known."""
+    """Digits without groups, and with a decimal point. `mark` is the decimal one, if known."""
     if match := _GROUP_OR_DECIMALS.fullmatch(digits):
         grouped, decimal = digits.replace(match[1], ""), digits.replace(",", ".")
         if not mark:

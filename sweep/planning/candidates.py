@@ -105,7 +105,7 @@ class Options:
         useful = {
             "context_parallel": "switchable and attention_dp == 0 and tp > kv_heads",
             "expert_balancing": f"expert_parallel > 0 and attention_dp > 0 and tp >= {HOST}",
-            "batch_overlap": f"switchable and expert_parallel > 0 and attention_dp > 0 and tp >= {HOST}",
+            "batch_overlap": f"switchable and expert_parallel * attention_dp > 0 and tp >= {HOST}",
             "draft_tokens": "draft_head",
         }
         for name, condition in useful.items():

@@ -27,7 +27,8 @@ def confirmed(search: Search, ranked: pd.DataFrame, traced: bool) -> pd.DataFram
     Each finalist is the best of another GPU or serving mode. Deployments that would beat the leader
     by the closed form alone are dropped, since their like needed more room.
     """
-    finalists, untried = [], ranked
+    finalists: list[pd.DataFrame] = []
+    untried = ranked
     while len(untried) and len(finalists) < MOST_FINALISTS:
         if any(
             f["status"].item() == Status.OK and f["score"].item() <= untried["score"].iloc[0]
@@ -70,11 +71,10 @@ def _with_room(search: Search, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
     change = (
         f"each replica carries {1 - grown['throughput'].item() / row['throughput'].item():.0%} less"
     )
-    if (
-        row.get("fleet_gpus", pd.Series([np.nan])).item()
-        < grown.get("fleet_gpus", pd.Series([np.nan])).item()
-    ):
-        change = f"the fleet grew from {row['fleet_gpus'].item():,.0f} to {grown['fleet_gpus'].item():,.0f} GPUs"
+    if "fleet_gpus" in row:
+        before, after = row["fleet_gpus"].item(), grown["fleet_gpus"].item()
+        if before < after:
+            change = f"the fleet grew from {before:,.0f} to {after:,.0f} GPUs"
     return grown.assign(
         replay=f"In {replay}, {first_miss}, so {change}, which the replay confirms."
     )

@@ -1,5 +1,6 @@
 """Where the time of one point goes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -40,7 +41,7 @@ def one_point(grid: Grid, job: str) -> Grid:
     return grid.variant({name: grid.values[name].reshape(()) for name in grid.sizes})
 
 
-def _operation(name: str, kind: str, kinds: list[str]) -> str:
+def _operation(name: str, kind: str, kinds: Sequence[str]) -> str:
     """Such as `decode_local_attention`. Sparse attention is named so only beside full attention."""
     word = {"sliding": "local_", "chunked": "local_", "compressed": "compressed_"}.get(kind, "")
     word = "sparse_" if kind == "sparse" and "full" in kinds else word

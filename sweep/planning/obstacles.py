@@ -45,7 +45,7 @@ def _none_starts(search: Search, rows: pd.DataFrame) -> str:
     point, statuses = search.columns(rows.iloc[:1]).row(), set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
         context = search.base.definitions.models[point["model"]].architecture.context
-        return f"The longest request exceeds the model's {context:,} tokens of context. Shorten it to that."
+        return f"The longest request exceeds the model's context. Shorten it to {context:,} tokens."
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]

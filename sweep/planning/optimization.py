@@ -62,9 +62,8 @@ def optimize(
         raise InputError(
             f"optimize takes up to {MOST_POINTS:,} points, not {checked.points:,}. Use fewer."
         )
-    constraints = [constraints] if callable(constraints) else list(constraints)
     design = _Design(
-        checked, bounds, price, constraints, *_read_objective(checked, minimize, maximize)
+        checked, bounds, price, list(constraints), *_read_objective(checked, minimize, maximize)
     )
 
     conditions = design.scores.shape[1]
@@ -86,7 +85,8 @@ def optimize(
     active = design.active(best)
     if at_bounds := [text for text in active if "bound" in text]:
         warn(
-            f"The best design lies on a bound, so a wider range may do better: {listing(at_bounds)}."
+            "The best design lies on a bound, so a wider range may do better: "
+            f"{listing(at_bounds)}."
         )
     loss = np.expm1(np.maximum(shared - alone, 0)).reshape(design.condition_shape)
     about = {"units": "1", "long_name": "Loss against a chip made for this condition alone"}
@@ -180,7 +180,8 @@ class _Design:
         self.samples = self.samples[[self._allowed(at) for at in self.samples]]
         if not len(self.samples):
             raise InputError(
-                "nothing is feasible: no design within the bounds keeps the constraints. Loosen either."
+                "nothing is feasible: no design within the bounds keeps the constraints. "
+                "Loosen either."
             )
         self.scores = np.array([self.per_condition(at) for at in self.samples])
         if not (self.scores < UNSERVED).all(axis=1).any():
@@ -212,7 +213,8 @@ class _Design:
             at = self.values(self.samples[np.argmax(bad)])
             where = listing(f"{n} = {label(n, float(value))}" for n, value in at.items())
             raise InputError(
-                f"{name}: the function returns {float(found[np.argmax(bad)]):g} at {where}. Make it "
+                f"{name}: the function returns {float(found[np.argmax(bad)]):g} at {where}. "
+                "Make it "
                 f"{'positive and ' * positive}finite over all the bounds."
             )
         return np.asarray(found)
@@ -246,7 +248,8 @@ class _Design:
         }
         return solvers.minimize(
             function, start, jac=True, method="SLSQP", bounds=[(0, 1)] * len(start),
-            constraints=[kept] * bool(len(self.margins(start))), options={"maxiter": 40, "ftol": 1e-7},
+            constraints=[kept] * bool(len(self.margins(start))),
+            options={"maxiter": 40, "ftol": 1e-7},
         ).x.clip(0, 1)  # fmt: skip
 
     def _nearest_allowed(self, sample: np.ndarray) -> np.ndarray:
@@ -276,9 +279,17 @@ class _Design:
             here = best()
             simplex = np.vstack([here, here + np.diag(np.where(here > 0.5, -size, size))])
             solvers.minimize(
-                lambda at: value_and_slope(self._nearest_allowed(at))[0], here, method="Nelder-Mead", bounds=[(0, 1)] * len(here),
-                options={"initial_simplex": simplex, "maxfev": 60 * len(here), "xatol": 1e-5, "fatol": 1e-6},
-            )  # fmt: skip
+                lambda at: value_and_slope(self._nearest_allowed(at))[0],
+                here,
+                method="Nelder-Mead",
+                bounds=[(0, 1)] * len(here),
+                options={
+                    "initial_simplex": simplex,
+                    "maxfev": 60 * len(here),
+                    "xatol": 1e-5,
+                    "fatol": 1e-6,
+                },
+            )
         return best()
 
     def active(self, at: np.ndarray) -> list[str]:

@@ -146,7 +146,7 @@ class Search:
         return tried.loc[smallest | ~(gpus > budget), rows.columns]
 
     def _split(self, decoders: pd.DataFrame, pools: pd.DataFrame) -> pd.DataFrame:
-        """The best few prefill layouts behind every decode layout, then whole counts for the best."""
+        """The best prefill layouts behind every decode layout, then whole counts for the best."""
         rows = self.options.with_budgets(pools, "prefill")
         rows = rows.rename(columns={name.removeprefix("prefill_"): name for name in PREFILL})
         lean = decoders.sort_values(

@@ -26,7 +26,8 @@ def bars_of(columns: Columns, place: int = 0) -> dict[str, float]:
 
 def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> list[str]:
     """The error bars of one point, and what else its reader should know."""
-    point, notes = columns.row(), []
+    point = columns.row()
+    notes: list[str] = []
     profile = columns.definitions.engines[point["engine"]]
     if variables is None:
         wanted = ("tpot", "concurrency", "kv_memory", "kv_capacity")
@@ -44,12 +45,14 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
         notes.append(f"Expected error of its profile, at the median of left-out runs: {figures}.")
     if profile.engine != "ideal" and (spare := spare_bytes(columns, variables)) < TIGHT:
         notes.append(
-            f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each GPU. Older "
+            f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each "
+            "GPU. Older "
             "engine releases hold back up to 3 GiB more, and may not start."
         )
     if point["draft_tokens"]:
         notes.append(
-            f"Drafts are assumed to be accepted at a rate of {point['acceptance_rate']:.0%} (acceptance_rate)."
+            f"Drafts are assumed to be accepted at a rate of {point['acceptance_rate']:.0%} "
+            "(acceptance_rate)."
         )
     if point["percentile"] > 0 and not (point["input_cv"] or point["output_cv"]):
         notes.append(EQUAL_LENGTHS)

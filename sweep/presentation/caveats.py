@@ -60,7 +60,7 @@ def _of_features(result: xr.Dataset, gpus: dict[str, GpuSpec]) -> Iterator[str]:
         "prefix caching": _values(result, "prefix_hit_rate").any(),
     }
     if unchecked := [name for name, used in features.items() if used]:
-        yield f"Checked against few measurements or none, and so less certain: {listing(unchecked)}."
+        yield f"Checked against few measurements or none, so less certain: {listing(unchecked)}."
     if "prefill_gpu" in result.coords and len(gpus) > 1:
         yield "Unlike GPUs are assumed able to exchange their KV cache, whatever the vendor."
     default = DEFAULT_LINK

@@ -50,7 +50,8 @@ def recommendation(case: Case) -> list[str]:
     """The best deployment, and any simpler one that its error bars cannot tell from it."""
     best, varied = case.table.iloc[0], _varied(case)
     lines = [
-        f"Serve {best['model']} on {_size(best)} ({layout(best, varied)}) for {_amount(best, case.goal)}."
+        f"Serve {best['model']} on {_size(best)} ({layout(best, varied)}) for "
+        f"{_amount(best, case.goal)}."
     ]
     gaps = (case.table[case.goal] / best[case.goal] - 1).abs()
     tied = case.table[gaps <= case.table["throughput_error"].clip(upper=best["throughput_error"])]
@@ -85,7 +86,8 @@ def facts(case: Case, assumed: dict[str, float]) -> list[str]:
     """What binds the best deployment, what it costs by phase, and the assumptions."""
     best, columns = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
     lines = [
-        f"It is bound by {Bound(best['limited_by']).meaning}, at {show_number(best['concurrency'])} "
+        f"It is bound by {Bound(best['limited_by']).meaning}, at "
+        f"{show_number(best['concurrency'])} "
         f"requests in flight for each replica. {case.replay}".strip()
     ]
     money = [
@@ -130,7 +132,8 @@ def overview(planned: Plan) -> pd.DataFrame:
 def footnotes(planned: Plan) -> list[str]:
     """For `overview`."""
     notes = [
-        "Users are requests in flight within the limits. Context is the longest single request that "
+        "Users are requests in flight within the limits. "
+        "Context is the longest single request that "
         "the deployment holds. Plan one case alone for its full layout and its error bars."
     ]
     columns = planned.cases[0].columns

@@ -68,3 +68,47 @@ def test_a_row_is_never_scored_by_a_fit_that_saw_it():
     rows.loc[2, "measured_tpot"] *= 1.1
     after = sweep.calibrate(rows, out="b.toml").predicted_tpot
     assert (after == before).tolist() == [False, False, True, False, False]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_this_years_runs(reference):
+    runs = sweep.validate(reference / "measurements-2026.csv").query("exclude.fillna('') == ''")
+    errors = runs[["error_tpot", "error_throughput", "error_ttft"]].abs()
+    medians = errors.groupby(runs.serving == "disaggregated").median()
+    assert (medians.loc[False] < [0.08, 0.08, 0.15]).all()
+    assert (medians.loc[True] < [0.09, 0.09, 0.38]).all()
+    assert runs.error_energy_per_token.abs().median() < 0.13
+
+
+def test_published_figures_of_wide_expert_parallelism(reference):
+    table = pd.read_csv(reference / "wide_ep.csv")
+    prefill = table.phase == "prefill"
+    switches = ("expert_parallel", "attention_dp", "expert_balancing", "batch_overlap")
+    rows = table[["model", "gpu", "link_bandwidth", "tp", "weight_dtype", "kv_dtype"]].assign(
+        batch_size=table.sequences_per_gpu * table.tp, input_tokens=table.context_tokens
+    )
+    found = sweep.evaluate(
+        rows, **dict.fromkeys(switches, True), engine="sglang", serving="static", output_tokens=2,
+        capacity_scale=4, max_batched_tokens=16384 * 32,
+    )  # fmt: skip
+    rates = table.sequences_per_gpu * (table.context_tokens / found.ttft).where(
+        prefill, 1 / found.tpot
+    )
+    assert (rates / table.tokens_per_second_per_gpu).tolist() == pytest.approx([1] * 6, abs=0.3)
+
+
+def test_logged_start_ups(reference):
+    logs = pd.read_csv(reference / "startups.csv")
+    given = ["gpu", "engine", "tp", "pp", "expert_parallel", "attention_dp", "weight_dtype"]
+    rows = logs[[*given, "kv_dtype", "memory_utilization", "max_batched_tokens"]].assign(
+        model=[str(reference / name) if "/" in name else name for name in logs.model],
+        input_tokens=logs.context_tokens - 1,
+    )
+    found = sweep.evaluate(
+        rows, output_tokens=1, batch_size=1, outputs=["kv_capacity", "kv_memory"]
+    )
+    recent = (logs.engine == "vllm") & (logs.engine_version >= "0.19")
+    errors = (found.kv_capacity - logs.measured_kv_memory)[recent] / 2**30
+    assert errors.abs().median() < 0.75 and errors.median() < 0.1
+    spare = (found.kv_capacity - found.kv_memory) / 2**30
+    assert ((found.status != 0) | (spare < 3))[~logs.started].all()

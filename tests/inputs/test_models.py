@@ -12,7 +12,7 @@ from pytest import approx
 
 import sweep
 from sweep.inputs.models.sources import catalog_name, model_catalog
-from tests.cases import read_zeroed
+from tests.cases import FIXTURES, read_zeroed
 
 ONE = {"gpu": "b200", "engine": "ideal", "serving": "static", "batch_size": 1, "output_tokens": 1}
 TINY = {
@@ -183,3 +183,36 @@ def test_sizes_without_a_default_are_asked_for():
     mine = {"base": "qwen3-next-80b-a3b", "shared_expert_intermediate_size": None}
     with pytest.raises(sweep.InputError, match="shared_expert_intermediate_size is missing"):
         sweep.describe("mine", models={"mine": mine})
+
+
+BUILT = json.loads((FIXTURES / "transformers-counts.json").read_text())
+
+
+@pytest.mark.parametrize("name", BUILT["built"])
+def test_members_of_a_family_match_transformers(name):
+    config, expected = (BUILT["built"][name][key] for key in ("config", "total_params"))
+    assert sweep.describe(saved(config))["total_params"] == approx(expected, rel=0.005)
+
+
+def test_recent_configs_match_transformers(reference):
+    for name, expected in BUILT["published"].items():
+        found = sweep.describe(reference / "more_configs" / name)["total_params"]
+        assert found == approx(expected, rel=0.005), name
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("nvidia--Gemma-4-26B-A4B-NVFP4", 17, 18.5), ("nvidia--Qwen3.6-27B-NVFP4", 19.8, 20.4)],
+)
+def test_published_sizes_of_quantised_checkpoints(reference, name, low, high):
+    config = json.loads((reference / "more_configs" / name / "config.json").read_text())
+    config.pop("vision_config")
+    for beside in (reference / "more_configs" / name).glob("hf_quant_config.json"):
+        saved(json.loads(beside.read_text()), beside.name)
+    assert low < weights(saved(config)) / 1e9 < high
+
+
+def test_index_keys_stay_8_bit(reference):
+    model = reference / "more_configs" / "zai-org--GLM-5.1-FP8"
+    held = sweep.run(**ONE, model=model, kv_dtype="bf16", input_tokens=999).kv_memory.item()
+    assert held == approx(1000 * 100164)

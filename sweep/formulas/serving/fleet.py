@@ -29,7 +29,7 @@ def fleet(deployment: Deployment, rate: Array, ratio: Array) -> tuple[dict[str, 
             jnp.ceil(load * ratio * ROUNDING), 1.0 * split
         )
 
-    # The best split of a budget rounds one pool's balanced size down or up; the rest is the other's.
+    # A budget's best split rounds one pool's balanced size down or up; the other has the rest.
     balanced = budget / (decode.gpus + ratio * prefill.gpus)
     most = jnp.floor(balanced) * ~split
     for rounded in (jnp.floor, jnp.ceil) if deployment.prefill else ():

@@ -115,10 +115,9 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
         stalls = arriving * mean(stall**2) * feedback**3
         variance = stalls + crowd + jnp.sqrt(stalls * crowd * 1.5 + TINY**2)
         delay = crowding + steady + backlog / steps
-        stepping = Latency(
-            Bins(*[plain - crowding] * 3), jnp.ones(()), delay, variance / delay**2,
-            most + server.room * server.growth * server.usual + crowding + jnp.sqrt(crowd + TINY**2),
-        )  # fmt: skip
+        most += server.room * server.growth * server.usual + crowding + jnp.sqrt(crowd + TINY**2)
+        alone = Bins(*[plain - crowding] * 3)
+        stepping = Latency(alone, jnp.ones(()), delay, variance / delay**2, most)
     step_limit = settings.tpot_limit / request.steps_per_token
     step_seconds, tpot_use = statistic(stepping, average_step, percentile, step_limit)
 

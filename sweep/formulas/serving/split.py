@@ -16,6 +16,7 @@ from sweep.formulas.step import Load
 IDLEST_ODDS = 0.01
 """A TTFT limit that only a prefill pool idler than this would keep counts as missed."""
 
+Secant = tuple[Array, Array, Array, Array]
 SECANT_STEPS = 6
 
 
@@ -98,7 +99,7 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
         matched = smaller(batch / (steps * step_seconds), passing.most_rate)
         return jnp.where(counted, circulating, matched)
 
-    def settle(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def settle(_: Array, state: Secant) -> Secant:
         """A secant step toward the batch that Little's law gives back, in logarithms."""
         guess, last_guess, last_found, slope = state
         seconds = decode_at(jnp.exp(guess)).time.total

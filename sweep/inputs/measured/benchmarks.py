@@ -67,7 +67,8 @@ def _closed_loop(run: Run, where: str) -> dict[str, Any]:
         batch, ttft = batch if batch < min(SMALLEST_CAP, cap or math.inf) else "max", None
     elif cap and batch > cap:
         warn(
-            f"{where}: the server ran {cap:g} of {batch} users at a time, so its TTFT is not scored."
+            f"{where}: the server ran {cap:g} of {batch} users at a time, so its TTFT is not "
+            "scored."
         )
         batch, ttft = cap, None
     return {
@@ -115,7 +116,8 @@ def _at_a_rate(run: Run, where: str) -> dict[str, Any]:
         warn(f"{where}: {row['exclude']}, so it is no steady run and is excluded.")
     elif run.pattern != "poisson":
         warn(
-            f"{where}: its arrivals were {run.pattern} and are scored as Poisson ones, so its TTFT is left out."
+            f"{where}: its arrivals were {run.pattern} and are scored as Poisson ones, so its "
+            "TTFT is left out."
         )
         row["measured_ttft"] = None
     batch = min(rate * latency, run.users or math.inf) / run.replicas

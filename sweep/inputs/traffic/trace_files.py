@@ -25,12 +25,24 @@ HASHED_REQUESTS = 100_000
 HASH_BLOCK = 512
 
 COLUMNS = {
-    "input_tokens": ("ContextTokens", "input_length", "num_prefill_tokens", "input_toks", "prompt_tokens"),
-    "output_tokens": ("GeneratedTokens", "output_length", "num_decode_tokens", "output_toks", "completion_tokens"),
+    "input_tokens": (
+        "ContextTokens",
+        "input_length",
+        "num_prefill_tokens",
+        "input_toks",
+        "prompt_tokens",
+    ),
+    "output_tokens": (
+        "GeneratedTokens",
+        "output_length",
+        "num_decode_tokens",
+        "output_toks",
+        "completion_tokens",
+    ),
     "arrival": ("timestamp", "arrival_time", "arrived_at"),
     "weight": (),
     "hash_ids": (),
-}  # fmt: skip
+}
 _NAMES = {alias: name for name, aliases in COLUMNS.items() for alias in (name, *aliases)}
 _NUMBERS = {
     "input_tokens": Parameter("", "", "count", "tokens", high=MOST_COUNT),
@@ -117,8 +129,8 @@ def _csv_pieces(path: Path, head: str, encoding: str) -> Iterator[pd.DataFrame]:
     types = {t: object if find(split_unit(t, timed)[0], timed) else "category" for t in titles}
     try:
         with pd.read_csv(
-            path, sep=delimiter, header=None, names=[*titles, ""], dtype=types | {"": "category"}, skiprows=first + 1,
-            skip_blank_lines=False, skipinitialspace=True, encoding=encoding,
+            path, sep=delimiter, header=None, names=[*titles, ""], dtype=types | {"": "category"},
+            skiprows=first + 1, skip_blank_lines=False, skipinitialspace=True, encoding=encoding,
             encoding_errors="replace", chunksize=PIECE, keep_default_na=False, na_values=[""],
         ) as reader:  # fmt: skip
             for piece in reader:
@@ -220,7 +232,7 @@ class _Hashes:
 
     def __init__(self) -> None:
         self.seen: set[str] = set()
-        self.requests = self.tokens = self.hits = 0
+        self.requests, self.tokens, self.hits = 0, 0, 0.0
 
     def add(self, cells: pd.Series, lengths: np.ndarray) -> None:
         room = max(HASHED_REQUESTS - self.requests, 0)

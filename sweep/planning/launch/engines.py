@@ -101,7 +101,7 @@ def _sglang(s: Server) -> str:
         "node-rank": _if(s.hosts > 1, RANK),
         "dist-init-addr": _if(s.hosts > 1, Shell(f"{HEAD}:5000")),
         "enable-dp-lm-head": exchanges,
-        "enable-eplb": bool(s.slots),
+        "enable-eplb": s.balancing,
         "enable-two-batch-overlap": s.batch_overlap,
         "enable-mixed-chunk": s.role == "serve" and not s.drafts,
         "disable-radix-cache": not s.prefix_caching,
@@ -128,8 +128,7 @@ def _trtllm(s: Server) -> str:
         "disable_overlap_scheduler": s.role == "prefill",
     }
     if s.redundant_experts:
-        slots = s.slots or s.tp * -(-(s.redundant_experts + 1) // s.tp)
-        options["moe_config"] = {"backend": "WIDEEP", "load_balancer": {"num_slots": slots}}
+        options["moe_config"] = {"backend": "WIDEEP", "load_balancer": {"num_slots": s.slots}}
     if s.drafts:
         mtp = {"decoding_type": "MTP", "num_nextn_predict_layers": s.drafts}
         other = {
@@ -168,7 +167,8 @@ def _each(flag: str, variable: str, port: int) -> str:
 
 def _router(program: str, mode: str) -> Callable[[bool], str]:
     def line(split: bool) -> str:
-        start = f"{program} --host 0.0.0.0 --port {PORTS['serve'] if split else 8080} --policy round_robin"
+        port = PORTS["serve"] if split else 8080
+        start = f"{program} --host 0.0.0.0 --port {port} --policy round_robin"
         if not split:
             return f"{start} --worker-urls {_each('', 'SERVE_HOSTS', PORTS['serve'])}"
         pools = (
@@ -216,6 +216,7 @@ DIALECTS = {
     "trtllm": Dialect(
         _trtllm,
         _trtllm_router,
-        "Options follow NVIDIA's templates for TensorRT-LLM 1.3.0 (aiconfigurator 0.12.0), not its source.",
+        "Options follow NVIDIA's templates for TensorRT-LLM 1.3.0 (aiconfigurator 0.12.0), not "
+        "its source.",
     ),
 }

@@ -30,7 +30,8 @@ def _server_script(server: Server) -> str:
         )
     elif server.hosts > 1:
         notes.append(
-            f"Run this on each of its {server.hosts} hosts, with NODE_RANK from 0 and HEAD_HOST the first one."
+            f"Run this on each of its {server.hosts} hosts, with NODE_RANK from 0 and HEAD_HOST "
+            "the first one."
         )
     return "\n".join([*(f"# {note}" for note in notes), DIALECTS[server.engine].server(server)])
 
@@ -42,7 +43,7 @@ def _router_script(pools: list[Server]) -> str:
 
 
 def as_command(pools: list[Server]) -> str:
-    """Comments on what flags cannot say, each server's command, and the router's if it is needed."""
+    """Comments on what flags cannot say, each server's command, and the router's if needed."""
     parts = [*map(_server_script, pools), *[_router_script(pools)] * (len(pools) > 1)]
     return f"# {DIALECTS[pools[0].engine].checked} {NOT_RUN}\n" + "\n\n".join(parts)
 
@@ -94,7 +95,8 @@ def scripts(columns: Columns, variables: dict[str, float]) -> dict[str, str]:
     if len(pools) > 1 or variables.get("replicas", 1) > 1:
         files["router.sh"] = _router_script(pools)
     files["benchmark.sh"] = _benchmark(columns.row(), pools, variables)
-    head = f"#!/usr/bin/env bash\n# {DIALECTS[pools[0].engine].checked}\n# {NOT_RUN}\nset -euo pipefail\n"
+    checked = DIALECTS[pools[0].engine].checked
+    head = f"#!/usr/bin/env bash\n# {checked}\n# {NOT_RUN}\nset -euo pipefail\n"
     return {name: f"{head}\n{text}\n" for name, text in files.items()}
 
 
@@ -109,7 +111,8 @@ def refuse_existing(folder: Path, files: dict[str, str]) -> None:
     ]
     if differing:
         raise InputError(
-            f"launch: {folder} already has another {listing(differing)}. Remove those, or name another folder."
+            f"launch: {folder} already has another {listing(differing)}. "
+            "Remove those, or name another folder."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from sweep.execution.run import predict_rows
 from sweep.formulas.quantiles import LONGEST
+from sweep.formulas.routing import REDUNDANCY
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.parameters import PARAMETERS
 from sweep.planning.capacity import AT_REST, longest_context
@@ -37,7 +38,8 @@ class Server:
     attention_dp: bool
     has_experts: bool
     context_split: int
-    slots: int  # for experts over all GPUs; 0 without balancing
+    balancing: bool
+    slots: int  # for experts, over all GPUs
     redundant_experts: int
     batch_overlap: bool
     context: int
@@ -154,11 +156,9 @@ def _server(
     domain = setting("scale_up_domain", gpu.scale_up_domain)
     per_host = RACK_HOST_GPUS if domain > HOST_GPUS and gpu.maker == "nvidia" else HOST_GPUS
     experts = shape.experts[0].count if shape.experts else 0
-    slots = (
-        math.ceil(experts * 9 / 8 / tp)
-        * tp
-        * int(point["expert_balancing"] and point["expert_parallel"])
-    )
+    balancing = bool(point["expert_balancing"] and point["expert_parallel"])
+    spread = tp if point["expert_parallel"] else 1
+    slots = math.ceil(experts * (REDUNDANCY if balancing else 1) / spread) * spread
     kv_heads = min((kind[0].kv_heads for kind in shape.attention), default=tp)
     budget = setting("max_batched_tokens", limits["max_batched_tokens"])
     capacity = setting("memory_capacity", gpu.memory_capacity) * point["capacity_scale"]
@@ -181,8 +181,9 @@ def _server(
         attention_dp=ranks > 1,
         has_experts=bool(experts),
         context_split=max(int(tp // ranks // kv_heads), 1) if point["context_parallel"] else 1,
+        balancing=balancing,
         slots=slots,
-        redundant_experts=max(slots - experts, -experts % tp * int(point["expert_parallel"])),
+        redundant_experts=slots - experts,
         batch_overlap=bool(point["batch_overlap"]),
         context=context,
         sequences=math.ceil(np.nan_to_num(figures["concurrency"], nan=1) / ranks),

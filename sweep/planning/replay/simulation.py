@@ -79,7 +79,8 @@ class Replay:
             self.trace is None or self.trace.arrival is None or not self.trace.arrival[-1]
         ):
             raise InputError(
-                'arrivals: "trace" needs the file of a trace with times. Give one, or give request_rate '
+                'arrivals: "trace" needs the file of a trace with times. '
+                "Give one, or give request_rate "
                 'with arrivals = "poisson".'
             )
 
@@ -90,8 +91,10 @@ class Replay:
         """From what a user gave."""
         counts = {}
         for name, given, low, high in (
-            ("requests", requests, 1, MOST_REQUESTS), ("replicas", replicas, 1, 10**5), ("seed", seed, 0, 2**53),
-        ):  # fmt: skip
+            ("requests", requests, 1, MOST_REQUESTS),
+            ("replicas", replicas, 1, 10**5),
+            ("seed", seed, 0, 2**53),
+        ):
             with place(name):
                 counts[name] = int(
                     read_value(Parameter(name, "", "count", "count", low=low, high=high), given)
@@ -115,7 +118,8 @@ class Replay:
             Status.OVER_BUDGET,
         ):
             raise InputError(
-                f"this point cannot run: {status.name.lower()}. {status.cure or 'Use shorter requests.'}"
+                f"this point cannot run: {status.name.lower()}. "
+                f"{status.cure or 'Use shorter requests.'}"
             )
         return cls(columns, traced, **counts)
 

@@ -57,7 +57,7 @@ def gpu_style(name: str) -> dict[str, Any]:
         code = zlib.crc32(name.encode())
         colour = colors.hsv_to_rgb((code % 50 / 50, 0.9, 0.45 + 0.35 * (code // 50 % 2)))
         return {
-            "color": colors.to_hex(colour),
+            "color": colors.to_hex(tuple(colour)),
             "marker": _OWN_MARKERS[code // 100 % len(_OWN_MARKERS)],
         }
     index = order.index(name)

@@ -32,7 +32,9 @@ SHOWN = ("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "lim
 def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]:
     """The data for the page's script, with up to `most` points, and notes on what is left out."""
     conditions = [name for name in dimensions(result) if is_condition(name)]
-    chosen, parts, notes, room = [], [], [], most
+    chosen: list[dict[str, Any]] = []
+    parts: list[pd.DataFrame] = []
+    notes, room = [], most
     for at in cases(result, MOST_CASES) if summary.goal(result) else ():
         points = result.isel(at)
         goal = _goal(points)
@@ -41,7 +43,8 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
             break
         if len(rows) > room:
             notes.append(
-                f"It holds {most:,} of the {len(rows):,} points that could win, so its answer may be a little off."
+                f"It holds {most:,} of the {len(rows):,} points that could win, so its answer "
+                "may be a little off."
             )
             rows = rows.sample(most, random_state=0)
         room -= len(rows)
@@ -49,14 +52,15 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
         chosen.append(_case(points, [at[name] for name in conditions], goal))
     if len(chosen) < (total := math.prod(result.sizes[name] for name in conditions)):
         notes.append(
-            f"It holds {len(chosen):,} of the {total:,} sets of conditions. Write another page with --select for the others."
+            f"It holds {len(chosen):,} of the {total:,} sets of conditions. "
+            "Write another page with --select for the others."
         )
     rows = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     if rows.empty:
         return {}, notes
     definitions = definitions_of(result)
     used = {name: sorted({case["at"][i] for case in chosen}) for i, name in enumerate(conditions)}
-    data = {
+    data: dict[str, Any] = {
         "conditions": [
             {
                 "name": name,

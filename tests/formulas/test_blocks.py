@@ -1,0 +1,100 @@
+"""Each kind of block and of message against arithmetic done by hand from the published configs."""
+
+import pytest
+from pytest import approx
+
+import sweep
+from tests import oracle
+from tests.cases import POINT, status
+
+IDEAL = {"engine": "ideal", "serving": "static", "gpu": "b200", "output_tokens": 2}
+IDEAL |= {"input_tokens": 9999, "batch_size": 8, "capacity_scale": 20}
+
+
+def decode(**parameters):
+    table = sweep.explain(**IDEAL | parameters)
+    return table[table.phase == "decode"].set_index("operation")
+
+
+def test_the_indexer_scores_every_key():
+    step = decode(model="deepseek-v3.2")
+    assert step.ops["indexer"] == approx(61 * 8 * 10000 * 2 * 64 * 128, rel=0.01)
+    assert step.bytes["indexer"] == approx(61 * 8 * 10000 * (128 + 4), rel=1e-3)
+
+
+def test_the_state_is_read_and_written_once():
+    step = decode(model="qwen3-next-80b-a3b")
+    state, convolved = 32 * 128 * 128, 2 * 16 * 128 + 32 * 128
+    assert step.ops["state_update"] == approx(36 * 8 * 6 * state)
+    assert step.bytes["state_update"] == approx(36 * 8 * 2 * 2 * (state + 4 * convolved), rel=0.03)
+
+
+def test_a_pipeline_sends_each_token_once_between_stages():
+    step = decode(model="llama-3.1-70b", gpu="h100-sxm", tp=8, pp=2)
+    assert step.time["pipeline_send"] == approx(4 * 8192 * 2 / 8 / 50e9, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tp", "seconds_per_byte"),
+    [(8, 7 * (1 - (7 / 8) ** 8) / 450e9), (32, 3 * (1 - (3 / 4) ** 8) / 50e9)],
+)
+def test_a_token_goes_once_to_each_place_that_has_its_experts(tp, seconds_per_byte):
+    wide = {"tp": tp, "batch_size": 10 * tp, "expert_parallel": True, "attention_dp": True}
+    step = decode(model="deepseek-v3", gpu="h100-sxm", **wide)
+    assert step.time["all_to_all"] == approx(58 * 10 * 2 * 7168 * 2 * seconds_per_byte, rel=1e-4)
+
+
+@pytest.mark.parametrize("batch", [1, 40, 3000])
+def test_experts_latent_attention_and_an_engines_terms(batch, tmp_path):
+    constants = "".join(f"{name} = {value}\n" for name, value in oracle.ENGINE.items())
+    limits = (
+        "[[limits]]\nmax_batch_size = 4096\nmax_batched_tokens = 65536\nmemory_utilization = 1\n"
+    )
+    limits += "reserves_output = 0\nmemory_reserve = 0\n"
+    (tmp_path / "own.toml").write_text(
+        f'format_version = 1\nengine = "vllm"\n[constants]\n{constants}{limits}'
+    )
+    point = {"engine": "own.toml", "gpu": "big", "gpus": oracle.TABLES, "weight_dtype": "bf16"}
+    step = decode(model="deepseek-v3", **point, batch_size=batch, input_tokens=99)
+    for name, seconds in oracle.deepseek_decode(batch, 100).items():
+        assert step.time[name] == approx(seconds, rel=1e-3), name
+
+
+def test_context_parallel_stops_copying_a_latent_cache():
+    point = IDEAL | {"model": "deepseek-v3", "tp": 8, "kv_dtype": "fp8"}
+    held = sweep.run(**point, context_parallel=[False, True]).kv_memory.values
+    assert held == approx([8 * 10001 * 61 * 576 / n for n in (1, 8)])
+
+
+def test_batch_overlap_loses_at_a_small_batch_and_wins_at_a_large_one():
+    point = {"model": "deepseek-v3", "gpu": "h200-sxm", "engine": "sglang", "tp": 32}
+    point |= {"expert_parallel": True, "attention_dp": True, "serving": "static"}
+    tpot = sweep.run(
+        **point,
+        input_tokens=1000,
+        output_tokens=100,
+        batch_size=[32, 8192],
+        batch_overlap=[False, True],
+    ).tpot.values
+    assert tpot[0, 1] > tpot[0, 0] and tpot[1, 1] < tpot[1, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"gpu": "mi355x", "engine": "trtllm"}, "unsupported"),
+        ({"attention_dp": True, "tp": 2}, "invalid_parallelism"),
+        ({"model": "deepseek-r1", "tp": 32, "weight_dtype": "auto"}, "invalid_parallelism"),
+        ({"model": "minimax-m2.5", "tp": 8, "weight_dtype": "auto"}, "invalid_parallelism"),
+        ({"model": "deepseek-r1", "tp": 72, "expert_parallel": True, "attention_dp": True}, "ok"),
+    ],
+)
+def test_what_an_engine_would_refuse(change, expected):
+    assert status(sweep.run(**POINT | change, batch_size=1)) == expected
+
+
+def test_input_and_output_costs_add_up_to_the_bill():
+    names = [f"{side}cost_per_million_tokens" for side in ("", "input_", "output_")]
+    point = sweep.run(**POINT, batch_size=32, outputs=names)
+    whole, read, written = (point[name].item() for name in names)
+    assert 0 < read < written and 1024 * read + 256 * written == approx(256 * whole, rel=1e-5)

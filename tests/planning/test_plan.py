@@ -1,0 +1,91 @@
+"""`plan` and its launch files."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import sweep
+from tests.inputs.test_models import TINY
+
+CHAT = {"model": "llama-3.1-70b", "input_tokens": 2048, "output_tokens": 256}
+CHAT |= {"ttft_limit": 2, "tpot_limit": 0.03}
+LAYOUTS = {"tp": [1, 2, 4, 8], "pp": [1, 2], "max_batched_tokens": [512, 2048, 8192, 16384]}
+MACHINES = {"gpu": ["h100-sxm", "b200", "mi300x"], "engine": ["vllm", "sglang", "trtllm"]}
+
+
+def test_its_best_is_as_good_as_an_exhaustive_grids_and_reproduces():
+    table = sweep.plan(**CHAT, gpu=MACHINES["gpu"])
+    workers = {"prefill_workers": [1, 2, 3], "decode_workers": [1, 2]}
+    split = {"serving": "disaggregated", "tp": [2, 4, 8], "prefill_tp": [2, 4, 8], **workers}
+    for choices in (LAYOUTS, split):
+        every = sweep.run(**CHAT, **MACHINES, **choices)
+        least = every.cost_per_million_tokens.where(every.status == 0).min().item()
+        assert table.cost_per_million_tokens[0] <= least * 1.0001
+    assert table.cost_per_million_tokens.is_monotonic_increasing
+    again = sweep.evaluate(table)
+    for name in ("ttft", "tpot", "cost_per_million_tokens"):
+        assert again[name].values == approx(table[name].values, rel=1e-3)
+
+
+def test_what_is_given_is_kept_and_defaults_are_stated():
+    table = sweep.plan(model="llama-3.1-70b", gpu="h100-sxm", gpu_budget=8, engine="sglang")
+    assert set(table.engine) == {"sglang"} and set(
+        table.weight_dtype if "weight_dtype" in table else ["auto"]
+    ) == {"auto"}
+    assert (table.fleet_gpus <= 8).all() and table.fleet_request_throughput.is_monotonic_decreasing
+    assert not table.draft_tokens.any()
+    assert "input_tokens = 1,024" in table.attrs["notes"][0]
+
+
+def test_a_fleet_keeps_its_limits_in_the_replay():
+    traffic = {"request_rate": 30, "percentile": 90, "input_cv": 1.0, "output_cv": 0.7}
+    fixed = CHAT | traffic | {"gpu": "b200", "engine": "vllm", "serving": "continuous"}
+    best = sweep.plan(**fixed, out="plan.nc").iloc[0]
+    layout = best[["tp", "pp", "max_batched_tokens"]].to_dict()
+    seen = sweep.simulate(**fixed, **layout, replicas=best.replicas, seed=7).quantile(0.9)
+    assert seen.ttft <= 2 * 1.05 and seen.tpot <= 0.03 * 1.05
+    with sweep.open("plan.nc") as saved:
+        assert best.fleet_cost_per_hour in saved.fleet_cost_per_hour.values
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"tpot_limit": 0.001}, "tpot_limit"), ({"gpu_budget": 1}, "gpu_budget")],
+)
+def test_it_says_what_stands_in_the_way(change, words):
+    with pytest.warns(UserWarning, match=words):
+        assert sweep.plan(**CHAT | change, gpu="h100-sxm").empty
+
+
+@pytest.mark.parametrize(
+    ("engine", "program", "words"),
+    [
+        ("vllm", "vllm", "--tensor-parallel-size 4"),
+        ("sglang", "python3", "--tp-size 4"),
+        ("trtllm", "trtllm-serve", "--tp_size 4"),
+    ],
+)
+def test_launch_files_pass_a_name_as_one_word(engine, program, words, tmp_path):
+    name = tmp_path / "it's $(touch owned)"
+    name.mkdir()
+    (name / "config.json").write_text(json.dumps(TINY))
+    fixed = CHAT | {"model": name, "gpu": "h200-sxm", "tp": 4, "pp": 1}
+    fixed |= {"engine": engine, "serving": "disaggregated"}
+    sweep.plan(**fixed, launch="deploy")
+    Path(program).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    Path(program).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    given = subprocess.check_output(
+        ["bash", "deploy/decode.sh"], env=environment, text=True
+    ).splitlines()
+    assert str(name) in given and words in " ".join(given) and not Path("owned").exists()
+    for script in ("prefill", "router", "benchmark"):
+        subprocess.run(["bash", "-n", f"deploy/{script}.sh"], check=True)
+
+    Path("deploy/decode.sh").write_text("edited")
+    with pytest.raises(sweep.InputError, match=r"decode\.sh"):
+        sweep.plan(**fixed, launch="deploy")
+    assert Path("deploy/decode.sh").read_text() == "edited"
