@@ -7,7 +7,7 @@ from pathlib import Path
 from sweep.inputs.hardware.constants import CONSTANTS
 from sweep.inputs.models.families import FAMILIES
 from sweep.inputs.parameters import PARAMETERS
-from sweep.inputs.variables import NEEDS, VARIABLES, unit_of
+from sweep.inputs.variables import NEEDS, VARIABLES, Variable, unit_of
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -24,6 +24,12 @@ def unit(name: str) -> str:
     return "" if unit_of(name) == "1" else unit_of(name)
 
 
+def needs(variable: Variable) -> str:
+    """What a run must have for the variable to be in its result."""
+    named = ["its name in outputs"] * variable.on_request
+    return ", and ".join([*(NEEDS[need] for need in variable.needs), *named])
+
+
 def sections() -> dict[str, str]:
     """The generated text by name."""
     parameters = (
@@ -36,10 +42,7 @@ def sections() -> dict[str, str]:
         )
         for name, parameter in PARAMETERS.items()
     )
-    variables = (
-        (name, v.long_name, unit(name), ", and ".join(NEEDS[need] for need in v.needs))
-        for name, v in VARIABLES.items()
-    )
+    variables = ((name, v.long_name, unit(name), needs(v)) for name, v in VARIABLES.items())
     constants = (
         (name, c.meaning, f"{c.ideal:g}", f"{c.low:g} to {c.high:g}")
         for name, c in CONSTANTS.items()

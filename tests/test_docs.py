@@ -74,7 +74,9 @@ def test_generated_tables_are_current():
         assert refreshed(text) == text, "run scripts/reference"
 
 
-@pytest.mark.parametrize("grid", sorted((ROOT / "grids").iterdir()), ids=lambda grid: grid.stem)
+@pytest.mark.parametrize(
+    "grid", sorted((ROOT / "grids").glob("*.toml")), ids=lambda grid: grid.stem
+)
 def test_a_shipped_grid(grid, cli):
     outcome = cli(f"run '{grid}'")
     assert outcome.code == 0 and "feasible" in outcome.out

@@ -101,13 +101,13 @@ def alike(records: Sequence[Numbers]) -> list[Numbers]:
 
 def _empty(block: Numbers) -> Numbers:
     """Zeros, but for what the formulas divide by."""
-    ones = ("kv_heads", "compression", "span", "width")
-    return type(block)(
-        *(
-            _empty(value) if isinstance(value, tuple) else value and int(name in ones)
-            for name, value in block._asdict().items()
-        )
-    )
+
+    def emptied(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return _empty(value)
+        return None if value is None else int(name in ("kv_heads", "compression", "span", "width"))
+
+    return type(block)(*map(emptied, block._fields, block))
 
 
 def with_every_block(record: Numbers) -> Numbers:

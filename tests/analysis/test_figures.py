@@ -75,7 +75,8 @@ def test_a_report_stands_alone_and_keeps_text_as_text(cli):
     grid = POINT | {"gpu": ["h200-sxm", HOSTILE], "tp": [1, 2], "tpot_limit": "40 ms"}
     sweep.run(grid, gpus=gpus, title=HOSTILE, out="r.nc").close()
     assert cli("report r.nc").code == 0
-    page = Path("r.html").read_text()
+    page, scripts = Path("r.html").read_text().split('<script id="points"')
+    assert HOSTILE not in scripts and "<script src" not in scripts
     assert "<script" not in page and "&lt;script&gt;" in page
     links = re.findall(r'(?:src|href)="([^"]{5})', page)
     assert links and set(links) == {"data:"}

@@ -94,8 +94,8 @@ def test_a_grid_a_file_and_memory_give_one_front():
 
 
 def test_gpus_without_a_price_are_left_out_and_named():
-    with pytest.warns(UserWarning, match="No price is known for mi355x"):
-        front = sweep.pareto(GRID | {"gpu": ["h100-sxm", "mi355x"]})
+    with pytest.warns(UserWarning, match="No price is known for mi300a"):
+        front = sweep.pareto(GRID | {"gpu": ["h100-sxm", "mi300a"]})
     assert set(front.gpu) == {"h100-sxm"}
 
 

@@ -45,7 +45,7 @@ def opened(browser, path):
 def cheapest(**changes):
     front = sweep.pareto(sweep.run(**GRID | changes)).sort_values("cost_per_million_tokens")
     best = front.iloc[0]
-    return f"{best.gpu}, tp = {best.tp}, batch_size = {best.batch_size}"
+    return f"{best.gpu}, tp {best.tp}, batch {best.batch_size}"
 
 
 def test_the_answer_follows_the_controls_as_pareto_would(browser, report):
@@ -67,7 +67,7 @@ def test_the_answer_follows_the_controls_as_pareto_would(browser, report):
 def test_a_row_opens_its_details_and_text_stays_text(browser, report):
     find = opened(browser, report)
     find("#table tbody tr:last-child button").send_keys(Keys.ENTER)
-    assert "vllm serve" in find("#command").text and "TPOT" in find("#bars").text
+    assert "vllm serve" in find("#command").text and "within TPOT" in find("#bars").text
     assert ODD in find("#table").text
     assert not browser.find_elements("css selector", "img[src=x]")
     assert browser.execute_script("return asCsv([['=1+1', 2]])") == '"\'=1+1",2\r\n'

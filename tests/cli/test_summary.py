@@ -17,7 +17,7 @@ OWN = "x = { flops = { bf16 = 2e15 }, memory_bandwidth = 8e12, memory_capacity =
     ("flags", "words"),
     [
         (f"{SPLIT} --request-rate 20", "b200"),
-        (SPLIT, "Not checked against any measurement, and so less certain: split pools"),
+        (SPLIT, "left-out runs of this kind"),
         ("--tp 1,2 --request-rate 20", "with no latency limit set"),
         ("--tpot-limit 1ms", "the quickest takes"),
         ("--request-rate 900 --gpu-budget 2", "The smallest fleet that keeps the limits has"),
@@ -51,7 +51,7 @@ def test_advice_on_a_chip_starts_from_the_unscaled_one(cli):
     cli("report r.nc")
     page = Path("r.html").read_text()
     assert "simply the most hardware" in page
-    assert re.search("Start from h200-sxm, compute scale 1, bandwidth scale 1", page)
+    assert re.search("For h200-sxm, compute scale 1, bandwidth scale 1", page)
 
 
 def test_a_study_of_split_pools_can_be_narrowed_to_one_pool(cli):

@@ -67,7 +67,7 @@ def test_a_fixed_state_does_not_grow():
         ({"tp": 2, "expert_parallel": True}, "invalid_parallelism"),
         ({"model": "mixtral-8x7b", "tp": 16, "expert_parallel": True}, "invalid_parallelism"),
         ({"model": "llama-2-70b", "input_tokens": 3841, "gpu": "l4"}, "context_too_long"),
-        ({"weight_dtype": "bf16", "batch_size": 9999}, "weights_do_not_fit"),
+        ({"weight_dtype": "bf16", "gpu": "h100-sxm", "batch_size": 9999}, "weights_do_not_fit"),
         ({"batch_size": 9999}, "kv_cache_does_not_fit"),
         ({"max_batched_tokens": 31}, "batch_too_large"),
         ({"ttft_limit": "1 ms", "tpot_limit": "1 ms"}, "ttft_limit_missed"),

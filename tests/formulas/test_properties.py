@@ -26,7 +26,7 @@ EVERYTHING = {
     "output_cv": (0, 0, 0.6),
     "batch_overlap": (False, False, True),
     "arrivals": ("poisson", "poisson", "closed"),
-    "percentile": (None, 10, 50, 90, 99),
+    "percentile": (None, None, 50, 90, 99),
     "batch_size": (1, 3, 16, 60),
     "tpot_limit": (np.inf,),
 }

@@ -133,7 +133,7 @@ def test_all_reduce_by_kind_of_link(gpu, tp, seconds_per_byte):
 
 
 def test_cost_and_energy():
-    point = sweep.run(**POINT, tp=2, batch_size=16, price=3.6, power="500 W")
+    point = sweep.run(**POINT, tp=2, batch_size=16, price=3.6, power="500 W", engine="ideal")
     rate = point.throughput.item()
     assert point.cost_per_million_tokens.item() == approx(2 * 3.6 / 3600 / rate * 1e6)
     assert point.energy_per_token.item() == approx(1000 / rate)

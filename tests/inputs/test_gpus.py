@@ -86,6 +86,6 @@ def test_price_lists_give_way_to_the_users_own_price():
 def test_an_engine_runs_on_its_vendors_gpus_and_nvfp4_on_nvidias_units():
     point = AT | {"model": "deepseek-r1", "gpu": "mi355x", "tp": 8}
     result = sweep.run(point, engine=["trtllm", "sglang"], weight_dtype=["nvfp4", "mxfp4"])
-    assert result.status.values.tolist() == [[9, 9], [0, 0]]
+    assert result.status.transpose("engine", ...).values.tolist() == [[9, 9], [0, 0]]
     assert result.calibrated.values.tolist() == [False, True]
     assert result.peak_flops.values.tolist() == [2516e12, 10066e12]

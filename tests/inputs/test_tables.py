@@ -45,7 +45,7 @@ def test_a_table_reads_back_the_same_or_is_ambiguous(thousandths, separator, mar
         except sweep.InputError as error:
             found = str(error)
     if isinstance(found, str):
-        assert "ambiguous" in found
+        assert "ambiguous" in found or "implausible" in found
     else:
         assert found == approx([value * unit[1] for value in values])
 

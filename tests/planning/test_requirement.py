@@ -70,7 +70,7 @@ def test_the_serve_command_survives_a_shell():
     flags = dict(zip(words[3::2], words[4::2], strict=True))
     assert words[:2] == ["vllm", "serve"]
     assert flags["--speculative-config"] == '{"model": "DRAFT_MODEL", "num_speculative_tokens": 2}'
-    assert (flags["--max-model-len"], flags["--max-num-seqs"]) == ("1280", "16")
+    assert (flags["--max-model-len"], flags["--max-num-seqs"]) == ("5120", "16")
     assert (flags["--tensor-parallel-size"], flags["--kv-cache-dtype"]) == ("2", "fp8")
 
 

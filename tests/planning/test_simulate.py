@@ -26,8 +26,8 @@ def test_prompts_that_fill_a_step_wait_as_in_m_d_1():
 
 def test_the_replay_agrees_with_the_plain_scheduler():
     step = scheduler.step_times(**IDEAL)
-    expected = scheduler.simulate(step, 1024, 256, 2048, 20000, rate=25)
-    found = settled(sweep.simulate(**IDEAL, max_batched_tokens=2048, request_rate=25))
+    expected = scheduler.simulate(step, 1024, 256, 2048, 20000, rate=17)
+    found = settled(sweep.simulate(**IDEAL, max_batched_tokens=2048, request_rate=17))
     for name in ("ttft", "tpot"):
         assert found[name].mean() == approx(expected[name], rel=0.05)
         assert found[name].quantile(0.99) == approx(expected[f"{name}_p99"], rel=0.1)
@@ -74,9 +74,7 @@ def test_the_seed_fixes_the_draw():
     ],
 )
 def test_real_logs_with_one_factor_on_the_step_time(reference, log, point):
-    seen = pd.read_json(
-        reference / "request_logs" / f"{log}.jsonl", lines=True, convert_dates=False
-    )
+    seen = pd.read_json(reference / "request_logs" / f"{log}.jsonl", lines=True, dtype=False)
     seen["ttft"] = seen.first_token_ts - seen.queued_ts
     seen["tpot"] = (seen.last_token_ts - seen.first_token_ts) / (seen.output_toks - 1)
     lengths = {"input_tokens": seen.input_toks, "output_tokens": seen.output_toks}
@@ -112,4 +110,5 @@ def test_the_closed_form_against_the_replay_on_real_traces(reference):
                 [mean[m] / seen[m].mean() for m in ("ttft", "tpot")]
                 + [tail[m] / seen[m].quantile(0.99) for m in ("ttft", "tpot")]
             )
-    assert (np.nanmedian(np.abs(np.array(errors) - 1), axis=0) < [0.05, 0.06, 0.1, 0.1]).all()
+    medians = np.nanmedian(np.abs(np.array(errors) - 1), axis=0)
+    assert (medians < [0.05, 0.06, 0.1, 0.1]).all(), medians

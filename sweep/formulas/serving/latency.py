@@ -14,8 +14,9 @@ HALVINGS = 17
 
 
 class Latency(NamedTuple):
-    """A time that every request takes, and with some `chance` a lognormal delay up to `most`.
+    """A time that every request takes, and with some `chance` a delay up to `most`.
 
+    The delay has a gamma distribution, whose cube root is close to normal (Wilson and Hilferty).
     Where lengths vary, a field may have a value for each bin.
     """
 
@@ -24,10 +25,11 @@ class Latency(NamedTuple):
     delay: Array  # its mean, for those who have it
     squared_cv: Array
     most: Array
+    least: Array | float = 0.0  # the delay of the others
 
     @property
     def _sigma(self) -> Array:
-        return jnp.sqrt(jnp.log1p(larger(self.squared_cv, 1e-8)))
+        return jnp.sqrt(clipped(self.squared_cv, 1e-8, 8.0)) / 3
 
     def average(self) -> Array:
         """The mean over the requests."""
@@ -46,9 +48,10 @@ class Latency(NamedTuple):
             most: Array,
             chance: Array,
         ) -> Array:
-            undelayed = clipped((high - seconds) / (high - low + blur), 0.0, 1.0)
+            undelayed = clipped((high + self.least - seconds) / (high - low + blur), 0.0, 1.0)
             delay = seconds - middle
-            delayed = normal_tail(jnp.log(larger(delay, TINY) / mean_delay) / sigma + sigma / 2)
+            cube_root = jnp.exp(jnp.log(larger(delay, TINY) / mean_delay) / 3)
+            delayed = normal_tail((cube_root - 1) / sigma + sigma)
             delayed *= clipped((most - delay) / blur, 0.0, 1.0)
             return (1 - chance) * undelayed + chance * larger(delayed, undelayed)
 
@@ -58,8 +61,8 @@ class Latency(NamedTuple):
         """For requests of one bin, the time that `share` of them exceed."""
         among = clipped(share / larger(self.chance, TINY), 1e-6, 1 - 1e-6)
         sigma, deviate = self._sigma, 2**0.5 * lax.erf_inv(1 - 2 * among)
-        delay = smaller(self.delay * jnp.exp(sigma * (deviate - sigma / 2)), self.most)
-        return self.base.middle + jnp.where(self.chance > share, delay, 0.0)
+        delay = smaller(self.delay * larger(1 + sigma * (deviate - sigma), 0.0) ** 3, self.most)
+        return self.base.middle + larger(jnp.where(self.chance > share, delay, 0.0), self.least)
 
     def exceeded_by(self, share: Array) -> Array:
         """The time that `share` of the requests exceed."""

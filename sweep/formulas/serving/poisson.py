@@ -92,8 +92,8 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     )
     cycle = larger(mean_step - free * plain / (2 - idle), 0.0)
     waiting = first_token(server, request, rate, idle, cycle, 1 - free)
-    ending = free * plain * others / (1 + others)  # An idle replica starts at once.
-    queued = waiting.average() + ending / 2
+    ending = plain * others / (1 + others)  # An idle replica starts at once.
+    queued = waiting.average() + free * ending / 2
 
     # Those who arrived while a request waited are served during its first steps, on top of the
     # steady stream, and each stall gives more the time to arrive. A queue that never empties is
@@ -127,8 +127,8 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     admission = replica.request_overhead
     admission += larger(replica.admission_steps(others) - 0.5, 0) * mean_step
     average = admission + queued + for_room
-    ending_step = ending * (1 - late_share(settings.percentile))
-    waiting = shifted(waiting, admission + ending_step + for_room_tail)
+    waiting = waiting._replace(least=ending * (1 - late_share(settings.percentile)))
+    waiting = shifted(waiting, admission + for_room_tail)
     ttft, ttft_use = statistic(waiting, average, percentile, settings.ttft_limit)
     tpot, in_flight = step_seconds * request.steps_per_token, rate * (average + decoding)
     return Timing(ttft, tpot, rate, in_flight, prefill, decode, 1 - free, ttft_use, tpot_use)

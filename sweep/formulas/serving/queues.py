@@ -13,8 +13,8 @@ from sweep.formulas.serving.latency import Latency, late_share
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Step
 
-EVEN = 0.11
-"""The squared deviation of a lognormal whose 99th percentile is that of an even spread."""
+EVEN = 0.125
+"""The squared deviation of a gamma distribution whose 99th percentile is that of an even spread."""
 
 
 class PromptServer(NamedTuple):
@@ -84,7 +84,7 @@ def first_token(
     square = 2 * queued**2 + rate * mean(held**3) / (3 * idle)  # Takács
     ahead = queued + cycle * (1 + load) / 2
     # Those who arrive meanwhile join a request's last step, as far as it has room.
-    spare = server.per_token * larger(server.room - request.prompt, server.room / 2)
+    spare = server.per_token * (server.room * server.pieces(request.prompt) - request.prompt)
     behind = soft_cap(load / (1 + load) * ahead, spare)
     delay = larger((ahead + behind) / larger(chance, TINY), 1e-9)
     variance = larger(square * chance / larger(queued, 1e-9) ** 2 - 1, 1 / 3)
