@@ -89,7 +89,6 @@ def test_published_figures_of_wide_expert_parallelism(reference):
     )
     found = sweep.evaluate(
         rows, **dict.fromkeys(switches, True), engine="sglang", serving="static", output_tokens=2,
-        capacity_scale=4, max_batched_tokens=16384 * 32,
     )  # fmt: skip
     rates = table.sequences_per_gpu * (table.context_tokens / found.ttft).where(
         prefill, 1 / found.tpot
@@ -111,4 +110,4 @@ def test_logged_start_ups(reference):
     errors = (found.kv_capacity - logs.measured_kv_memory)[recent] / 2**30
     assert errors.abs().median() < 0.75 and errors.median() < 0.1
     spare = (found.kv_capacity - found.kv_memory) / 2**30
-    assert ((found.status != 0) | (spare < 3))[~logs.started].all()
+    assert ((found.status != 0) | (spare < 3))[logs.started.eq(False)].all()

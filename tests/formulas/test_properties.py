@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -15,7 +15,9 @@ from sweep.inputs.models.sources import model_catalog
 from tests import scheduler
 from tests.cases import POINT, random_rows
 
-quick = settings(max_examples=3, derandomize=True, deadline=None, database=None)
+quick = settings(
+    max_examples=3, derandomize=True, deadline=None, database=None, phases=[Phase.generate]
+)
 seeds = st.integers(0, 2**32 - 1)
 EVERYTHING = {
     "model": list(model_catalog()),
@@ -53,16 +55,23 @@ def holds(kept, rows):
 def test_littles_law(seed):
     found = sweep.evaluate(drawn(seed)).query("status == 0 and percentile.isna()")
     assert len(found) > 40
-    holds(np.isclose(found.request_throughput * found.latency, found.concurrency, 2e-3), found)
+    rate, whole = found.request_throughput, found.serving == "continuous"
+    holds(~whole | np.isclose(rate * found.latency, found.concurrency, 2e-3), found)
+    # Where pools are matched in rate, the batch leaves out those that are at prefill.
+    decoding = found.tpot * np.maximum(found.output_tokens - 1, 1)
+    holds(whole | (rate * decoding <= found.concurrency * 1.002), found)
+    holds(whole | (rate * (decoding + found.ttft) >= found.concurrency * 0.998), found)
 
 
 @quick
 @given(seeds)
 def test_latencies_never_fall_as_load_rises(seed):
-    rows = drawn(seed)
+    rows = drawn(seed, output_tokens=(16, 64, 900))
     light, heavy = both_ok(rows, rows.assign(batch_size=2 * rows.batch_size))
-    for name in ("ttft", "tpot"):
-        holds(heavy[name] >= light[name] * 0.999, light.assign(heavy=heavy[name]))
+    holds(heavy.ttft >= light.ttft * 0.999, light.assign(heavy=heavy.ttft))
+    # The spread of TPOT comes from a straight line through a step time that bends.
+    least = light.tpot * np.where(light.percentile.isna(), 0.999, 0.94)
+    holds(heavy.tpot >= least, light.assign(heavy=heavy.tpot))
 
 
 @quick

@@ -59,6 +59,13 @@ def test_equal_requests_are_fixed_lengths():
     assert fixed.ttft.sel(input_cv=1) > 2 * fixed.ttft.sel(input_cv=0)
 
 
+def test_a_deviation_of_zero_changes_nothing_under_heavy_load():
+    point = TAIL | {"input_tokens": 16384, "output_tokens": 128, "batch_size": 90}
+    fixed, among = sweep.run(**point), sweep.run(**point, input_cv=[0, 1]).sel(input_cv=0)
+    for name in ("ttft", "tpot", "throughput"):
+        assert among[name].item() == approx(fixed[name].item(), rel=1e-3)
+
+
 def test_the_longest_request_must_fit():
     result = traced("input_tokens,output_tokens,weight\n100,10,9999\n140000,10,1\n")
     assert result.status == 2

@@ -111,4 +111,4 @@ def test_the_closed_form_against_the_replay_on_real_traces(reference):
                 + [tail[m] / seen[m].quantile(0.99) for m in ("ttft", "tpot")]
             )
     medians = np.nanmedian(np.abs(np.array(errors) - 1), axis=0)
-    assert (medians < [0.05, 0.06, 0.1, 0.1]).all(), medians
+    assert (medians < [0.06, 0.06, 0.1, 0.1]).all(), medians

@@ -115,7 +115,11 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
         stalls = arriving * mean(stall**2) * feedback**3
         variance = stalls + crowd + jnp.sqrt(stalls * crowd * 1.5 + TINY**2)
         delay = crowding + steady + backlog / steps
-        most += server.room * server.growth * server.usual + crowding + jnp.sqrt(crowd + TINY**2)
+        longer = server.usual - request.prompt**2 / server.usual
+        most += server.room * server.growth * longer + crowding
+        most += jnp.sqrt(crowd + TINY**2) / feedback
+        # A delay between 0 and `most` can vary only so much (Bhatia and Davis).
+        variance = smaller(variance, delay * larger(most - delay, 0.0))
         alone = Bins(*[plain - crowding] * 3)
         stepping = Latency(alone, jnp.ones(()), delay, variance / delay**2, most)
     step_limit = settings.tpot_limit / request.steps_per_token
