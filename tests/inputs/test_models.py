@@ -215,4 +215,4 @@ def test_published_sizes_of_quantised_checkpoints(reference, name, low, high):
 def test_index_keys_stay_8_bit(reference):
     model = reference / "more_configs" / "zai-org--GLM-5.1-FP8"
     held = sweep.run(**ONE, model=model, kv_dtype="bf16", input_tokens=999).kv_memory.item()
-    assert held == approx(1000 * 100164)
+    assert held == approx(1000 * 78 * (576 * 2 + 128 + 4))

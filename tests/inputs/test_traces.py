@@ -51,6 +51,11 @@ def test_requests_of_no_tokens_are_counted():
         assert traced("input_tokens,output_tokens\n0,5\n9,0\n70,7\n").input_tokens == 70
 
 
+def test_times_that_may_be_a_spreadsheets_days_are_warned_of():
+    with pytest.warns(UserWarning, match="read as seconds"):
+        traced("timestamp,input_tokens,output_tokens\n45366.41,5,5\n45366.42,5,5\n")
+
+
 def test_equal_requests_are_fixed_lengths():
     fixed = sweep.run(**TAIL, input_tokens=900, output_tokens=90, input_cv=[0, 1])
     same = traced("input_tokens,output_tokens\n" + "900,90\n" * 9, **TAIL)

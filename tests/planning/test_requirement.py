@@ -32,7 +32,9 @@ def test_the_full_model_supplies_the_ratio():
 
 def test_a_projected_batch_shrinks_to_what_memory_holds():
     found = sweep.project(**MEASURED, to_gpu=["h100-sxm", "l4"])
-    most = sweep.run(**MLPERF | {"gpu": "h100-sxm", "batch_size": "max"}).concurrency.item()
+    most = sweep.run(
+        **MLPERF | {"gpu": "h100-sxm", "batch_size": "max"}, max_batch_size=768
+    ).concurrency.item()
     assert found.concurrency[0] == most < 768
     assert status(found.sel(to_gpu="l4")) == "weights_do_not_fit"
     assert found.throughput[1].isnull()

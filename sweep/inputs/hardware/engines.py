@@ -34,28 +34,30 @@ ByMetric = Annotated[dict[str, Number], _keyed(("ttft", "tpot", "throughput"))]
 class Limits(Record):
     """An engine's defaults on the GPUs that meet the conditions. `formulas.memory` has the rule."""
 
-    from_memory: Bytes = 0
+    from_memory: Bytes = 0.0
     except_generation: str = ""
     only_vendor: str = ""
 
     max_batch_size: Annotated[float, like(PARAMETERS["max_batch_size"])]
     max_batched_tokens: Annotated[float, like(PARAMETERS["max_batched_tokens"])]
-    shares_budget: Switch = 0  # the attention ranks divide that budget among them
+    shares_budget: Switch = 0.0  # the attention ranks divide that budget among them
     reserves_output: Switch  # a request is admitted only with room for its whole output
     memory_utilization: Share
     memory_reserve: Bytes  # the context, graphs and workspaces
-    parallel_reserve: Bytes = 0  # communication buffers, with tp above 1
-    rank_reserve: Bytes = 0  # further ones, with attention_dp
-    activation_copies: Number = 0  # of a step's widest tensors
-    logit_bytes: Number = 0  # for each sequence that may run and each word of the vocabulary
-    vision_reserve: Bytes = 0  # for encoding an image
-    expert_tile: Number = 1  # 4-bit experts are padded to this many columns and twice as many rows
+    parallel_reserve: Bytes = 0.0  # communication buffers, with tp above 1
+    rank_reserve: Bytes = 0.0  # further ones, with attention_dp
+    activation_copies: Number = 0.0  # of a step's widest tensors
+    logit_bytes: Number = 0.0  # for each sequence that may run and each word of the vocabulary
+    vision_reserve: Bytes = 0.0  # for encoding an image
+    expert_tile: Number = (
+        1.0  # 4-bit experts are padded to this many columns and twice as many rows
+    )
     # These three make up the engine's own choice of fraction, which the user's replaces.
-    margin: Bytes = 0
-    token_margin: Bytes = 0
-    free_share: Share = 1  # of what is then left
-    state_width: Number = 2  # bytes per element of a recurrent state, unless the config says
-    state_share: Number = 0  # of the cache that is set aside for states; 0 shares it freely
+    margin: Bytes = 0.0
+    token_margin: Bytes = 0.0
+    free_share: Share = 1.0  # of what is then left
+    state_width: Number = 2.0  # bytes per element of a recurrent state, unless the config says
+    state_share: Number = 0.0  # of the cache that is set aside for states; 0 shares it freely
 
     def applies_to(self, gpu: GpuSpec) -> bool:
         """Whether `gpu` meets the conditions."""

@@ -54,7 +54,7 @@ class GpuSpec(Record):
     memory_capacity: Annotated[float, like(PARAMETERS["memory_capacity"])]
     link_bandwidth: Bandwidth = DEFAULT_LINK
     network_bandwidth: Bandwidth = 50e9
-    scale_up_domain: Annotated[float, like(PARAMETERS["scale_up_domain"])] = 8
+    scale_up_domain: Annotated[float, like(PARAMETERS["scale_up_domain"])] = 8.0
     topology: Annotated[str, like(_TOPOLOGY)] = "switch"
     price: Price = math.nan
     rented_price: Price = math.nan

@@ -23,6 +23,8 @@ PIECE = 200_000
 HASHED_REQUESTS = 100_000
 """Prefix hits are counted over this many requests, as if the cache forgot nothing."""
 HASH_BLOCK = 512
+SPREADSHEET_DAYS = 43831, 49310
+"""The years 2020 to 2034, as a spreadsheet counts dates."""
 
 COLUMNS = {
     "input_tokens": (
@@ -81,6 +83,8 @@ def read_requests(path: Path) -> Requests:
     if "arrival" in fields:
         if (np.diff(fields["arrival"]) < 0).any():
             order = np.flatnonzero(kept)[np.argsort(fields["arrival"][kept], kind="stable")]
+        if all(SPREADSHEET_DAYS[0] < t < SPREADSHEET_DAYS[1] for t in fields["arrival"][[0, -1]]):
+            warn(f"{path}: its times were read as seconds. If they are days, save them as dates.")
         fields["arrival"] -= fields["arrival"][order][0]
     fields = {name: values[order] for name, values in fields.items()}
     return Requests(**fields, prefix_hit_rate=hashes.hit_rate, skipped=skipped)

@@ -35,7 +35,7 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
     chosen: list[dict[str, Any]] = []
     parts: list[pd.DataFrame] = []
     notes, room = [], most
-    for at in cases(result, MOST_CASES) if summary.goal(result) else ():
+    for at in _by_priority(list(cases(result, MOST_CASES))) if summary.goal(result) else ():
         points = result.isel(at)
         goal = _goal(points)
         rows = _front(points, goal)
@@ -84,6 +84,14 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
         others.where(_prefill_gpus(rows) != rows["gpu"], rows["price"])
     )
     return data, notes
+
+
+def _by_priority(places: list[dict[str, int]]) -> list[dict[str, int]]:
+    """Of many, the middle one and then those nearest to it, since the last may find no room."""
+    if len(places) <= summary.MOST_CASES:
+        return places
+    middle = places[len(places) // 2]
+    return sorted(places, key=lambda at: sorted(abs(at[n] - middle[n]) for n in at))
 
 
 def _goal(points: xr.Dataset) -> str:

@@ -26,8 +26,7 @@ class Explorer {
       find("conditions").append(make("label", {}, name, picker));
       return picker;
     });
-    const middle = data.cases[(data.cases.length - 1) >> 1];
-    this.pickers.forEach((picker, n) => (picker.value = (data.cases.length > 6 ? middle : data.cases[0]).at[n]));
+    this.pickers.forEach((picker, n) => (picker.value = data.cases[0].at[n]));
     this.fields = this.gpus.map((gpu) => {
       const on = make("input", { type: "checkbox", checked: true });
       const price = make("input", { type: "number", min: 0, step: "any", ariaLabel: `Price of ${gpu}` });
@@ -154,7 +153,7 @@ class Explorer {
       name: inChart(gpu), mode, x: own.map(x), y: own.map(y), customdata: own,
       text: own.map((p) => `${inChart(p.name).replace(/(.{28,}?), /g, "$1,<br>")}<br>${number(p.goal)} ${this.scene.unit}<br>TPOT ${time(p.tpot)}`),
       hovertemplate: "%{text}<extra></extra>",
-      marker: { size: 7, color: this.data.colours[gpu] }, line: { width: 1.5, color: this.data.colours[gpu] },
+      marker: { size: own.length > 40 ? 4 : 7, color: this.data.colours[gpu] }, line: { width: 1.5, color: this.data.colours[gpu] },
     });
     const best = front(points.filter((point) => point.goal !== null));
     const fronts = [...byGpu(best)].map(([gpu, own]) => trace(gpu, own, (p) => p.tpot * 1000, (p) => p.goal, "markers"));
