@@ -1,11 +1,15 @@
 """What a deployment's memory holds."""
 
+import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from sweep.execution.run import predict_rows
+from sweep.formulas.quantiles import LONGEST
 from sweep.inputs.columns import Columns
+from sweep.inputs.definitions import Definitions
 
 TIGHT = 3 * 2**30
 """Older releases of the engines held back this many bytes more than today's."""
@@ -21,6 +25,16 @@ AT_REST |= dict.fromkeys(
 )
 AT_REST |= {"kv_transfer_bandwidth": 1e18}
 """One request, and nothing asked of it."""
+
+
+def longest_request(point: dict[str, Any], definitions: Definitions) -> float:
+    """Its tokens, in and out."""
+    if point["trace"]:
+        lengths = point["input_tokens"] + point["output_tokens"]
+        return round(definitions.traces[point["trace"]].shape.longest * lengths)
+    sigmas = {s: math.sqrt(math.log1p(point[f"{s}_cv"] ** 2)) for s in ("input", "output")}
+    deviate = NormalDist().inv_cdf(LONGEST)
+    return sum(point[f"{s}_tokens"] * math.exp(v * (deviate - v / 2)) for s, v in sigmas.items())
 
 
 def longest_context(columns: Columns) -> np.ndarray:

@@ -1,9 +1,13 @@
 """When no deployment works: what stands in the way, and the least change that would do."""
 
+from typing import Any
+
 import pandas as pd
 
 from sweep.analysis.selection import label
 from sweep.formulas.codes import Status
+from sweep.inputs.definitions import Definitions
+from sweep.planning.capacity import longest_request
 from sweep.planning.search import Search
 
 
@@ -44,8 +48,7 @@ def _none_starts(search: Search, rows: pd.DataFrame) -> str:
         return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
     point, statuses = search.columns(rows.iloc[:1]).row(), set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
-        context = search.base.definitions.models[point["model"]].architecture.context
-        return f"The longest request exceeds the model's context. Shorten it to {context:,} tokens."
+        return _too_long(point, search.base.definitions)
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]
@@ -57,3 +60,18 @@ def _none_starts(search: Search, rows: pd.DataFrame) -> str:
         )
     status = Status(min(statuses))
     return f"All layouts {status.meaning}. {status.cure}"
+
+
+def _too_long(point: dict[str, Any], definitions: Definitions) -> str:
+    context = definitions.models[point["model"]].architecture.context
+    cause = (
+        f"The longest request, of {longest_request(point, definitions):,.0f} tokens, exceeds the "
+        f"model's context of {context:,}."
+    )
+    spreads = [] if point["trace"] else [n / 20 for n in range(1, int(20 * point["input_cv"]) + 1)]
+    fitting = [
+        cv for cv in spreads if longest_request(point | {"input_cv": cv}, definitions) <= context
+    ]
+    if not fitting:
+        return f"{cause} Shorten it."
+    return f"{cause} That is the 99.9th percentile: lower input_cv to {fitting[-1]:g}."

@@ -53,7 +53,11 @@ def test_a_fleet_keeps_its_limits_in_the_replay():
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"tpot_limit": 0.001}, "tpot_limit"), ({"gpu_budget": 1}, "gpu_budget")],
+    [
+        ({"tpot_limit": 0.001}, "tpot_limit"),
+        ({"gpu_budget": 1}, "gpu_budget"),
+        ({"input_tokens": 30000, "input_cv": 1}, "input_cv to 0.5"),
+    ],
 )
 def test_it_says_what_stands_in_the_way(change, words):
     with pytest.warns(UserWarning, match=words):

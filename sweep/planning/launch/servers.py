@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from sweep.execution.run import predict_rows
-from sweep.formulas.quantiles import LONGEST
 from sweep.formulas.routing import REDUNDANCY
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.parameters import PARAMETERS
-from sweep.planning.capacity import AT_REST, longest_context
+from sweep.planning.capacity import AT_REST, longest_context, longest_request
 
 CONTEXT_HEADROOM = 4
 """Real requests vary, so a server takes ones this many times the longest, if the cache can."""
@@ -93,20 +91,10 @@ def _pool(columns: Columns, pool: Columns, in_flight: np.ndarray | None) -> list
             # With random arrivals the batch is a mean, and the server needs all the room above it.
             if point["arrivals"] == "closed" and not point["decode_workers"] > 0:
                 figures["concurrency"] = float(in_flight[place])
-        longest = _longest_request(columns, place)
+        longest = longest_request(columns.row(place), columns.definitions)
         context = max(min(CONTEXT_HEADROOM * longest, np.nan_to_num(contexts[place])), longest)
         built.append(_server(columns, point, figures, role, math.ceil(context)))
     return built
-
-
-def _longest_request(columns: Columns, place: int) -> float:
-    point = columns.row(place)
-    if point["trace"]:
-        lengths = point["input_tokens"] + point["output_tokens"]
-        return round(columns.definitions.traces[point["trace"]].shape.longest * lengths)
-    sigmas = {s: math.sqrt(math.log1p(point[f"{s}_cv"] ** 2)) for s in ("input", "output")}
-    deviate = NormalDist().inv_cdf(LONGEST)
-    return sum(point[f"{s}_tokens"] * math.exp(v * (deviate - v / 2)) for s, v in sigmas.items())
 
 
 def _server(
