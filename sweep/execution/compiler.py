@@ -10,9 +10,10 @@ import pickle
 import platform
 import sys
 import threading
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,14 @@ def _executable(
         if stored := stored or (folder and _load(folder / f"{name}-{kind:d}")):
             return stored
     arrays = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*shape) for shape in shapes])
+
+    def applied(*arrays: Any) -> Any:
+        return function(*arrays, **dict(static))
+
+    # What comes out of JAX's own cache loses its kernels when saved again. A new name misses it.
+    applied.__name__ = f"sweep_{uuid.uuid4().hex}"
     with announced(NOTICE), jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
-        compiled = _compile(jax.jit(partial(function, **dict(static))).lower(*arrays), hot)
+        compiled = _compile(jax.jit(applied).lower(*arrays), hot)
     if folder:
         _save(folder / f"{name}-{hot:d}", compiled)
     return compiled
