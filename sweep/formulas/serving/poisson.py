@@ -40,9 +40,11 @@ def _company(deployment: Deployment, others: Array, chunk: Array | None = None) 
 
 
 def _crowding(deployment: Deployment, others: Array, decode: Step) -> Array:
-    """The seconds of a decode step that are due to the other requests in it."""
-    fuller = step(deployment.replica, deployment, _company(deployment, others * 1.25))
-    return clipped((fuller.time.total - decode.time.total) * 4, 0.0, 0.95 * decode.time.total)
+    """The seconds of a decode step that are due to the other requests in it, by the line from
+    their mean number to an unlucky one."""
+    more, plain = 1 + 2 * jnp.sqrt(others + TINY), decode.time.total
+    fuller = step(deployment.replica, deployment, _company(deployment, others + more)).time.total
+    return clipped((fuller - plain) * others / more, 0.0, 0.95 * plain)
 
 
 def _request_steps(request: Request) -> Array:
