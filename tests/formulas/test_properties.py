@@ -56,9 +56,7 @@ def test_littles_law(seed):
     found = sweep.evaluate(drawn(seed)).query("status == 0 and percentile.isna()")
     assert len(found) > 40
     rate, whole = found.request_throughput, found.serving == "continuous"
-    # TPOT is a mean over requests, in which short outputs count for more than their time.
-    tolerance = np.where(found.output_cv > 0, 0.1, 2e-3)
-    holds(~whole | np.isclose(rate * found.latency, found.concurrency, tolerance), found)
+    holds(~whole | np.isclose(rate * found.latency, found.concurrency, 2e-3), found)
     # Where pools are matched in rate, the batch leaves out those that are at prefill.
     decoding = found.tpot * np.maximum(found.output_tokens - 1, 1)
     holds(whole | (rate * decoding <= found.concurrency * 1.002), found)

@@ -67,7 +67,7 @@ def performance(deployment: Deployment, times: Timing) -> Variables:
     return {
         "ttft": times.ttft,
         "tpot": times.tpot,
-        "latency": times.ttft + request.later_tokens * times.tpot,
+        "latency": times.ttft + request.later_tokens * times.tpot - times.overcount,
         "throughput": throughput,
         "throughput_per_gpu": throughput / gpus,
         "request_throughput": times.request_rate,

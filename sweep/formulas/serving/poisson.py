@@ -137,7 +137,10 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     waiting = shifted(waiting, admission + for_room_tail)
     ttft, ttft_use = statistic(waiting, average, percentile, settings.ttft_limit)
     tpot, in_flight = step_seconds * request.steps_per_token, rate * (average + decoding)
-    return Timing(ttft, tpot, rate, in_flight, prefill, decode, 1 - free, ttft_use, tpot_use)
+    times = Timing(ttft, tpot, rate, in_flight, prefill, decode, 1 - free, ttft_use, tpot_use)
+    # Short outputs have the highest TPOT, and the fewest tokens to pay it on.
+    overcount = request.decode_steps * average_step - decoding
+    return times._replace(overcount=jnp.where(is_set(settings.percentile), 0.0, overcount))
 
 
 def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:

@@ -34,6 +34,7 @@ class Timing(NamedTuple):
     prefill_replicas: Array | float = 0.0
     link_use: Array | float = 0.0  # demand over capacity
     prefill_use: Array | float = 0.0  # likewise, with worker counts
+    overcount: Array | float = 0.0  # seconds by which the mean TPOT overstates the mean latency
 
 
 def step(replica: Replica, deployment: Deployment, load: Load) -> Step:
