@@ -67,7 +67,7 @@ def _show_cases(result: Any) -> list[str]:
     from sweep.analysis import summary
 
     cases, count = summary.chosen_cases(result)
-    notes: list[str] = []
+    notes: dict[str, list[str]] = {}
     for case in cases:
         target = case.target
         heading, best = _best(case.points, target)
@@ -76,13 +76,17 @@ def _show_cases(result: Any) -> list[str]:
             say("None is feasible and has a price." if "cost" in target else "None is feasible.")
         else:
             show_frame(best[summary.points_of_interest(best, case.points, target)])
-            notes += _notes(summary.point_of(case.points, best.iloc[0]))
+            for note in _notes(summary.point_of(case.points, best.iloc[0])):
+                notes.setdefault(note, []).append(case.title)
     if count > len(cases):
         say(
             f"\nThat is {len(cases)} of {count:,} sets of conditions. "
             "`sweep pareto` gives the front of each."
         )
-    return list(dict.fromkeys(notes))
+    return [
+        note if len(titles) == len(cases) else f"{note} (For {'; '.join(titles)}.)"
+        for note, titles in notes.items()
+    ]
 
 
 def _best(points: Any, target: str) -> tuple[str, Any]:

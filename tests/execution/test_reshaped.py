@@ -88,7 +88,8 @@ def test_compiled_code_survives_beside_jaxs_own_cache(tmp_path):
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
-    code = f"import sweep; print(sweep.run({POINT | {'serving': 'static', 'batch_size': 1}}).tpot.item())"
+    point = POINT | {"serving": "static", "batch_size": 1}
+    code = f"import sweep; print(sweep.run({point}).tpot.item())"
 
     def run():
         return subprocess.check_output([sys.executable, "-c", code], env=os.environ | settings)

@@ -27,7 +27,7 @@ def watts(peak_flops, memory_bandwidth):
     "mode",
     [
         {"serving": "static", "batch_size": 16},
-        {"tpot_limit": 0.03},
+        {"tpot_limit": 0.05, "tp": 4},
         {"serving": "disaggregated", "tp": 16, "batch_size": 16},
     ],
 )

@@ -1,12 +1,12 @@
 """How each matrix of a checkpoint is stored."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.config import Config
+from sweep.inputs.models.modules import Modules, spellings
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ PACKED_EXPERTS = replace(FORMATS["mxfp4"], activations="mxfp8")
 """Such a checkpoint has no scales for 4-bit activations."""
 
 CACHE_WIDTHS = {"bf16": 2, "fp16": 2, "fp8": 1, "nvfp4": FORMATS["nvfp4"].width}
-_ROUTED = re.compile(r"\.experts\.")
+_ROUTED = Modules(["experts."])
 _LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
 
-Rule = tuple[re.Pattern[str] | None, Format]
+Rule = tuple[Modules | None, Format]
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ class Quantization:
 
     def format_of(self, layer: int, module: str) -> Format:
         """The format of one matrix."""
-        names = _spellings(layer, module) if any(rule for rule, _ in self.rules) else ""
-        return next((f for rule, f in self.rules if rule is None or rule.search(names)), HALF)
+        names = spellings(layer, module) if any(rule for rule, _ in self.rules) else ""
+        return next(
+            (f for rule, f in self.rules if rule is None or rule.include(names, layer)), HALF
+        )
 
 
 def uniform(dtype: str) -> Quantization:
@@ -96,8 +98,8 @@ def read_quantization(table: dict[str, Any], expert_dtype: object = None) -> Qua
     )
     if cache_alone:
         return Quantization((), kv_dtype)
-    rules, exempt = _rules(config), (_pattern(left_out), HALF)
-    named = (f for rule, f in [exempt, *rules] if rule and rule.search("lm_head"))
+    rules, exempt = _rules(config), (Modules(left_out), HALF)
+    named = (f for rule, f in [exempt, *rules] if rule and rule.include("lm_head"))
     logits = rules[-1][1] if config.flag("lm_head") else next(named, HALF)
     if not expert_dtype:
         expert_dtype = config.get("expert_dtype", "store_dtype")
@@ -122,12 +124,12 @@ def _rules(config: Config) -> list[Rule]:
         for name in layers:
             format_ = _rules(Config(Config(layers).table(name)))[0][1]
             by_format.setdefault(format_, []).append(name)
-        return [(_pattern(names), format_) for format_, names in by_format.items()]
+        return [(Modules(names), format_) for format_, names in by_format.items()]
     if groups := config.table("config_groups"):
         return [_group_rule(Config(Config(groups).table(name))) for name in groups]
     if method == "quark":
         layers = config.table("layer_quant_config")
-        own: list[Rule] = [(_pattern([n]), _quark(Config(layers).table(n))) for n in layers]
+        own: list[Rule] = [(Modules([n]), _quark(Config(layers).table(n))) for n in layers]
         return [*own, (None, _quark(config.table("global_quant_config")))]
     return [(None, _format(method, config))]
 
@@ -211,47 +213,5 @@ def _group_rule(group: Config) -> Rule:
     if bits == 4 and (inputs.get("num_bits"), inputs.get("type")) == (8, "float"):
         activations = "fp8" if format_.dtype == "int4" else "mxfp8"
     targets = group.items("targets") or ["Linear"]
-    modules = None if "Linear" in targets else _pattern(targets)
+    modules = None if "Linear" in targets else Modules(targets)
     return modules, replace(format_, activations=activations)
-
-
-def _pattern(names: Sequence[object]) -> re.Pattern[str]:
-    """Match modules by names, globs and `re:` expressions. A name covers what lies under it."""
-    plain, expressions = [], []
-    for name in map(str, names):
-        if name.startswith("re:"):
-            expressions.append(f"^(?:{name[3:]})")
-        else:
-            # Not the `layers` of a draft head or a vision tower.
-            name = re.sub(
-                r"^(?:(?:\w*model|backbone|transformer|thinker|decoder|\*)\.)+(?=layers\.)",
-                "",
-                name,
-            )
-            plain.append(
-                ("" if name.startswith("*") else r"(?:^|(?<=\.))")
-                + re.escape(name.strip("*")).replace(r"\*", ".*")
-                + ("" if name.endswith(("*", ".")) else r"(?=\.|$)")
-            )
-    expressions += plain
-    try:
-        return re.compile("|".join(expressions) or "(?!)", re.MULTILINE)
-    except re.error as error:
-        raise InputError(f"a module pattern is not a valid expression ({error}).") from None
-
-
-def _spellings(layer: int, module: str) -> str:
-    """The names that a module has in the checkpoints of different families, one on each line."""
-    names = {module, module.replace("shared_experts", "shared_expert")}
-    names |= {module.replace("in_proj", name) for name in ("in_proj_qkvz", "in_proj_qkv")}
-    for name in list(names):
-        names |= {
-            name.replace("mlp.", f"{block}.") for block in ("feed_forward", "block_sparse_moe")
-        }
-        names.add(re.sub(r"^(mlp|self_attn)\.", "mixer.", name))
-        names.add(name.replace("mlp.", "ffn.").replace("self_attn.", "attn."))
-        names.add(re.sub(r"^(mlp\.)?experts\.0", "moe", name))
-    for new, old in (("gate_proj", "w1"), ("down_proj", "w2"), ("up_proj", "w3")):
-        names |= {name.replace(new, old) for name in names}
-    roots = ("model", "model.language_model", "language_model.model", "backbone")
-    return "\n".join(f"{root}.layers.{layer}.{name}" for root in roots for name in names)
