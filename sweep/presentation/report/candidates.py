@@ -1,7 +1,6 @@
 """The points that a page needs in order to answer at any prices, and under any tighter limits."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +58,7 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
     if rows.empty:
         return {}, notes
     definitions = definitions_of(result)
+    rows["other_price"] = _prefill_prices(rows, definitions)
     used = {name: sorted({case["at"][i] for case in chosen}) for i, name in enumerate(conditions)}
     data: dict[str, Any] = {
         "conditions": [
@@ -74,15 +74,9 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
             for n in ("case", "own", "other", "price", "other_price", *SHOWN)
             if n in rows
         },
-        "texts": _texts(rows.assign(other_price=0), summary.described(result), definitions),
+        "texts": _texts(rows, summary.described(result), definitions),
         "bounds": [bound.meaning for bound in Bound],
     }
-    others = _prefill_gpus(rows).map(
-        lambda name: definitions.gpus[name].price_on(_price_list(rows))
-    )
-    data["numbers"]["other_price"] = _rounded(
-        others.where(_prefill_gpus(rows) != rows["gpu"], rows["price"])
-    )
     return data, notes
 
 
@@ -138,28 +132,15 @@ def _prefill_gpus(rows: pd.DataFrame) -> pd.Series:
     return own.where((rows["serving"] == "disaggregated") & (own != ""), rows["gpu"])
 
 
-def _price_list(rows: pd.DataFrame) -> str:
-    return rows["price_list"].iloc[0] if "price_list" in rows else "on-demand"
+def _prefill_prices(rows: pd.DataFrame, definitions: Definitions) -> pd.Series:
+    gpus = _prefill_gpus(rows)
+    price_list = rows["price_list"].iloc[0] if "price_list" in rows else "on-demand"
+    prices = {name: definitions.gpus[name].price_on(price_list) for name in gpus.unique()}
+    return gpus.map(prices).where(gpus != rows["gpu"], rows["price"])
 
 
 def _case(points: xr.Dataset, at: list[int], goal: str) -> dict[str, Any]:
-    first = pd.Series(
-        {
-            str(name): values.values.flat[0].item()
-            for name, values in points.coords.items()
-            if values.dtype != object
-        },
-        dtype=object,
-    )
-    first = pd.concat(
-        [
-            first,
-            pd.Series(
-                {str(n): v.values.flat[0] for n, v in points.coords.items() if v.dtype == object},
-                dtype=object,
-            ),
-        ]
-    )
+    first = pd.Series({str(n): v.values.item(0) for n, v in points.coords.items()}, dtype=object)
     limits = {m: first[f"{m}_limit"] for m in ("ttft", "tpot")}
     return {
         "at": at,
@@ -196,7 +177,7 @@ def _columns(rows: pd.DataFrame, definitions: Definitions) -> Columns:
         given = {name: values for name, values in given.items() if name not in SPLIT_ONLY}
     given.pop("max_load")
     columns = complete(given, (len(rows),), definitions)
-    return replace(columns.replace(peak_flops=rows["peak_flops"], max_load=rows["max_load"]))
+    return columns.replace(peak_flops=rows["peak_flops"], max_load=rows["max_load"])
 
 
 def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> dict[str, Any]:
