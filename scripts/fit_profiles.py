@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.calibration.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
-from sweep.calibration.profiles import SPREAD, as_constants, generations_of, with_profiles
+from sweep.calibration.profiles import as_constants, generations_of, with_profiles
 from sweep.calibration.validation import compare, error_statistics, median_errors
 from sweep.inputs.files import DATA
 from sweep.inputs.hardware.constants import CONSTANTS
@@ -26,10 +26,12 @@ TABLES = ("measurements.csv", "measurements-2026.csv")
 UNFITTED = ["measured_ttft_p99", "measured_tpot_p99"]
 TRAITS = ["split", "drafts", "new_generation", "new_blocks"]
 
-ENGINE_SPREAD, VENDOR_SPREAD, PAIR_SPREAD, GENERATION_SPREAD = 0.3, 0.3, 0.3, 0.3
-"""How far each factor may stray from one, in units of SPREAD."""
+ENGINE_SPREAD, VENDOR_SPREAD, GENERATION_SPREAD = 0.4, 0.2, 0.2
+ON_VENDOR_SPREAD, ON_GENERATION_SPREAD = 0.1, 0.4
+"""How far each factor may stray from one. An engine's kernels are tuned anew for each generation,
+so its record on one says little about the vendor's next."""
 
-ROW_WEIGHT, SETUP_ROWS = 1.0, 100.0
+ROW_WEIGHT, SETUP_ROWS = 0.4, 150.0
 FEWEST_RUNS = 40
 KERNEL_NOISE = 0.1
 
@@ -89,13 +91,16 @@ class JointFit:
         for vendor in sorted(set(self.vendors)):
             groups[vendor] = self.vendors == vendor, VENDOR_SPREAD
             for engine in sorted(set(engines[self.vendors == vendor])):
-                groups[f"{engine} on {vendor}"] = groups[vendor][0] & groups[engine][0], PAIR_SPREAD
+                groups[f"{engine} on {vendor}"] = (
+                    groups[vendor][0] & groups[engine][0],
+                    ON_VENDOR_SPREAD,
+                )
         for name in sorted(set(self.generations)):
             groups[name] = self.generations == name, GENERATION_SPREAD
             for engine in FITTED_ENGINES:
                 if (both := groups[name][0] & groups[engine][0]).sum() >= FEWEST_RUNS:
-                    groups[f"{engine} on {name}"] = both, PAIR_SPREAD
-        factors = {name: Factor(rows, SPREAD * spread) for name, (rows, spread) in groups.items()}
+                    groups[f"{engine} on {name}"] = both, ON_GENERATION_SPREAD
+        factors = {name: Factor(rows, spread) for name, (rows, spread) in groups.items()}
         self.problem = Problem(self.frame, self.columns, TYPICAL, factors)
         # Runs of one set-up share their surprises, so a hundred are not a hundred witnesses.
         setups = self.frame.groupby(["model", "gpu", "engine", "serving"])["model"].transform(

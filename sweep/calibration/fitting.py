@@ -19,12 +19,15 @@ from sweep.formulas.records import Features, Point
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.hardware.constants import CONSTANTS
 
-NOISE = {"ttft": 0.25, "tpot": 0.09, "throughput": 0.07, "energy_per_token": 0.15}
+NOISE = {"ttft": 0.12, "tpot": 0.07, "throughput": 0.09, "energy_per_token": 0.15}
 """How far a good prediction may be off; errors beyond that weigh less and less."""
 
 LOW, TYPICAL, HIGH = (
     np.log([getattr(c, key) for c in CONSTANTS.values()]) for key in ("low", "typical", "high")
 )
+SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
+"""How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
+
 MOST_STEPS = 40
 
 
@@ -33,7 +36,7 @@ class Factor:
     """A factor on every constant, for some of the rows."""
 
     rows: np.ndarray
-    spread: np.ndarray  # the prior's standard deviation of its logarithm, by constant
+    spread: float  # the prior's standard deviation of its logarithms, in units of SPREAD
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,9 @@ class Problem:
         """`start` has the logarithms of each row's constants, with every factor at one."""
         self.start, self.names = start, list(factors)
         self.measured = np.log(frame[[f"measured_{metric}" for metric in NOISE]].to_numpy())
-        self.members = np.array([factor.rows for factor in factors.values()], float).T
-        self.spread = np.array([factor.spread for factor in factors.values()])
-        self.patterns, self.pattern = np.unique(self.members, axis=0, return_inverse=True)
+        self.spreads = np.array([factor.spread for factor in factors.values()])
+        members = np.array([factor.rows for factor in factors.values()], float).T
+        self.patterns, self.pattern = np.unique(members, axis=0, return_inverse=True)
         # Rows of one kind share compiled code, which has only what they need.
         traits = columns["serving"], columns["arrivals"], is_set(columns["batch_size"])
         kinds = pd.DataFrame({n: np.broadcast_to(t, len(frame)) for n, t in enumerate(traits)})
@@ -77,39 +80,49 @@ class Problem:
         """The logarithms of the factors that best explain the rows, each with its weight.
 
         Levenberg and Marquardt's method, on the normal equations, in units of the priors' spread.
+        The unknowns are only those mixtures of factors that some row or evidence depends on.
         """
-        size = self.spread.size
-        direct = np.zeros((len(evidence), *self.spread.shape))
-        for line, item in zip(direct, evidence, strict=True):
-            line[[self.names.index(name) for name in item.factors], item.constant] = 1 / item.noise
-        priors = np.vstack([np.eye(size), (direct * self.spread).reshape(-1, size)])
-        targets = np.r_[np.zeros(size), [item.value / item.noise for item in evidence]]
-        prior_curvature = priors.T @ priors
+        direct = np.array([np.isin(self.names, item.factors) for item in evidence])
+        sums = np.vstack([self.patterns, direct.reshape(-1, len(self.names))]) * self.spreads
+        basis = linalg.orth(sums.T)
+        by_pattern, by_evidence = np.split(sums @ basis, [len(self.patterns)])
+        size = basis.shape[1] * len(SPREAD)
+        lines = np.zeros((len(evidence), basis.shape[1], len(SPREAD)))
+        for line, mixture, item in zip(lines, by_evidence, evidence, strict=True):
+            line[:, item.constant] = mixture * SPREAD[item.constant] / item.noise
+        lines, targets = lines.reshape(-1, size), [item.value / item.noise for item in evidence]
+        prior_curvature = np.eye(size) + lines.T @ lines
 
         def expand(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            loss, gradient, curvature = self._expand(x, np.asarray(weights, float))
-            off = priors @ x - targets
-            return loss + off @ off / 2, gradient + priors.T @ off, curvature + prior_curvature
+            loss, gradient, curvature = self._expand(x, by_pattern, np.asarray(weights, float))
+            off = lines @ x - targets
+            loss += (x @ x + off @ off) / 2
+            return loss, gradient + x + lines.T @ off, curvature + prior_curvature
 
-        x, damping = np.zeros(size), 3.0
+        x, damping = np.zeros(size), 30.0
         loss, gradient, curvature = expand(x)
+        losses = [loss]
         for _ in range(MOST_STEPS):
-            trial = x - linalg.cho_solve(
-                linalg.cho_factor(curvature + damping * np.eye(size)), gradient
-            )
+            damped = linalg.cho_factor(curvature + damping * np.eye(size))
+            trial = x - linalg.cho_solve(damped, gradient)
             found = expand(trial)
             if found[0] >= loss:
-                damping = 5 * damping + 1
+                damping = 3 * damping + 1
                 continue
-            settled = loss - found[0] < 2e-4 * loss
-            x, damping, (loss, gradient, curvature) = trial, damping / 3, found
-            if settled:
+            x, damping, (loss, gradient, curvature) = trial, damping / 2, found
+            losses.append(loss)
+            # The formulas have kinks, so one short step is no sign of the end.
+            if len(losses) > 3 and losses[-4] - loss < 1.5e-3 * loss:
                 break
-        return dict(zip(self.names, x.reshape(self.spread.shape) * self.spread, strict=True))
+        logs = self.spreads[:, None] * basis @ x.reshape(-1, len(SPREAD)) * SPREAD
+        return dict(zip(self.names, logs, strict=True))
 
-    def _expand(self, x: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def _expand(
+        self, x: np.ndarray, by_pattern: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
         """Cauchy's loss, its gradient, and its curvature as reweighted least squares has it."""
-        logs = self.start + self.members @ (x.reshape(self.spread.shape) * self.spread)
+        mixtures = by_pattern[self.pattern]
+        logs = self.start + mixtures @ x.reshape(-1, len(SPREAD)) * SPREAD
         values, slopes = np.empty(self.measured.shape), np.empty((*self.measured.shape, len(LOW)))
         for rows, point, halvings, features in self.parts:
             clipped = np.clip(logs[rows], LOW, HIGH).astype(np.float32)
@@ -121,23 +134,16 @@ class Problem:
         error = (values - self.measured) / noise
         row, metric = np.nonzero(np.isfinite(error) & (weights > 0)[:, None])
         error, free = error[row, metric], (logs >= LOW) & (logs <= HIGH)
-        by_constant = np.nan_to_num(slopes[row, metric]) * free[row] / noise[metric, None]
+        by_constant = np.nan_to_num(slopes[row, metric]) * free[row] * SPREAD / noise[metric, None]
         pull = weights[row] / (1 + error**2 / 2)
 
-        # Rows with the same factors add to the same blocks of the curvature.
-        curvature = np.zeros((len(self.names), len(LOW)) * 2)
-        for number, members in enumerate(self.patterns):
-            own, where = self.pattern[row] == number, np.flatnonzero(members)
-            curvature[where[:, None], :, where, :] += (
-                by_constant[own].T * pull[own]
-            ) @ by_constant[own]
-        spread = self.spread.ravel()
-        gradient = self.members[row].T @ (by_constant * (pull * error)[:, None])
-        return (
-            float(weights[row] @ np.log1p(error**2 / 2)),
-            gradient.ravel() * spread,
-            curvature.reshape(x.size, x.size) * spread * spread[:, None],
-        )
+        # Rows with the same factors add to the curvature alike.
+        owns = [self.pattern[row] == number for number in range(len(by_pattern))]
+        blocks = np.array([(by_constant[own].T * pull[own]) @ by_constant[own] for own in owns])
+        curvature = np.einsum("pa,pb,pij->aibj", by_pattern, by_pattern, blocks, optimize=True)
+        gradient = mixtures[row].T @ (by_constant * (pull * error)[:, None])
+        loss = float(weights[row] @ np.log1p(error**2 / 2))
+        return loss, gradient.ravel(), curvature.reshape(x.size, x.size)
 
 
 def _predict(

@@ -20,9 +20,6 @@ from sweep.inputs.tables import table_columns, with_parameters
 
 FOLDS = 5
 
-SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
-"""How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
-
 
 def calibrate(
     table: Measurements, *, out: PathLike | None = None, **parameters: Any
@@ -114,9 +111,9 @@ class _Fit:
             columns.definitions.gpus[name]
             for name in np.broadcast_to(columns["gpu"], columns.shape)
         ]
-        factors = {"": Factor(np.ones(len(frame), bool), SPREAD / 2)}
+        factors = {"": Factor(np.ones(len(frame), bool), 1 / 2)}
         for name in sorted(set(self.generations) - {""}):
-            factors[name] = Factor(self.generations == name, SPREAD / 3)
+            factors[name] = Factor(self.generations == name, 1 / 3)
         logs = self.constants + np.array([self._factors(gpu) for gpu in self.gpus])
         self.problem = Problem(frame, replace(columns, measured=True), logs, factors)
 

@@ -94,7 +94,7 @@ def point(columns: Columns, errors: bool = False, few: bool = False) -> Point:
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "split" in columns.traits else None,
         trace=_trace(columns),
-        errors=_errors(columns) if errors else None,
+        errors=error_columns(columns) if errors else None,
     )
 
 
@@ -106,7 +106,8 @@ def _trace(columns: Columns) -> TraceShape | None:
     return look_up(shape, columns["trace"]) if columns.uses("trace") and columns.varying else None
 
 
-def _errors(columns: Columns) -> Any:
+def error_columns(columns: Columns, dtype: type = np.float32) -> dict[str, Any]:
+    """The points' error bars, by variable."""
     defined = columns.definitions
 
     def bars(engine: str, model: str, gpu: str, other: str, split: bool, drafts: bool) -> Any:
@@ -115,7 +116,7 @@ def _errors(columns: Columns) -> Any:
 
     names = (columns[name] for name in ("engine", "model", "gpu"))
     kinds = columns["serving"] == "disaggregated", columns["draft_tokens"] > 0
-    return look_up(bars, *names, prefill_gpus(columns), *kinds)
+    return look_up(bars, *names, prefill_gpus(columns), *kinds, dtype=dtype)
 
 
 def halvings(point: Point, features: Features) -> np.ndarray:

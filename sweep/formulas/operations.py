@@ -65,7 +65,9 @@ def _product_time(pool: Pool, kind: Weights) -> Array:
 
     def sped_up(speedup: Array) -> Array:
         kept = engine.narrow_compute ** jnp.log2(larger(speedup, 1))
-        return pool.op_time(gpu.half_flops, speedup * kept)
+        return pool.op_time(
+            gpu.half_flops, speedup * kept * engine.blockwise_compute**kind.blockwise
+        )
 
     speedup = gpu.weight_flops / gpu.half_flops
     narrow = jnp.where(speedup == 1, 0.0, kind.narrow)
@@ -149,16 +151,21 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
         )
         gathering = jnp.where(indexer.layers * attention.latent > 0, engine.sparse_efficiency, 1.0)
         compute, memory = compute * gathering, memory * gathering
+    # A latent kernel fills its tiles with heads, so it pads the few that tp leaves a GPU.
     latent = attention.latent > 0
+    per_head = attention.latent * pool.layout.head_split / larger(attention.heads, 1)
+    absorbed = attention.prefill_ops == attention.decode_ops
+    padded = 1 + per_head * absorbed * engine.sparse_head_padding
+    queries = verified * padded + per_head * engine.head_padding
     return {
         "prefill_attention": kernel(
-            {Per.PROMPT_PAIR: layers * attention.prefill_ops},
+            {Per.PROMPT_PAIR: layers * attention.prefill_ops * padded},
             {Per.PROMPT_KEY: key, Per.PROMPT_TOKEN: token},
             compute,
             memory,
         ),
         "decode_attention": kernel(
-            {Per.DECODE_KEY: layers * attention.decode_ops * verified},
+            {Per.DECODE_KEY: layers * attention.decode_ops * queries},
             {Per.DECODE_KEY: key, Per.DECODING: token * verified},
             compute * jnp.where(latent, engine.latent_compute, 1.0),
             memory * jnp.where(latent, engine.latent_memory, 1.0),
@@ -201,14 +208,17 @@ def _dense(mlp: Mlp, model: Model, pool: Pool) -> Operations:
     return {"mlp_up": up, "mlp_down": down}
 
 
+def _expert_weights(experts: Experts, layout: Layout) -> Array:
+    """One expert's on this GPU: all of them with expert parallelism, else a slice."""
+    return experts.weights.total / larger(experts.number, 1) * layout.expert_groups / layout.tp
+
+
 def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
     engine, routers = pool.engine, router_weights(experts, model)
-    unquantised = Weights(routers, *jnp.array([ACTIVATION, 0, 0, 0]))
+    unquantised = Weights(routers, *jnp.array([ACTIVATION, 0, 0, 0, 0]))
     scores = experts.layers * (model.hidden + experts.number)
 
-    # One expert's weights on this GPU: all of them with expert parallelism, else a slice.
-    slices = pool.layout.tp / pool.layout.expert_groups
-    one = experts.weights.total / larger(experts.number, 1) / slices
+    slices, one = pool.layout.tp / pool.layout.expert_groups, _expert_weights(experts, pool.layout)
     hidden, inner = experts.layers * experts.hidden, experts.layers * experts.width / slices
     products = _up_and_down(
         pool, model, experts.weights, one, hidden, inner, Per.EXPERT_ROW, Per.EXPERT
@@ -218,17 +228,19 @@ def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
     native = (experts.weights.narrow > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
     widened = (experts.weights.width < 1) & ~native
     padding = engine.expert_padding * jnp.where(widened, engine.widened_padding, 1.0)
+    memory = engine.expert_memory * jnp.where(widened, engine.widened_memory, 1.0)
     up, down = (
         Operation(
             ops=product.ops | {Per.EXPERT: product.ops[Per.EXPERT_ROW] * padding},
             bytes=product.bytes,
             op_time=product.op_time * thinness / engine.expert_compute,
-            byte_time=pool.byte_time(engine.expert_memory),
+            byte_time=pool.byte_time(memory),
         )
         for product in products
     )
     router = matmul(pool, unquantised, routers, scores, Per.TOKEN)
-    return {"router": router, "experts_up": up, "experts_down": down}
+    sorting = _sorting(experts, pool)
+    return {"router": router, "expert_sorting": sorting, "experts_up": up, "experts_down": down}
 
 
 def _elementwise(model: Model, pool: Pool) -> Operations:
@@ -254,6 +266,15 @@ def _elementwise(model: Model, pool: Pool) -> Operations:
     }
 
 
+def _sorting(experts: Experts, pool: Pool) -> Operation:
+    """Copy each token to its experts, and sum what they return. A GPU does so for all tokens of
+    the step, however thin its share of the experts, unless it is sent only its own."""
+    row = experts.layers * experts.hidden * ACTIVATION * pool.engine.routing_traffic
+    sent = pool.layout.exchanges
+    traffic = {Per.ALL_TOKENS: row * experts.top_k * (1 - sent), Per.EXPERT_ROW: row * sent}
+    return Operation({}, traffic, pool.byte_time(), pool.byte_time())
+
+
 def _logits(model: Model, pool: Pool) -> Operation:
     split = pool.layout.dense_split
     activations = model.hidden + model.vocabulary / split
@@ -270,4 +291,8 @@ def _drafting(drafts: Array, model: Model, pool: Pool) -> Operation:
         active += experts.weights.total * experts.top_k / larger(experts.number, 1) / layout.tp
     logits = model.logits.total * model.logits.width / model.mixer_in.width / layout.dense_split
     weights = drafts * (active * engine.draft_layers / model.layers + logits * engine.draft_logits)
-    return matmul(pool, model.mixer_in, weights, jnp.zeros(()), Per.DECODING, Per.DECODE_STEP)
+    head = matmul(pool, model.mixer_in, weights, jnp.zeros(()), Per.DECODING, Per.DECODE_STEP)
+    if experts:  # A batch reads more of them than one token does.
+        layer = _expert_weights(experts, layout) * larger(experts.weights.width, 1) / model.layers
+        head.bytes[Per.EXPERT] = drafts * engine.draft_experts * layer
+    return head

@@ -13,9 +13,6 @@ from sweep.formulas.pool import Pool
 from sweep.formulas.quantities import Per, Terms, times
 from sweep.formulas.records import ACTIVATION, Experts, Model
 
-NETWORK_LATENCY = 3.0
-"""A hop over the network takes this many times as long as one inside the domain (assumed)."""
-
 
 class Ramp(NamedTuple):
     """A time that grows with a step's tokens until it reaches `most`."""
@@ -44,12 +41,12 @@ def _fabric(pool: Pool, gpus: Array) -> Fabric:
     # A mesh has one link to each peer, so a small group leaves the others idle.
     used = jnp.where(gpu.mesh > 0, larger(near - 1, 1) / larger(gpu.scale_up_domain - 1, 1), 1.0)
     efficiency = jnp.where(gpu.pcie > 0, engine.pcie_efficiency, engine.link_efficiency)
-    hops = jnp.log2(near) + NETWORK_LATENCY * jnp.log2(gpus / near)
+    hops = jnp.log2(near) + engine.network_hops * jnp.log2(gpus / near)
     return Fabric(
         near=near,
         domains=gpus / near,
         link=1 / gpu.link_bandwidth / (pool.scales.link_scale * used * efficiency),
-        network=1 / gpu.network_bandwidth / engine.link_efficiency,
+        network=1 / gpu.network_bandwidth / (engine.link_efficiency * engine.network_efficiency),
         latency=engine.collective_latency * jnp.sqrt(hops) * pool.scales.overhead_scale,
     )
 
@@ -72,8 +69,14 @@ def communication(model: Model, pool: Pool) -> dict[str, Terms]:
     # A ring inside each domain, then one across domains on each GPU's share of the message.
     ring = 2 * (fabric.near - 1) / fabric.near * fabric.link
     ring += 2 * (fabric.domains - 1) / tp * fabric.network
+    # A norm over all heads adds one of a few numbers.
+    norms = sum(attention.layers * attention.wide_norm for attention in model.attention)
+    norms *= (1 - pool.layout.attention_dp) * pool.engine.norm_collectives
     sent = {
-        "all_reduce": times({Per.PASS: fabric.latency, Per.ALL_TOKENS: token * ring}, all_reduces),
+        "all_reduce": {
+            Per.PASS: (all_reduces + norms) * fabric.latency,
+            Per.ALL_TOKENS: all_reduces * token * ring,
+        },
         "pipeline_send": _pipeline_send(token, pool),
         "context_gather": _context_gather(model, pool, fabric),
     }
@@ -121,7 +124,7 @@ def _pipeline_send(token: Array, pool: Pool) -> Terms:
     inside = pp - 1 - crossings
     hop = pool.engine.collective_latency * pool.scales.overhead_scale
     return {
-        Per.PASS: (inside + NETWORK_LATENCY * crossings) * hop,
+        Per.PASS: (inside + jnp.sqrt(pool.engine.network_hops) * crossings) * hop,
         Per.ALL_TOKENS: token / tp * (inside * pair.link + crossings * pair.network),
     }
 
@@ -155,8 +158,8 @@ def _kernels(model: Model, pool: Pool) -> Array:
         count += mlp.shared_layers * engine.shared_expert_kernels
     if model.experts:
         count += 3 * model.experts.layers
-    # Several streams are mixed before each block and after it.
-    return count + 2 * (model.streams > 1) * (model.mixer_layers + model.feed_forward_layers)
+    blocks = model.mixer_layers + model.feed_forward_layers
+    return count + (model.streams > 1) * blocks * engine.stream_kernels
 
 
 def _latent_layers(model: Model) -> Array:
@@ -170,7 +173,12 @@ def _narrowings(model: Model, pool: Pool) -> Array | int:
     blocks = [(model.mixer_in, model.mixer_layers + _latent_layers(model) / 2)]
     blocks += [(block.weights, block.layers) for block in (model.mlp, model.experts) if block]
     narrow, eight_bit = gpu.weight_flops > gpu.half_flops, gpu.eight_bit_speedup > 1
-    return 2 * sum((kind.narrow * narrow + kind.eight_bit * eight_bit) * n for kind, n in blocks)
+    return 2 * sum(
+        layers
+        * (kind.narrow * narrow + kind.eight_bit * eight_bit)
+        * pool.engine.blockwise_overhead**kind.blockwise
+        for kind, layers in blocks
+    )
 
 
 def fixed_costs(model: Model, pool: Pool) -> Terms:

@@ -20,6 +20,7 @@ class Weights(NamedTuple):
     width: Array  # mean bytes per weight, scales included
     narrow: Array  # share of the weights that compute at the checkpoint's low precision
     eight_bit: Array  # share that compute in FP8 beside those
+    blockwise: Array  # share that have a scale for each block
     blocks: Array  # of scales along the side that tp cuts; 0 if any cut will do
 
 
@@ -55,6 +56,7 @@ class Attention(NamedTuple):
     kept: Array  # the most entries that the cache keeps
     chunked: Array  # the span restarts at every multiple, instead of sliding
     latent: Array
+    wide_norm: Array  # queries and keys are normalised over all heads at once
     indexer: Indexer | None
 
 
@@ -149,23 +151,31 @@ class Engine(NamedTuple):
     narrow_compute: Array
     widened_compute: Array
     small_weight_memory: Array
+    blockwise_compute: Array
     overlap_loss: Array
     attention_compute: Array
     attention_memory: Array
     narrow_attention: Array
     latent_compute: Array
     latent_memory: Array
+    head_padding: Array
+    sparse_head_padding: Array
     sparse_efficiency: Array
     state_efficiency: Array
     elementwise_traffic: Array
+    routing_traffic: Array
     link_efficiency: Array
+    network_efficiency: Array
     pcie_efficiency: Array
     expert_compute: Array
     expert_memory: Array
+    widened_memory: Array
     expert_half_width: Array
     expert_padding: Array
     widened_padding: Array
     routing_skew: Array
+    skew_power: Array
+    expert_spread: Array
     expert_imbalance: Array
     imbalance_reach: Array
     dispatch_traffic: Array
@@ -175,9 +185,13 @@ class Engine(NamedTuple):
     latent_kernels: Array
     indexer_kernels: Array
     state_kernels: Array
+    stream_kernels: Array
     shared_expert_kernels: Array
     quantize_overhead: Array
+    blockwise_overhead: Array
     collective_latency: Array
+    network_hops: Array
+    norm_collectives: Array
     ring_latency: Array
     exchange_latency: Array
     far_exchange_latency: Array
@@ -191,6 +205,7 @@ class Engine(NamedTuple):
     gathering_steps: Array
     rank_gathering_steps: Array
     draft_layers: Array
+    draft_experts: Array
     draft_logits: Array
     draft_overhead: Array
     decode_pool_overhead: Array

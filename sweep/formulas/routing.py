@@ -15,6 +15,9 @@ REDUNDANCY = 1.125
 BALANCED = 0.15
 """The share of the imbalance's logarithm that balancing leaves (assumed)."""
 
+USUAL = 1 / 32
+"""The share of the experts that a token uses in DeepSeek-V3 and gpt-oss."""
+
 
 class Routing(NamedTuple):
     """One layer's experts on one GPU."""
@@ -45,9 +48,9 @@ def routing(experts: Experts, pool: Pool) -> Routing:
         experts=held,
         rows=top_k * share,
         log_missed=jnp.log(larger(1 - top_k / jnp.where(balanced, held * groups, count), TINY)),
-        skew=engine.routing_skew * top_k / count,
+        skew=engine.routing_skew * USUAL * (larger(top_k, 1) / count / USUAL) ** engine.skew_power,
         # The mean of the largest of n normal draws is close to 0.7 ln n for the n in use.
-        spread=jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
+        spread=engine.expert_spread * jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
         most_rows=smaller(top_k, held),
     )
 

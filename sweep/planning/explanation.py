@@ -86,7 +86,7 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
 
     wanted = computed(columns.traits)
     variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
-    variables |= bars_of(columns)
+    variables |= bars_of(columns).iloc[0].to_dict()
     coded = {n: VARIABLES[n].flags[v] for n, v in variables.items() if VARIABLES[n].flags}
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
     command = ""

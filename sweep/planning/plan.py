@@ -48,8 +48,9 @@ def plan(
 
     With `request_rate` the best is the cheapest fleet; with only `gpu_budget`, the most load; with
     neither, the least cost per token. Each combination of conditions has its own ranking. `out`
-    saves the points searched as a result, and `launch` is a folder for the best one's scripts.
-    `attrs["notes"]` has the defaults that were assumed, what the replay found, and any obstacle.
+    saves the points searched as a result, less those that the replay ruled out, and `launch` is a
+    folder for the best one's scripts. `attrs["notes"]` has the defaults that were assumed, what
+    the replay found, and any obstacle.
     """
     planned = make_plan(grid, parameters, out, launch)
     for case in planned.cases:
@@ -118,13 +119,16 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
     with announced("Searching deployments..."):
         tried = search.run()
     tried = tried.assign(max_load=search.setting(tried, "max_load"))
-    cases, leaders = [], []
+    cases, leaders, refuted = [], [], pd.Index([])
     for case, places in search.places.groupby("case"):
         rows = _ranked(tried[(tried["case"] == case) & (tried["status"] == Status.OK)])
         stand_in = search.base.listing(places["place"].to_numpy()[:1])
         if len(rows) and stand_in["arrivals"].item() == "poisson":
             with announced("Replaying the finalists..."):
-                rows = confirmed(search, rows, traced)
+                ranked, rows = rows, confirmed(search, rows, traced)
+            # A report on the saved plan must not recommend what the replay found too small.
+            best = rows["score"].where(rows["status"] == Status.OK).min()
+            refuted = refuted.union(ranked.index[ranked["score"] < best])
         working = rows[rows["status"] == Status.OK].groupby(["gpu", "engine", "serving"]).head(KEPT)
         leaders.append(working)
         cases.append(
@@ -139,7 +143,7 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
 
     written = []
     if "out" in paths and len(tried):
-        save(_as_grid(search, tried, pd.concat(leaders)), paths["out"], None, True)
+        save(_as_grid(search, tried.drop(refuted), pd.concat(leaders)), paths["out"], None, True)
         written.append(paths["out"])
     if "launch" in paths and len(cases[0].table):
         files = scripts(
@@ -221,7 +225,7 @@ def _case(search: Search, rows: pd.DataFrame, stand_in: Columns, where: int, rea
             )
             table[name] = values.astype(kind) if kind else values
     table = table.iloc[: len(rows)]
-    bars = pd.DataFrame([bars_of(columns, row) for row in range(len(rows))], columns=ERRORS)
+    bars = bars_of(columns).iloc[: len(rows)][ERRORS]
     found = rows[[name for name in applicable(columns.traits, True) if name in rows]]
     table = pd.concat([table, found.reset_index(drop=True), bars], axis=1)
     at = np.unravel_index(where, search.base.shape or (1,))

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+import pandas as pd
+
+from sweep.execution.points import error_columns
 from sweep.execution.run import predict_rows
 from sweep.inputs.columns import Columns
 from sweep.inputs.errors import listing
-from sweep.inputs.hardware.error_bars import error_bars
 from sweep.planning.capacity import TIGHT, spare_bytes
 
 METRICS = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
@@ -15,13 +18,10 @@ EQUAL_LENGTHS = (
 )
 
 
-def bars_of(columns: Columns, place: int = 0) -> dict[str, float]:
-    """One point's error bars, by variable."""
-    point, defined = columns.row(place), columns.definitions
-    split = point["serving"] == "disaggregated"
-    gpus = [defined.gpus[name] for name in (point["gpu"], point["prefill_gpu"] * split) if name]
-    profile, model = defined.engines[point["engine"]], defined.models[point["model"]]
-    return error_bars(profile, model, gpus, split, point["draft_tokens"] > 0)
+def bars_of(columns: Columns) -> pd.DataFrame:
+    """The error bars of a list of points, a row for each."""
+    bars = error_columns(columns, float)
+    return pd.DataFrame({n: np.broadcast_to(v, columns.shape).ravel() for n, v in bars.items()})
 
 
 def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> list[str]:
@@ -34,7 +34,7 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
         variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
     if math.isnan(variables["tpot"]):
         return notes
-    bars = bars_of(columns)
+    bars = bars_of(columns).iloc[0]
     if not math.isnan(bars["tpot_error"]):
         figures = listing(f"{text} {bars[f'{m}_error']:.0%}" for m, text in METRICS.items())
         notes.append(
@@ -46,8 +46,7 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
     if profile.engine != "ideal" and (spare := spare_bytes(columns, variables)) < TIGHT:
         notes.append(
             f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each "
-            "GPU. Older "
-            "engine releases hold back up to 3 GiB more, and may not start."
+            "GPU. Older engine releases hold back up to 3 GiB more, and may not start."
         )
     if point["draft_tokens"]:
         notes.append(

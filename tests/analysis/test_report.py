@@ -3,12 +3,14 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import sweep
+from sweep.presentation.report.candidates import page_data
 from sweep.presentation.report.page import render
 from tests.cases import LLAMA
 
@@ -88,3 +90,12 @@ def test_a_saved_plan(browser, cli):
     find = opened(browser, "plan.html")
     assert find("#recommended").text.startswith(table.gpu[0])
     assert f"{table.cost_per_million_tokens[0]:.3g}" in find("#why").text
+
+
+def test_a_prefill_gpu_is_priced_from_each_cases_own_list():
+    pools = {"serving": "disaggregated", "gpu": "h200-sxm", "prefill_gpu": "b200", "tp": 2}
+    lengths = {"input_tokens": 2048, "output_tokens": 256, "batch_size": 16}
+    result = sweep.run(**LLAMA, **pools, **lengths, price_list=["on-demand", "owned"])
+    shown = {name: np.array(values) for name, values in page_data(result, 10)[0]["numbers"].items()}
+    costs = shown["own"] * shown["price"] + shown["other"] * shown["other_price"]
+    assert costs == pytest.approx(result.cost_per_million_tokens.values, rel=1e-4)

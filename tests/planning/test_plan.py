@@ -48,7 +48,7 @@ def test_a_fleet_keeps_its_limits_in_the_replay():
     seen = sweep.simulate(**fixed, **layout, replicas=best.replicas, seed=7).quantile(0.9)
     assert seen.ttft <= 2 * 1.05 and seen.tpot <= 0.03 * 1.05
     with sweep.open("plan.nc") as saved:
-        assert best.fleet_cost_per_hour in saved.fleet_cost_per_hour.values
+        assert saved.fleet_cost_per_hour.where(saved.status == 0).min() == best.fleet_cost_per_hour
 
 
 @pytest.mark.parametrize(

@@ -59,4 +59,5 @@ def fleet(deployment: Deployment, rate: Array, ratio: Array) -> tuple[dict[str, 
         "fleet_request_throughput": rate * fed(replicas, prefills),
     }
     asked = is_set(settings.request_rate) | is_set(settings.gpu_budget)
-    return {k: jnp.where(asked, v, jnp.nan) for k, v in variables.items()}, gpus > budget
+    over = is_set(settings.gpu_budget) & (gpus > budget)
+    return {k: jnp.where(asked, v, jnp.nan) for k, v in variables.items()}, over

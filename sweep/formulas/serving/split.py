@@ -94,7 +94,9 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
         cycle = unqueued(step_seconds) + request.decode_steps * step_seconds
         round_of_all = users * busy / workers
         excess = round_of_all - cycle
-        wait = (excess + jnp.sqrt(excess * excess + 4 * per_odds * round_of_all + TINY)) / 2
+        # Users return in the order in which they left, so at a light load they seldom collide.
+        collisions = 4 * per_odds * round_of_all * smaller(round_of_all / cycle, 1.0)
+        wait = (excess + jnp.sqrt(excess * excess + collisions + TINY)) / 2
         circulating = smaller(batch / (cycle + wait), most)
         matched = smaller(batch / (steps * step_seconds), passing.most_rate)
         return jnp.where(counted, circulating, matched)

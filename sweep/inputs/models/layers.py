@@ -45,6 +45,7 @@ class AttentionLayer:
     span: int = UNLIMITED  # entries
     compression: int = 1  # tokens per entry
     latent: bool = False
+    wide_norm: bool = False  # queries and keys are normalised over all heads at once
     narrow_extra: int = 0  # bytes that an entry of a narrow cache has beyond its elements
     indexer: IndexerLayer | None = None
     reuses_cache: bool = False

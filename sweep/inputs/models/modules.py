@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from sweep.inputs.errors import InputError
 
@@ -13,11 +14,9 @@ class Modules:
     def __init__(self, names: Sequence[object]) -> None:
         # Configs list thousands, so one that names its layer is tried on that layer alone.
         groups: dict[int | None, list[str]] = defaultdict(list)
-        for name in map(str, names):
+        for name in filterfalse(is_later_expert, map(str, names)):
             number = None if name.startswith("re:") else re.search(r"\.([1-9]\d*)(\.|$)", name)
-            later_expert = number and name[: number.start()].endswith("experts")
-            if not later_expert:  # A layer's first expert stands for the rest.
-                groups[int(number[1]) if number else None].append(_expression(name))
+            groups[int(number[1]) if number else None].append(_expression(name))
         try:
             self._patterns = {n: re.compile("|".join(g), re.MULTILINE) for n, g in groups.items()}
         except re.error as error:
@@ -26,6 +25,11 @@ class Modules:
     def include(self, names: str, layer: int | None = None) -> bool:
         """Whether a module with these names, one on each line, is among them."""
         return any(self._patterns[n].search(names) for n in {None, layer} & self._patterns.keys())
+
+
+def is_later_expert(name: str) -> bool:
+    """A layer's first expert stands for the rest."""
+    return not name.startswith("re:") and bool(re.search(r"experts\.[1-9]", name))
 
 
 def _expression(name: str) -> str:

@@ -18,6 +18,7 @@ class WeightClass(NamedTuple):
     width: float = 2
     narrow: float = 0
     eight_bit: float = 0
+    blockwise: float = 0
     blocks: float = 0
 
 
@@ -61,6 +62,7 @@ def count_weights(
             width=math.fsum(f.width * share for f, share in shares.items()) or 2,
             narrow=sum(share for f, share in shares.items() if f.compute == main.compute != "bf16"),
             eight_bit=sum(share for f, share in others.items() if f.compute in ("fp8", "mxfp8")),
+            blockwise=sum(share for f, share in shares.items() if f.block),
             blocks=blocks[name],
         )
     return Precision(main, kv_dtype, weights, hub_id)

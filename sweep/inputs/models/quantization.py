@@ -1,12 +1,11 @@
 """How each matrix of a checkpoint is stored."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.config import Config
-from sweep.inputs.models.modules import Modules, spellings
+from sweep.inputs.models.modules import Modules, is_later_expert, spellings
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ PACKED_EXPERTS = replace(FORMATS["mxfp4"], activations="mxfp8")
 
 CACHE_WIDTHS = {"bf16": 2, "fp16": 2, "fp8": 1, "nvfp4": FORMATS["nvfp4"].width}
 _ROUTED = Modules(["experts."])
-_LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
 
 Rule = tuple[Modules | None, Format]
 
@@ -73,9 +71,9 @@ def uniform(dtype: str) -> Quantization:
 
 
 def abridged(table: dict[str, Any]) -> dict[str, Any]:
-    """A config that lists every expert runs to megabytes. A layer's first stands for the rest."""
+    """A config that lists every expert runs to megabytes."""
     layers = Config(table).table("quantized_layers")
-    kept = {name: rule for name, rule in layers.items() if not _LATER_EXPERT.search(name)}
+    kept = {name: rule for name, rule in layers.items() if not is_later_expert(name)}
     return table | {"quantized_layers": kept} if layers else table
 
 

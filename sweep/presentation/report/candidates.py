@@ -134,9 +134,9 @@ def _prefill_gpus(rows: pd.DataFrame) -> pd.Series:
 
 def _prefill_prices(rows: pd.DataFrame, definitions: Definitions) -> pd.Series:
     gpus = _prefill_gpus(rows)
-    price_list = rows["price_list"].iloc[0] if "price_list" in rows else "on-demand"
-    prices = {name: definitions.gpus[name].price_on(price_list) for name in gpus.unique()}
-    return gpus.map(prices).where(gpus != rows["gpu"], rows["price"])
+    lists = rows.get("price_list", pd.Series("on-demand", rows.index))
+    prices = [definitions.gpus[gpu].price_on(name) for gpu, name in zip(gpus, lists, strict=True)]
+    return pd.Series(prices, rows.index).where(gpus != rows["gpu"], rows["price"])
 
 
 def _case(points: xr.Dataset, at: list[int], goal: str) -> dict[str, Any]:
@@ -187,8 +187,7 @@ def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> di
         return {"codes": codes.tolist(), "values": text(firsts)}
 
     def bars(firsts: pd.DataFrame) -> list[Any]:
-        columns = _columns(firsts, definitions)
-        found = (bars_of(columns, place) for place in range(len(firsts)))
+        found = bars_of(_columns(firsts, definitions)).to_dict("records")
         return [{k: v for k, v in each.items() if not math.isnan(v)} for each in found]
 
     shown = list(dict.fromkeys(["gpu", *names]))

@@ -17,6 +17,7 @@ from sweep.inputs.models.layers import (
     mlp,
 )
 
+_WIDE_NORMS = ("minimax_m2", "olmo2", "olmo3")
 _GATED_TOWERS = ("pixtral", "gemma4_vision", "deepseek_v41_vision")
 
 
@@ -84,7 +85,8 @@ def grouped(
     hidden, heads = config.hidden, config.heads
     kv_heads = config.size("num_key_value_heads", default=heads if multi_head else None)
     head_dim = config.size("head_dim", "attention_head_dim", default=head_dim or hidden // heads)
-    return attention(hidden, heads, kv_heads, head_dim, **options)
+    layer = attention(hidden, heads, kv_heads, head_dim, **options)
+    return replace(layer, wide_norm=config.get("model_type") in _WIDE_NORMS)
 
 
 def dense_mlp(config: Config, key: str = "intermediate_size") -> tuple[Mlp, ...]:
