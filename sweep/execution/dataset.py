@@ -23,6 +23,11 @@ from sweep.version import FORMAT_VERSION, __version__
 
 def skeleton(grid: Grid) -> xr.Dataset:
     """The result without its variables."""
+    return assemble(grid, {})
+
+
+def assemble(grid: Grid, arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    """The dataset of a grid's gathered arrays."""
     dimensions = list(grid.sizes)
     coordinates: dict[str, Any] = {}
     for name, values in grid.values.items():
@@ -41,8 +46,12 @@ def skeleton(grid: Grid) -> xr.Dataset:
     if grid.sensitivities:
         coordinates["wrt"] = ("wrt", np.array(grid.sensitivities), {"long_name": "With respect to"})
     facts = {"format_version": FORMAT_VERSION, "sweep_version": __version__, "grid": grid.to_json()}
+    variables = {
+        name: ((*dimensions, "wrt")[: values.ndim], values, variable_attributes(name))
+        for name, values in arrays.items()
+    }
     return xr.Dataset(
-        coords=coordinates, attrs={"title": grid.title} | facts if grid.title else facts
+        variables, coordinates, {"title": grid.title} | facts if grid.title else facts
     )
 
 
@@ -129,13 +138,3 @@ def gather(plan: Blocks, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.nd
         for name, values in block.items():
             parts[name][box] = values
     return arrays
-
-
-def assemble(grid: Grid, arrays: dict[str, np.ndarray]) -> xr.Dataset:
-    """The dataset of a grid's gathered arrays."""
-    dimensions, frame = (*grid.sizes, "wrt"), skeleton(grid)
-    variables = {
-        name: xr.Variable(dimensions[: values.ndim], values, variable_attributes(name))
-        for name, values in arrays.items()
-    }
-    return xr.Dataset(variables, frame.coords, frame.attrs)

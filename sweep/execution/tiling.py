@@ -10,11 +10,9 @@ import numpy as np
 from sweep.inputs.parameters import PARAMETERS
 
 BLOCK_POINTS = 2**19
-ROW_POINTS = 4096
-"""The inner loop's length where the grid allows: long enough to hide the work done once per row.
-
-    Points that take more `effort` keep more values at once, so fewer of them fit the cache.
-    """
+LONG_ROW, ROW_POINTS = 512, 2**14
+"""The inner loop is long enough to hide the work done once per row, and whole where it can be,
+since a block of whole rows is copied into the result in one sweep."""
 
 SHORTEST_ROW = 48
 LANES = 16
@@ -97,7 +95,7 @@ def flat_tiling(shape: tuple[int, ...]) -> Tiling:
     return Tiling(Boxes(shape, tuple(tile[axis] for axis in axes)), (), axes, flat=True)
 
 
-def tiling(sizes: dict[str, int], effort: int = 1) -> Tiling:
+def tiling(sizes: dict[str, int], effort: float = 1) -> Tiling:
     """Put traffic in the inner loop, so that a replica's costs are worked out once per row.
 
     Points that take more `effort` keep more values at once, so fewer of them fit the cache.
@@ -119,11 +117,11 @@ def tiling(sizes: dict[str, int], effort: int = 1) -> Tiling:
         (replica, traffic) if points(traffic) >= SHORTEST_ROW else (traffic, replica)
     )
     inner: list[int] = []
-    while candidates and points(inner) < ROW_POINTS // 8:
+    while candidates and points(inner) < LONG_ROW:
         inner.insert(0, candidates.pop())
     outer += candidates
 
-    block = BLOCK_POINTS // effort
+    block = int(BLOCK_POINTS / effort)
     tile = fit(shape, inner, max(ROW_POINTS, block // points(outer)))
     tile |= fit(shape, outer, block // math.prod(tile.values()))
     boxes = Boxes(shape, tuple(tile[axis] for axis in range(len(shape))))

@@ -38,6 +38,11 @@ def clipped(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
     return smaller(larger(x, low), high)
 
 
+def over(a: ArrayLike, b: Array) -> Array:
+    """`a / b`. XLA gives a quotient with several uses a loop of its own, but not its negative."""
+    return -(-jnp.asarray(a) / b)
+
+
 def is_set(setting: Array) -> Array:
     """Whether the user gave a setting."""
     return setting > UNSET

@@ -49,5 +49,8 @@ def _known(value: Any) -> Any:
         return [_known(item) for item in value]
     if not isinstance(value, dict):
         return value
-    unknown = {k for k, v in value.items() if v == "" or (isinstance(v, float) and math.isnan(v))}
-    return {key: _known(item) for key, item in value.items() if key not in unknown}
+    return {
+        key: item if isinstance(item, float) else _known(item)
+        for key, item in value.items()
+        if not (math.isnan(item) if isinstance(item, float) else item == "")
+    }

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, larger, smaller
+from sweep.formulas.arithmetic import TINY, larger, over, smaller
 from sweep.formulas.lengths import mean, mean_of_longest
 from sweep.formulas.records import Features
 from sweep.formulas.request import Request
@@ -61,7 +61,7 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
     room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
-    prompt_steps = request.prompt / room
+    prompt_steps = over(request.prompt, room)
     unhindered = admission + larger(prompt_steps, 1.0) + request.decode_steps
 
     # The life cannot be shorter than the steps that the budget needs for all users' tokens. The
@@ -69,14 +69,14 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     excess = each * tokens * (1 / replica.budget) - unhindered
     collisions = 2 * BUNCHING * unevenness(request) * (each - 1) * prompt_steps * prompt_steps
     waiting = (excess + jnp.sqrt(excess * excess + collisions + TINY)) * 0.5
-    per_step = 1 / (unhindered + waiting)
+    per_step = over(1.0, unhindered + waiting)
 
     others = (each - 1) * per_step  # requests that start in a step
     prompts = larger(each * per_step, 1 + others * 0.5)  # in a step that has any
     decoding, chunk = others * request.decode_steps, smaller(prompts * request.prompt, room)
     prefill = step(replica, deployment, Load(decoding, chunk, ranks))
     decode = step(replica, deployment, Load(decoding + 1, None, ranks))
-    stalled = smaller(others * request.prompt / chunk, 1.0)
+    stalled = smaller(over(others * request.prompt, chunk), 1.0)
     mean_step = decode.time.total + stalled * (prefill.time.total - decode.time.total)
 
     tpot = mean_step * request.steps_per_token

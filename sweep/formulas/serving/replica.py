@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, given, larger, round_down, smaller
+from sweep.formulas.arithmetic import TINY, given, larger, over, round_down, smaller
 from sweep.formulas.fusion import together
 from sweep.formulas.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
 from sweep.formulas.pool import Pool, decode_pool, is_valid, prefill_pool
@@ -110,7 +110,7 @@ def _memory(
         return cache_bytes(model, pool, tokens - asked.shared)
 
     reserved = own(jnp.where(engine.reserves_output > 0, final, held))
-    per_rank = (capacity - shared) / larger(reserved + state, TINY)
+    per_rank = over(capacity - shared, larger(reserved + state, TINY))
     if model.state:
         for_states = capacity * engine.state_share
         apart = smaller(
