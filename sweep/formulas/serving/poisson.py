@@ -78,7 +78,8 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     unfilled = jax.nn.sigmoid(-level) * replica.budget / room  # the share of the room left empty
     # Prompts that meet share their last steps, so the steps with any fill up as the load grows.
     partial = starting * mean(server.pieces(prompts) - prompts / room)
-    stalled = 1 - unfilled + soft_cap(partial, unfilled)
+    begun = soft_cap(partial, unfilled)
+    stalled = 1 - unfilled + begun
     extra = server.fixed - plain
     stall = larger(
         server.work(prompts)
@@ -102,7 +103,8 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     # as long at its end as at its start.
     steps, steady = _request_steps(request), mean_step - plain
     most = larger(server.full_step - plain, steady + TINY)
-    feedback = mean_step / plain
+    # A prompt that joins another's step adds no fixed cost, and so no time for more to arrive.
+    feedback = mean_step / (plain + larger(extra, 0.0) * begun * begun / (unfilled + TINY))
     backlog = rate * larger(queued - mean_step, 0.0) * mean(stall) * feedback * (1 - stalled)
     met = steady + soft_cap(backlog / steps, most - steady)
     average_step = plain + mean(met)
@@ -114,7 +116,7 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
             _crowd_variance(request, crowding, others) * plain / (plain - crowding) * feedback**2
         )
         arriving = rate * (plain + queued / steps) / steps
-        stalls = arriving * mean(stall**2) * feedback**3
+        stalls = arriving * mean(stall**2) * feedback**2 * mean_step / plain
         variance = stalls + crowd + jnp.sqrt(stalls * crowd * 1.5 + TINY**2)
         delay = crowding + steady + backlog / steps
         longer = server.usual - request.prompt**2 / server.usual
