@@ -8,6 +8,7 @@ import pytest
 from matplotlib.text import Text
 
 import sweep
+from sweep.presentation.plots.style import gpu_style
 from tests.cases import FIXTURES, POINT
 
 pytestmark = pytest.mark.filterwarnings("ignore:No price is known")
@@ -88,3 +89,8 @@ def test_a_report_of_nothing_feasible_says_why(cli):
     sweep.run(POINT, gpu="l4", out="r.nc").close()
     assert cli("report r.nc").code == 0
     assert "too little memory for the model" in Path("r.html").read_text()
+
+
+def test_eight_gpus_of_ones_own_can_be_told_apart():
+    styles = [gpu_style(f"chip-{number}") for number in range(8)]
+    assert len({(style["color"], style["marker"]) for style in styles}) == 8

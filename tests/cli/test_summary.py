@@ -65,3 +65,12 @@ def test_a_summary_needs_no_room_for_every_tie(cli, monkeypatch):
     monkeypatch.setattr("sweep.analysis.front.MOST_FRONT_POINTS", 50)
     assert "Pareto configurations" in cli(f"{RUN} --batch-size 1:8 --max-batch-size 1:100").out
     assert "more than 50 points" in cli("pareto r.nc").err
+
+
+def test_ten_percent_more_is_what_a_run_with_it_gives(cli):
+    point = {"model": "llama-3.1-70b", "weight_dtype": "fp8", "gpu": "h100-sxm"}
+    point |= {"input_tokens": 1000, "output_tokens": 300}
+    sweep.run(**point, sensitivities=True, out="one.nc").close()
+    now, more = sweep.run(**point, capacity_scale=[1, 1.1]).throughput.values
+    assert cli("report one.nc").code == 0
+    assert f"({more / now - 1:.1%})" in Path("one.html").read_text(encoding="utf-8")

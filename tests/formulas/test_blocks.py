@@ -1,6 +1,9 @@
 """Each kind of block and of message against arithmetic done by hand from the published configs."""
 
+from pathlib import Path
+
 import pytest
+import tomli_w
 from pytest import approx
 
 import sweep
@@ -44,20 +47,67 @@ def test_a_token_goes_once_to_each_place_that_has_its_experts(tp, seconds_per_by
     assert step.time["all_to_all"] == approx(58 * 10 * 2 * 7168 * 2 * seconds_per_byte, rel=1e-4)
 
 
+def engine(**constants):
+    """The file of a profile that has these constants, and is otherwise ideal."""
+    limits = {"max_batch_size": 4096, "max_batched_tokens": 65536, "memory_utilization": 1}
+    limits |= {"reserves_output": 0, "memory_reserve": 0}
+    profile = {"format_version": 1, "engine": "vllm", "constants": constants, "limits": [limits]}
+    Path("own.toml").write_text(tomli_w.dumps(profile))
+    return "own.toml"
+
+
 @pytest.mark.parametrize("batch", [1, 40, 3000])
-def test_experts_latent_attention_and_an_engines_terms(batch, tmp_path):
-    constants = "".join(f"{name} = {value}\n" for name, value in oracle.ENGINE.items())
-    limits = (
-        "[[limits]]\nmax_batch_size = 4096\nmax_batched_tokens = 65536\nmemory_utilization = 1\n"
-    )
-    limits += "reserves_output = 0\nmemory_reserve = 0\n"
-    (tmp_path / "own.toml").write_text(
-        f'format_version = 1\nengine = "vllm"\n[constants]\n{constants}{limits}'
-    )
-    point = {"engine": "own.toml", "gpu": "big", "gpus": oracle.TABLES, "weight_dtype": "bf16"}
+def test_experts_latent_attention_and_an_engines_terms(batch):
+    point = {"engine": engine(**oracle.ENGINE), "gpu": "big", "gpus": oracle.TABLES}
+    point |= {"weight_dtype": "bf16"}
     step = decode(model="deepseek-v3", **point, batch_size=batch, input_tokens=99)
     for name, seconds in oracle.deepseek_decode(batch, 100).items():
         assert step.time[name] == approx(seconds, rel=1e-3), name
+
+
+@pytest.mark.parametrize(("model", "each_layer"), [("minimax-m2.5", 3), ("qwen3-235b-a22b", 2)])
+def test_a_norm_over_all_heads_is_one_more_collective(model, each_layer):
+    own = engine(collective_latency=1e-5, norm_collectives=1)
+    step = decode(model=model, engine=own, tp=2, link_scale=1000)
+    layers = sweep.describe(model)["layers"]
+    assert step.time["all_reduce"] == approx(layers * each_layer * 1e-5, rel=1e-3)
+
+
+def test_the_network_is_slower_than_its_rating():
+    own = engine(collective_latency=1e-5, network_hops=13, network_efficiency=0.5)
+    step = decode(model="llama-3.1-70b", gpu="h100-sxm", engine=own, tp=16)
+    sending = 8 * 8192 * 2 * (2 * 7 / 8 / 450e9 + 2 / 16 / 25e9)
+    assert step.time["all_reduce"] == approx(160 * (1e-5 * (3 + 13) ** 0.5 + sending), rel=1e-4)
+
+
+def test_sparse_latent_attention_pads_the_heads_that_tp_leaves():
+    step = decode(model="deepseek-v3.2", engine=engine(sparse_head_padding=48), tp=8)
+    assert step.ops["decode_attention"] == approx(61 * 8 * 2048 * (16 + 48) * 2 * (576 + 512))
+
+
+@pytest.mark.parametrize(
+    ("constant", "point", "operation", "column"),
+    [
+        ("blockwise_compute", {"model": "deepseek-v3"}, "experts_up", "compute_time"),
+        (
+            "widened_memory",
+            {"model": "gpt-oss-120b", "gpu": "h200-sxm"},
+            "experts_up",
+            "memory_time",
+        ),
+    ],
+)
+def test_half_the_efficiency_doubles_the_time(constant, point, operation, column):
+    slow = decode(**point, engine=engine(**{constant: 0.5}))[column][operation]
+    assert slow == approx(2 * decode(**point)[column][operation], rel=1e-4)
+
+
+def test_a_draft_reads_a_layer_of_the_steps_experts():
+    point = {"model": "qwen3-30b-a3b", "draft_tokens": 2}
+    step = decode(**point, engine=engine(draft_experts=1))
+    read = 128 * (1 - (1 - 8 / 128) ** 24)
+    more = step.bytes["drafting"] - decode(**point).bytes["drafting"]
+    assert more == approx(2 * read * 3 * 2048 * 768 * 2, rel=1e-3)
 
 
 def test_context_parallel_stops_copying_a_latent_cache():

@@ -112,6 +112,11 @@ def test_a_small_budget_still_buys_both_pools():
     assert (fleet.status, fleet.replicas, fleet.prefill_replicas) == (0, 1, 4)
 
 
+def test_without_a_budget_nothing_is_over_it():
+    counts = {"prefill_workers": range(1, 8), "decode_workers": range(1, 8), "tp": [2, 4, 8]}
+    assert (sweep.run(**SPLIT | counts, batch_size=4).status == 0).all()
+
+
 def test_a_slow_transfer_link_binds():
     point = sweep.run(**SPLIT | {"tp": 4, "input_tokens": 2048}, kv_transfer_bandwidth="1 GB/s")
     assert point.limited_by.flag_meanings.split()[point.limited_by.item()] == "transfer_link"

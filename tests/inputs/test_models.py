@@ -216,3 +216,14 @@ def test_index_keys_stay_8_bit(reference):
     model = reference / "more_configs" / "zai-org--GLM-5.1-FP8"
     held = sweep.run(**ONE, model=model, kv_dtype="bf16", input_tokens=999).kv_memory.item()
     assert held == approx(1000 * 78 * (576 * 2 + 128 + 4))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chain_of_bases_works_in_any_order(order):
+    chain = [
+        ("half", {"base": "llama-3.1-8b", "num_hidden_layers": 16}),
+        ("narrow", {"base": "half", "num_key_value_heads": 2}),
+    ]
+    point = {"gpu": "h100-sxm", "input_tokens": 99, "output_tokens": 1, "batch_size": 1}
+    result = sweep.run(**point, model="narrow", models=dict(chain[::order]), serving="static")
+    assert result.kv_memory == 100 * 16 * 2 * 2 * 128 * 2
