@@ -1,7 +1,7 @@
 """Regenerate the shipped engine profiles from published measurements and kernel timings.
 
-Usage: scripts/fit-profiles FOLDER, where FOLDER has the two tables of measurements and kernels.csv.
-It prints the errors that docs/accuracy.md reports.
+Usage: scripts/fit-profiles FOLDER, where FOLDER has the two tables of measurements, wide_ep.csv and
+kernels.csv. It prints the errors that docs/accuracy.md reports.
 """
 
 import sys
@@ -31,7 +31,7 @@ ON_VENDOR_SPREAD, ON_GENERATION_SPREAD = 0.1, 0.4
 """How far each factor may stray from one. An engine's kernels are tuned anew for each generation,
 so its record on one says little about the vendor's next."""
 
-ROW_WEIGHT, SETUP_ROWS = 0.4, 150.0
+ROW_WEIGHT, SETUP_ROWS, TUNED_WEIGHT = 0.4, 150.0, 3.0
 FEWEST_RUNS = 40
 KERNEL_NOISE = 0.1
 
@@ -71,12 +71,29 @@ def kernel_constants(kernels: pd.DataFrame) -> dict[tuple[str, str], float]:
     return found
 
 
+def tuned_pools(path: Path) -> pd.DataFrame:
+    """Each published rate of one pool, as the time of one static step."""
+    table = pd.read_csv(path)
+    prefill, seconds = table["phase"] == "prefill", 1 / table["tokens_per_second_per_gpu"]
+    seconds *= table["sequences_per_gpu"]
+    rows = table[["model", "gpu", "link_bandwidth", "tp", "weight_dtype", "kv_dtype"]].assign(
+        batch_size=table["sequences_per_gpu"] * table["tp"],
+        input_tokens=table["context_tokens"],
+        measured_ttft=(seconds * table["context_tokens"]).where(prefill),
+        measured_tpot=seconds.where(~prefill),
+    )
+    switches = ("expert_parallel", "attention_dp", "expert_balancing", "batch_overlap")
+    rows = rows.assign(**dict.fromkeys(switches, True), engine="sglang", serving="static")
+    return read_measurements(rows.assign(output_tokens=2), {}).assign(table=path.name)
+
+
 class JointFit:
     """Each constant is what all share, times factors for the engine, the vendor, the engine on
     that vendor, the generation, and the engine on that generation."""
 
     def __init__(self, folder: Path) -> None:
         tables = [read_measurements(folder / name, {}).assign(table=name) for name in TABLES]
+        tables.append(tuned_pools(folder / "wide_ep.csv"))
         frame = pd.concat(tables, ignore_index=True).assign(**dict.fromkeys(UNFITTED, np.nan))
         self.frame = frame[is_scored(frame)].reset_index(drop=True)
         self.columns = replace(table_columns(self.frame, {})[0], measured=True)
@@ -106,7 +123,11 @@ class JointFit:
         setups = self.frame.groupby(["model", "gpu", "engine", "serving"])["model"].transform(
             "size"
         )
-        self.weights = ROW_WEIGHT / (1 + setups.to_numpy() / SETUP_ROWS)
+        weights = ROW_WEIGHT / (1 + setups / SETUP_ROWS)
+        # TPOT and throughput say much the same, so a run with one of them counts as one with both.
+        weights *= 2 / self.frame[["measured_tpot", "measured_throughput"]].count(axis=1).clip(1)
+        # The tuned pools are the only witnesses of their switches.
+        self.weights = weights.where(self.frame["table"].isin(TABLES), TUNED_WEIGHT).to_numpy()
 
     def profiles(self, rows: np.ndarray) -> dict[str, Profile]:
         """The profiles that fit `rows`, and the kernel timings of the GPUs in those rows."""
@@ -162,8 +183,10 @@ class JointFit:
 
     def left_out(self, names: np.ndarray) -> pd.DataFrame:
         """Every row's error from the fit without the rows that share its name."""
+        runs = self.frame["table"].isin(TABLES).to_numpy()
         return pd.concat(
-            self.errors(names != name)[1][names == name] for name in sorted(set(names))
+            self.errors(names != name)[1][runs & (names == name)]
+            for name in sorted(set(names[runs]))
         )
 
 
@@ -229,6 +252,9 @@ def main() -> None:
             own = errors[errors["table"] == table]
             for by in (None, "split", name.lower()):
                 show(f"{table}: each {name} left out", own, by)
+    tuned = fitted[~fitted["table"].isin(TABLES)]
+    rates = 1 / (1 + tuned["error_ttft"].fillna(tuned["error_tpot"]))
+    print(f"\nTuned pools, predicted over published rate: {rates.round(2).tolist()}")
     show("Each generation left out", by_generation)
     for name, errors in folds.items():
         print(f"Inside their error bars, each {name} left out: {inside_bars(errors, bars)}")

@@ -69,7 +69,7 @@ ENGINE = {"compute_efficiency": 0.6, "memory_efficiency": 0.8, "overlap_loss": 0
 ENGINE |= {"attention_compute": 0.7, "attention_memory": 0.9, "expert_compute": 0.85}
 ENGINE |= {"expert_memory": 0.75, "expert_padding": 16, "expert_half_width": 512}
 ENGINE |= {"step_overhead": 1e-3, "sequence_overhead": 1e-5, "expert_layer_overhead": 2e-5}
-ENGINE |= {"head_padding": 32, "routing_traffic": 3}
+ENGINE |= {"routing_traffic": 3}
 
 
 def deepseek_decode(batch, context):
@@ -87,7 +87,7 @@ def deepseek_decode(batch, context):
         size = 2 * (read * inputs * outputs + rows * (inputs + outputs))
         return 58 * seconds(ops, size, 0.85 / (1 + 512 / 2048), 0.75)
 
-    pairs = batch * context * (128 + 32)
+    pairs = batch * context * 128
     attended = 2 * (batch * context * 576 + batch * 128 * (192 + 128))
     scores = 2 * (7168 * 256 + batch * (7168 + 256))
     return {

@@ -155,8 +155,8 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
     latent = attention.latent > 0
     per_head = attention.latent * pool.layout.head_split / larger(attention.heads, 1)
     absorbed = attention.prefill_ops == attention.decode_ops
-    padded = 1 + per_head * absorbed * engine.sparse_head_padding
-    queries = verified * padded + per_head * engine.head_padding
+    padded = larger(per_head * absorbed * engine.sparse_head_tile, 1.0)
+    queries = larger(per_head * engine.head_tile, verified * padded)
     return {
         "prefill_attention": kernel(
             {Per.PROMPT_PAIR: layers * attention.prefill_ops * padded},

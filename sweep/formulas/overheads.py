@@ -46,7 +46,7 @@ def _fabric(pool: Pool, gpus: Array) -> Fabric:
         near=near,
         domains=gpus / near,
         link=1 / gpu.link_bandwidth / (pool.scales.link_scale * used * efficiency),
-        network=1 / gpu.network_bandwidth / (engine.link_efficiency * engine.network_efficiency),
+        network=1 / gpu.network_bandwidth / engine.link_efficiency,
         latency=engine.collective_latency * jnp.sqrt(hops) * pool.scales.overhead_scale,
     )
 
@@ -68,7 +68,7 @@ def communication(model: Model, pool: Pool) -> dict[str, Terms]:
     fabric, (all_reduces, exchanges) = _fabric(pool, tp), _collectives(model, pool)
     # A ring inside each domain, then one across domains on each GPU's share of the message.
     ring = 2 * (fabric.near - 1) / fabric.near * fabric.link
-    ring += 2 * (fabric.domains - 1) / tp * fabric.network
+    ring += 2 * (fabric.domains - 1) / tp * fabric.network / pool.engine.network_efficiency
     # A norm over all heads adds one of a few numbers.
     norms = sum(attention.layers * attention.wide_norm for attention in model.attention)
     norms *= (1 - pool.layout.attention_dp) * pool.engine.norm_collectives

@@ -158,8 +158,8 @@ class Engine(NamedTuple):
     narrow_attention: Array
     latent_compute: Array
     latent_memory: Array
-    head_padding: Array
-    sparse_head_padding: Array
+    head_tile: Array
+    sparse_head_tile: Array
     sparse_efficiency: Array
     state_efficiency: Array
     elementwise_traffic: Array

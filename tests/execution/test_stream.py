@@ -67,7 +67,7 @@ def test_a_worker_is_killed_midway(cluster, monkeypatch):
     (address, workers), task = cluster, Blocks.task
 
     def task_and_kill(plan, number):
-        if number == 9:
+        if number == len(plan.boxes) - 2:
             workers[0].kill()
         return task(plan, number)
 

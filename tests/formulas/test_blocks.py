@@ -80,9 +80,14 @@ def test_the_network_is_slower_than_its_rating():
     assert step.time["all_reduce"] == approx(160 * (1e-5 * (3 + 13) ** 0.5 + sending), rel=1e-4)
 
 
-def test_sparse_latent_attention_pads_the_heads_that_tp_leaves():
-    step = decode(model="deepseek-v3.2", engine=engine(sparse_head_padding=48), tp=8)
-    assert step.ops["decode_attention"] == approx(61 * 8 * 2048 * (16 + 48) * 2 * (576 + 512))
+@pytest.mark.parametrize(
+    ("model", "constant", "keys"),
+    [("deepseek-v3.2", "sparse_head_tile", 2048), ("deepseek-v3", "head_tile", 10000)],
+)
+@pytest.mark.parametrize(("tp", "heads"), [(1, 128), (8, 64)])
+def test_latent_attention_pads_the_heads_that_tp_leaves(model, constant, keys, tp, heads):
+    step = decode(model=model, engine=engine(**{constant: 64}), tp=tp)
+    assert step.ops["decode_attention"] == approx(61 * 8 * keys * heads * 2 * (576 + 512))
 
 
 @pytest.mark.parametrize(
