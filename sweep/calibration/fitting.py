@@ -19,7 +19,7 @@ from sweep.formulas.records import Features, Point
 from sweep.inputs.columns import Columns, is_set
 from sweep.inputs.hardware.constants import CONSTANTS
 
-NOISE = {"ttft": 0.12, "tpot": 0.07, "throughput": 0.09, "energy_per_token": 0.15}
+NOISE = {"ttft": 0.1, "tpot": 0.07, "throughput": 0.09, "energy_per_token": 0.15}
 """How far a good prediction may be off; errors beyond that weigh less and less."""
 
 LOW, TYPICAL, HIGH = (
