@@ -126,11 +126,12 @@ def _show_replay(replay: Any, table: Any) -> None:
     how = {"trace": ", with the trace's own times", "poisson": ", at random"}.get(
         table.attrs["arrivals"], ""
     )
-    pools = f"{replay.prefills} prefill and " * bool(replay.prefills) + f"{replay.decoders}"
-    say(
-        f"{len(table):,} requests {load}{how}. Replicas: "
-        f"{pools}{' decode' * bool(replay.prefills)}.\n"
+    pools = (
+        f"{replay.prefills} prefill and {replay.decoders} decode"
+        if replay.prefills
+        else replay.decoders
     )
+    say(f"{len(table):,} requests {load}{how}. Replicas: {pools}.\n")
     rows, mean = [], replay.closed_form()
     for percentile in [
         math.nan,
@@ -147,6 +148,7 @@ def _show_replay(replay: Any, table: Any) -> None:
     early, overloaded = len(table) - len(steady), math.isnan(mean["ttft"])
     uneven = not replay.closed and (replay.traced or replay.decoders > 1)
     notes = {
+        f"Raise --requests to replay the trace's other {replay.left_out:,}.": replay.left_out,
         f"The first {early:,} requests, which met emptier replicas, are not counted.": early,
         "The replicas cannot carry this, so the queue grows while the replay lasts.": overloaded,
         "The closed form takes Poisson arrivals at each replica, without bursts or turns.": uneven,

@@ -1,9 +1,11 @@
 """The grid behind a result, which xarray may since have sliced, reduced or concatenated."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from sweep.execution.dataset import skeleton
@@ -12,7 +14,9 @@ from sweep.inputs.definitions import NAMED, Definitions
 from sweep.inputs.errors import InputError, listing, place
 from sweep.inputs.grid import DEPLOYMENT, Grid, restored
 from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
-from sweep.version import FORMAT_VERSION
+from sweep.version import FORMAT_VERSION, __version__
+
+MOST_CHECKED = 64
 
 
 def check_format(result: xr.Dataset) -> None:
@@ -78,7 +82,9 @@ def grid_of(result: xr.Dataset) -> Grid:
     """The grid of a result's points. Its coordinates win over the grid that it records."""
     check_format(result)
     try:
-        return _reconciled(_as_recorded(result), result)
+        grid = _reconciled(_as_recorded(result), result)
+        _check_joined(grid, result)
+        return grid
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -158,11 +164,51 @@ def _reconciled(grid: Grid, result: xr.Dataset) -> Grid:
             wanted = (
                 expected[name].variable if name in expected.coords else xr.Variable((), blank(name))
             )
+            if name == "price" and found.dims == ("gpu",) and not _agree(name, found, wanted):
+                grid = _repriced(grid, result["price"].to_series().dropna().to_dict())
             # Users give designs their prices in xarray.
             if not (_agree(name, found, wanted) or (name == "price" and found.ndim)):
                 changes[name] = _axis(result, name)
         grid = grid.variant(changes)
     return grid
+
+
+def _repriced(grid: Grid, prices: dict[str, float]) -> Grid:
+    """Parts that were joined along `gpu` may each have had a price of their own."""
+    for name, price in prices.items():
+        own = dict.fromkeys(("price", "rented_price", "owned_price"), price)
+        grid.definitions.gpus[name] = grid.definitions.gpus[name].model_copy(update=own)
+    return replace(grid, values={n: v for n, v in grid.values.items() if n != "price"})
+
+
+def _check_joined(grid: Grid, result: xr.Dataset) -> None:
+    """Joining keeps the first part's definitions, and gives every part a coordinate that only one
+    had. So where a result has points that its own grid had not, some are computed again."""
+    from sweep.execution.run import predict_rows
+
+    def is_recorded(name: str) -> bool:
+        stored = record_of(result)["parameters"].get(name)
+        if stored is None or stored == "coordinate" or name == "workload":
+            return stored is not None
+        known = restored(name, np.array(stored, object))
+        return bool(pd.Index(grid.values[name].ravel()).isin(known.ravel()).all())
+
+    names = tuple(name for name in ("ttft", "tpot", "throughput") if name in result)
+    comparable = names and result.attrs.get("sweep_version") == __version__ and not grid.listed
+    if not comparable or all(map(is_recorded, grid.values)):
+        return
+    diagonal = np.arange(min(max(grid.sizes.values(), default=1), MOST_CHECKED))
+    at = {name: diagonal % size for name, size in grid.sizes.items()}
+    places = np.ravel_multi_index(tuple(at.values()), grid.columns.shape) if at else diagonal
+    again = predict_rows(grid.columns.listing(places), names)
+    stored = result[list(names)].isel({n: xr.Variable("point", i) for n, i in at.items()})
+    for name in names:
+        if (np.abs(again[name] / stored[name].values - 1) > 0.02).any():
+            raise InputError(
+                f"{name}: the result's coordinates do not give back its values, since joining "
+                "keeps only the first part's definitions and settings. Use that part's own file, "
+                "or sweep both together."
+            )
 
 
 def _agree(name: str, found: xr.Variable, wanted: xr.Variable) -> bool:

@@ -25,7 +25,7 @@ MEASURED += ("measured_energy_per_token", "measured_ttft_p99", "measured_tpot_p9
 KNOWN = (*PARAMETERS, *MEASURED, "exclude")
 NUMERIC = (*(name for name, parameter in PARAMETERS.items() if not parameter.is_text), *MEASURED)
 _LOOKS_MEANT = re.compile(
-    r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p\d+|median|mean|std|min|max)"
+    r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p[\d._]+|median|mean|std|min|max)"
 )
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
 
@@ -52,7 +52,13 @@ def read_table(table: TableLike) -> pd.DataFrame:
         ) from None
     if not len(frame):
         raise InputError("table: it has no rows. Give at least one.")
-    frame.columns = _header(list(frame.columns))
+    titles = [split_unit(t, KNOWN) if isinstance(t, str) else (t, "") for t in frame.columns]
+    frame.columns = _header([name for name, _ in titles])
+    for name, (_, unit) in zip(frame.columns, titles, strict=True):
+        if unit and name in NUMERIC:
+            cells = (None if is_empty(cell) else str(cell) for cell in frame[name])
+            with place(name):
+                frame[name] = [cell and plain_number(cell, ".", unit, False) for cell in cells]
     return frame
 
 
@@ -84,8 +90,11 @@ def _from_csv(text: str, path: Path) -> pd.DataFrame:
 
     def is_comment(row: list[str]) -> bool:
         """A column of the user's own may have a label such as `#1`, in a row that is filled in."""
-        filled = any(row[1:]) and (len(row) >= len(names) or sum(map(bool, row)) > len(names) / 2)
-        return row[0].startswith("#") and not (filled and not find(names[0], KNOWN))
+        whole = len(row) >= len(names) or sum(map(bool, row)) > len(names) / 2
+        filled = any(row[1:]) and (whole or row[0][1:2].isdigit())
+        return row[0].startswith("#") and not (
+            filled and not find(names[0], (*PARAMETERS, *MEASURED))
+        )
 
     rows = {n: row for n, row in rows.items() if any(row) and row != titles and not is_comment(row)}
     for line, row in rows.items():
@@ -139,7 +148,9 @@ def _cells(name: str, cells: dict[int, str], unit: str, mark: str) -> list[Any]:
 
 def _is_our_output(frame: pd.DataFrame) -> bool:
     codes = {*STATUS, *map(str, range(len(STATUS)))}
-    return "status" in frame and set(frame["status"].astype(str)) <= codes
+    results = [c for c in frame if c in VARIABLES or str(c).startswith("predicted_")]
+    own = "status" in frame and set(frame["status"].astype(str)) <= codes
+    return own and (set(results) != {"status", "concurrency"} or frame["status"].dtype == np.int8)
 
 
 def refuse_overwriting(frame: pd.DataFrame, names: Iterable[str] = VARIABLES) -> None:

@@ -14,9 +14,11 @@ from sweep.planning.candidates import WORKERS
 from sweep.planning.replay.simulation import Replay, settled
 from sweep.planning.search import Search
 
-MOST_FINALISTS = 4
+MOST_FINALISTS, TRACED_GPUS = 4, 4
 GROWTH = (1.05, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3.2, 4, 6, 10)
-REQUESTS, MOST_REQUESTS = 20_000, 100_000
+FINEST = 1.05
+"""The least fleet that keeps the limits is found to within this factor."""
+REQUESTS, MOST_REQUESTS, MOST_TRACED = 20_000, 100_000, 200_000
 MOST_REPLICAS = 16
 """Of a fleet of single pools under Poisson arrivals, this many stand for the rest."""
 
@@ -25,59 +27,79 @@ def confirmed(search: Search, ranked: pd.DataFrame, traced: bool) -> pd.DataFram
     """One case's deployments, best first, led by one that the replay has confirmed.
 
     Each finalist is the best of another GPU or serving mode. Deployments that would beat the leader
-    by the closed form alone are dropped, since their like needed more room.
+    by the closed form alone are dropped, since their like needed more room. The closed form knows
+    nothing of a trace's bursts, so there only finalists are kept, of several GPUs.
     """
     finalists: list[pd.DataFrame] = []
-    untried = ranked
-    while len(untried) and len(finalists) < MOST_FINALISTS:
-        if any(
-            f["status"].item() == Status.OK and f["score"].item() <= untried["score"].iloc[0]
-            for f in finalists
-        ):
-            break
+    scores: dict[str, float] = {}  # the best that each GPU was confirmed at
+    wanted, untried = TRACED_GPUS if traced else 1, ranked
+    while len(untried) and len(finalists) < MOST_FINALISTS * wanted:
         first = untried.iloc[:1]
-        finalists.append(_with_room(search, first, traced))
-        alike = (untried[["gpu", "serving"]] == first[["gpu", "serving"]].iloc[0]).all(axis=1)
-        untried = untried[~alike]
+        gpu, hope = first["gpu"].item(), first["score"].item()
+        if sum(score <= hope for score in scores.values()) >= wanted:
+            break
+        if hope < scores.get(gpu, math.inf):
+            finalists.append(found := _with_room(search, first, traced))
+            if found["status"].item() == Status.OK:
+                scores[gpu] = min(found["score"].item(), scores.get(gpu, math.inf))
+        untried = untried[(untried["gpu"] != gpu) | (untried["serving"] != first["serving"].item())]
     tried = pd.concat(finalists)
-    passed = tried[tried["status"] == Status.OK]
-    if passed.empty:
+    if not scores:
         return tried
-    others = ranked.iloc[1:] if passed["score"].min() == ranked["score"].iloc[0] else untried
-    others = others[others["score"] >= passed["score"].min()]
+    best = min(scores.values())
+    others = ranked.iloc[1:] if best == ranked["score"].iloc[0] else untried
+    others = others[(others["score"] >= best) & (not traced)]
+    passed = tried[tried["status"] == Status.OK]
     return pd.concat([passed, others]).sort_values("score", kind="stable")
 
 
 def _with_room(search: Search, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
-    missed = first_miss = _missed(search.columns(row), row.iloc[0], traced)
-    grown = row
-    for growth in GROWTH:
+    """The deployment, with the least further room in which the replay keeps its limits."""
+    misses: dict[float, str] = {}
+
+    def grown_by(growth: float) -> tuple[pd.DataFrame, str]:
+        grown = search.evaluated(_relieved(search, row, growth)) if growth > 1 else row
+        if grown["status"].item() not in (Status.OK, Status.OVER_BUDGET):
+            return grown, first_miss
+        if (score := grown["score"].item()) not in misses:
+            misses[score] = _missed(search.columns(grown), grown.iloc[0], traced)
+        return grown, misses[score]
+
+    replay, first_miss = _name(search.columns(row), traced), grown_by(1)[1]
+    if not first_miss:
+        return row.assign(replay=f"Confirmed by {replay}.")
+    low = 1.0
+    for high in GROWTH:
+        grown, missed = grown_by(high)
         if not missed:
             break
-        last, grown = grown, search.evaluated(_relieved(search, row, growth))
-        if grown["status"].item() != Status.OK:
-            break
-        if grown["score"].item() != last["score"].item():
-            missed = _missed(search.columns(grown), grown.iloc[0], traced)
-    replay = "the replay of the trace's own bursts" if traced else "the replay"
-    if not first_miss:
-        return grown.assign(replay=f"Confirmed by {replay}.")
-    if missed:
-        status = grown["status"].item() or Status.TTFT_LIMIT_MISSED
-        return grown.assign(
-            status=status,
-            replay=f"In {replay}, {first_miss}, and no larger fleet that was allowed kept it.",
+        low = high
+    else:
+        words = f"In {replay}, {missed} even with {GROWTH[-1]} times the room. Loosen that limit."
+        return grown.assign(status=Status.TTFT_LIMIT_MISSED, replay=words)
+    while high / low > FINEST:
+        middle = math.sqrt(low * high)
+        between, missed = grown_by(middle)
+        low, high, grown = (middle, high, grown) if missed else (low, middle, between)
+
+    relief = 1 - grown["throughput"].item() / row["throughput"].item()
+    change = f"each replica carries {relief:.0%} less, which the replay confirms."
+    before, after = (point.iloc[0].get("fleet_gpus", math.nan) for point in (row, grown))
+    if grown["status"].item() == Status.OVER_BUDGET:
+        change = f"it takes more GPUs than the budget. Raise gpu_budget to {after:,.0f}."
+    elif before < after:
+        change = (
+            f"the fleet grew from {before:,.0f} to {after:,.0f} GPUs, which the replay confirms."
         )
-    change = (
-        f"each replica carries {1 - grown['throughput'].item() / row['throughput'].item():.0%} less"
-    )
-    if "fleet_gpus" in row:
-        before, after = row["fleet_gpus"].item(), grown["fleet_gpus"].item()
-        if before < after:
-            change = f"the fleet grew from {before:,.0f} to {after:,.0f} GPUs"
-    return grown.assign(
-        replay=f"In {replay}, {first_miss}, so {change}, which the replay confirms."
-    )
+    return grown.assign(replay=f"In {replay}, {first_miss}, so {change}")
+
+
+def _name(columns: Columns, traced: bool) -> str:
+    if not traced:
+        return "the replay"
+    if Replay(columns.scalar(), True, MOST_TRACED, 1).left_out:
+        return f"the replay of the trace's busiest {MOST_TRACED:,} requests"
+    return "the replay of the trace's own bursts"
 
 
 def _relieved(search: Search, row: pd.DataFrame, growth: float) -> pd.DataFrame:
@@ -116,7 +138,8 @@ def _missed(columns: Columns, row: pd.Series, traced: bool) -> str:
     replayed = copies if traced else min(copies, MOST_REPLICAS)
     requests = int(np.clip(10 * row["concurrency"] * replayed * unit, REQUESTS, MOST_REQUESTS))
     one = columns.replace(request_rate=rate * replayed / copies).scalar()
-    table = settled(Replay(one, traced, requests, replayed).run())
+    replay = Replay(one, traced, MOST_TRACED if traced else requests, replayed, busiest=True)
+    table = settled(replay.run())
     percentile = point["percentile"]
     for metric in ("ttft", "tpot"):
         seen = table[metric].quantile(percentile / 100) if percentile > 0 else table[metric].mean()

@@ -15,15 +15,18 @@ def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
     """For one case, from the deployments that start, or else from those that do not."""
     rows = tried[tried["case"] == case]
     if "replay" in rows and rows["replay"].notna().any():
-        return f"{rows['replay'].dropna().iloc[0]} Loosen that limit, or raise gpu_budget."
+        order = ["status", "fleet_gpus"] if "fleet_gpus" in rows else ["status", "score"]
+        return str(rows.sort_values(order, ascending=[False, True])["replay"].dropna().iloc[0])
     if rows.empty or rows["tpot"].isna().all():
         return _none_starts(
             search, pd.concat([rows, search.refused[search.refused["case"] == case]])
         )
 
+    cause = "Every deployment is too slow"
     point, cures = search.columns(rows.iloc[:1]).row(), []
     if len(over := rows[rows["status"] == Status.OVER_BUDGET]):
         least = over.loc[over["fleet_gpus"].idxmin()]
+        cause = f"It takes {least['fleet_gpus']:,.0f} GPUs, which is over the budget"
         cures.append(f"raise gpu_budget to {least['fleet_gpus']:,.0f} ({least['gpu']})")
     # A point that misses a limit has the latencies of a single request.
     late = rows[rows["status"].isin([Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED])]
@@ -39,7 +42,6 @@ def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
         cures.append(
             f"raise {' and '.join(limits)}, which {nearest['gpu']} keeps at the lightest load"
         )
-    cause = "The GPU budget is too small" if len(over) else "Every deployment is too slow"
     return f"{cause}. The least change: {', or '.join(cures)}."
 
 

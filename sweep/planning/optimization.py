@@ -1,7 +1,7 @@
 """`optimize`: the best hardware under the user's own price and constraints."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +54,7 @@ def optimize(
     by what share each condition is worse than on a chip made for it alone.
     """
     bounds = _read_bounds(vary)
-    for name in bounds.keys() & parameters.keys():
+    for name in bounds.keys() & {*parameters, *["price"] * (price is not None)}:
         raise InputError(f"{name}: it is both varied and given. Remove one of the two.")
     start = {name: high for name, (_, high) in bounds.items()}
     checked = load_grid(grid, parameters).variant({n: np.array(v) for n, v in start.items()})
@@ -62,9 +62,14 @@ def optimize(
         raise InputError(
             f"optimize takes up to {MOST_POINTS:,} points, not {checked.points:,}. Use fewer."
         )
-    design = _Design(
-        checked, bounds, price, list(constraints), *_read_objective(checked, minimize, maximize)
+    if "batch_size" in bounds and "closed" in checked.columns.names("arrivals"):
+        raise InputError('vary: batch_size: a closed loop has whole users. Leave it at "max".')
+    kept = (
+        list(constraints)
+        if isinstance(constraints, Iterable)
+        else [constraints] * bool(constraints)
     )
+    design = _Design(checked, bounds, price, kept, *_read_objective(checked, minimize, maximize))
 
     conditions = design.scores.shape[1]
     best = design.search(np.full(conditions, 1 / conditions))
@@ -203,19 +208,21 @@ class _Design:
                     lambda at: jnp.asarray(formula(**self.values(at)), float).reshape(())
                 )
             )(self.samples)
+            answer = jnp.asarray(formula(**self.values(self.samples[0])))
         except Exception as error:  # It is the user's own code.
             cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
             raise InputError(
                 f"{name}: the function failed ({cause}). It must take {listing(self.bounds)} as "
                 "keywords, use jax.numpy, and return one number."
             ) from None
+        if answer.dtype == bool:
+            raise InputError(f"{name}: it returns true or false. For a <= b, return a - b.")
         if (bad := ~np.isfinite(found) | (positive & (np.asarray(found) <= 0))).any():
             at = self.values(self.samples[np.argmax(bad)])
             where = listing(f"{n} = {label(n, float(value))}" for n, value in at.items())
             raise InputError(
                 f"{name}: the function returns {float(found[np.argmax(bad)]):g} at {where}. "
-                "Make it "
-                f"{'positive and ' * positive}finite over all the bounds."
+                f"Make it {'positive and ' * positive}finite over all the bounds."
             )
         return np.asarray(found)
 
@@ -310,6 +317,11 @@ class _Design:
             grid.variant({n: np.array(float(v)) for n, v in self.values(nearest).items()})
         )
         reasons = [VARIABLES["status"].flags[code] for code in np.unique(result["status"]) if code]
+        if not reasons:
+            return InputError(
+                f"{self.objective}: it is unknown or not above zero here. Give the GPU a price and "
+                "a power, or choose another objective."
+            )
         return InputError(
             f"nothing is feasible: no design tried serves every condition ({listing(reasons)}). "
             "Widen the bounds, loosen the limits or the constraints, or add layouts."

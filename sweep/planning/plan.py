@@ -23,7 +23,7 @@ from sweep.planning.confirmation import confirmed
 from sweep.planning.launch.scripts import scripts, write_scripts
 from sweep.planning.obstacles import obstacle
 from sweep.planning.replay.simulation import without_trace_times
-from sweep.planning.search import Search, goals
+from sweep.planning.search import MACHINE, Search, goals
 from sweep.planning.trust import bars_of
 
 DEFAULTS = {"input_tokens": 1024, "output_tokens": 256, "tpot_limit": 0.05}
@@ -99,7 +99,10 @@ class Plan:
 def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: Any) -> Plan:
     """`plan`, with what its summary needs."""
     grid, traced = without_trace_times(merged_grid(source, parameters, stored_grid, ["model"])[0])
-    grid, assumed = _with_defaults(grid, traced)
+    if grid.listed:  # A saved plan is searched again, over its machines.
+        machines = {name: as_column(name, sorted(set(grid.listed[name]))) for name in MACHINE[1:]}
+        grid = replace(grid, values=grid.values | machines, listed={})
+    grid, assumed = _with_defaults(grid, bool(traced))
     if np.prod([n for name, n in grid.sizes.items() if name not in SEARCHED]) > MOST_PLACES:
         raise InputError(
             f"plan takes up to {MOST_PLACES} combinations of what it does not search. List fewer."
@@ -120,15 +123,17 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
         tried = search.run()
     tried = tried.assign(max_load=search.setting(tried, "max_load"))
     cases, leaders, refuted = [], [], pd.Index([])
+    workload = np.ravel(grid.values.get("workload", ""))[0]
     for case, places in search.places.groupby("case"):
         rows = _ranked(tried[(tried["case"] == case) & (tried["status"] == Status.OK)])
         stand_in = search.base.listing(places["place"].to_numpy()[:1])
         if len(rows) and stand_in["arrivals"].item() == "poisson":
             with announced("Replaying the finalists..."):
-                ranked, rows = rows, confirmed(search, rows, traced)
+                bursts = _title(search, places["place"].iloc[0]).get("workload", workload) in traced
+                ranked, rows = rows, confirmed(search, rows, bursts)
             # A report on the saved plan must not recommend what the replay found too small.
             best = rows["score"].where(rows["status"] == Status.OK).min()
-            refuted = refuted.union(ranked.index[ranked["score"] < best])
+            refuted = refuted.union(ranked.index[(ranked["score"] < best) | bursts])
         working = rows[rows["status"] == Status.OK].groupby(["gpu", "engine", "serving"]).head(KEPT)
         leaders.append(working)
         cases.append(
@@ -142,8 +147,9 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
         )
 
     written = []
-    if "out" in paths and len(tried):
-        save(_as_grid(search, tried.drop(refuted), pd.concat(leaders)), paths["out"], None, True)
+    kept, best_rows = tried.drop(refuted), pd.concat(leaders)
+    if "out" in paths and len(kept) + len(best_rows):
+        save(_as_grid(search, kept, best_rows), paths["out"], None, True)
         written.append(paths["out"])
     if "launch" in paths and len(cases[0].table):
         files = scripts(
@@ -202,6 +208,19 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _title(search: Search, where: int) -> dict[str, Any]:
+    """The conditions of a place."""
+    at, point = (
+        np.unravel_index(where, search.base.shape or (1,)),
+        search.base.listing(np.array([where])),
+    )
+    return {
+        name: search.grid.values[name][index] if name == "workload" else point[name].item()
+        for name, index in zip(search.grid.sizes, at, strict=False)
+        if name in search.conditions
+    }
+
+
 def _case(search: Search, rows: pd.DataFrame, stand_in: Columns, where: int, reason: str) -> Case:
     columns = search.columns(rows) if len(rows) else stand_in
     stated = {
@@ -228,12 +247,7 @@ def _case(search: Search, rows: pd.DataFrame, stand_in: Columns, where: int, rea
     bars = bars_of(columns).iloc[: len(rows)][ERRORS]
     found = rows[[name for name in applicable(columns.traits, True) if name in rows]]
     table = pd.concat([table, found.reset_index(drop=True), bars], axis=1)
-    at = np.unravel_index(where, search.base.shape or (1,))
-    title = {
-        name: search.grid.values[name][index] if name == "workload" else stand_in[name].item()
-        for name, index in zip(search.grid.sizes, at, strict=False)
-        if name in search.conditions
-    }
+    title = _title(search, where)
     if "workload" in title:
         table.insert(0, "workload", title["workload"])
     replay = rows["replay"].iloc[0] if "replay" in rows and len(rows) else ""

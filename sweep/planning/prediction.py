@@ -1,6 +1,8 @@
 """`predictor`: one point as a pure JAX function."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,8 +15,9 @@ from sweep.execution.reader import GridLike, load_grid
 from sweep.formulas.point import differentiable
 from sweep.formulas.records import Features, Point, Settings
 from sweep.inputs.columns import Columns, is_set
-from sweep.inputs.errors import InputError, choose, listing
-from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.errors import InputError, choose, listing, place
+from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.values import read_value
 from sweep.inputs.variables import computed
 from sweep.planning.explanation import one_point
 
@@ -37,10 +40,20 @@ def predictor(grid: GridLike = None, **parameters: Any) -> Callable[..., dict[st
     names = computed(columns.traits)
 
     def predict(**values: Any) -> dict[str, Array]:
-        variables = with_values(point, features_with(columns, values), values)
+        features = features_with(columns, values)
+        variables = with_values(point, features, {n: _checked(n, v) for n, v in values.items()})
         return {name: variables[name] for name in names}
 
     return predict
+
+
+def _checked(name: str, value: Any) -> Any:
+    """A value that JAX is tracing cannot be looked at. Counts may be fractions here."""
+    if isinstance(value, jax.core.Tracer) or np.ndim(value):
+        return value
+    parameter = replace(PARAMETERS[name], kind="number", word="", plausible=(0, math.inf))
+    with place(name):
+        return read_value(parameter, np.asarray(value).item())
 
 
 def features_with(columns: Columns, names: Any) -> Features:
@@ -53,6 +66,8 @@ def features_with(columns: Columns, names: Any) -> Features:
             raise InputError(
                 f"{name}: give it a first value beside the model, so that it can change."
             )
+        if name in SPLIT_ONLY and "split" not in columns.traits:
+            raise InputError(f'{name}: it needs two pools. Set serving = "disaggregated".')
     features = points.features(columns)
     return features._replace(
         varying=features.varying or bool({"input_cv", "output_cv"} & set(names)),

@@ -10,6 +10,7 @@ from sweep.analysis.selection import is_condition
 from sweep.execution.run import predict_rows
 from sweep.formulas.codes import Status
 from sweep.inputs.columns import Columns, as_column
+from sweep.inputs.errors import InputError
 from sweep.inputs.grid import Grid
 from sweep.inputs.variables import VARIABLES, computed
 from sweep.planning.candidates import LAYOUT, PREFILL, SEARCHED, SWITCHES, WORKERS, Options, crossed
@@ -37,8 +38,12 @@ class Search:
         stand_in = {"gpu": np.array(self.options.of("gpu", ["h100-sxm"])[0], object)}
         if any(name.startswith(("prefill_", "kv_transfer")) for name in rest):
             stand_in["serving"] = np.array("disaggregated", object)
+        if (servings := self.options.of("serving", [])) == ["static"]:  # It changes the arrivals.
+            stand_in["serving"] = np.array("static", object)
         self.grid = replace(grid, values=rest | stand_in, listed={})
         self.base = self.grid.columns
+        if "static" in servings and "poisson" in self.base.names("arrivals"):
+            raise InputError("serving: static batches have no random arrivals. Plan them alone.")
         self.conditions = [name for name in self.grid.sizes if is_condition(name)]
         shape = [n if name in self.conditions else 1 for name, n in self.grid.sizes.items()]
         cases = np.broadcast_to(

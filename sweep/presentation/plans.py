@@ -5,7 +5,7 @@ import pandas as pd
 from sweep.analysis.selection import configuration, in_words, label
 from sweep.formulas.codes import Bound
 from sweep.inputs.units import show_number
-from sweep.planning.candidates import SEARCHED
+from sweep.planning.candidates import SEARCHED, WORKERS
 from sweep.planning.capacity import longest_context
 from sweep.planning.plan import Case, Plan, complexity
 from sweep.planning.trust import EQUAL_LENGTHS, point_notes
@@ -27,15 +27,15 @@ def _varied(case: Case) -> list[str]:
 
 
 def _size(row: pd.Series) -> str:
-    if row.get("fleet_gpus", 0) > 0:
-        copies = row["replicas"] / (
-            row["decode_workers"] if row["serving"] == "disaggregated" else 1
-        )
-        return f"{row['fleet_gpus']:,.0f} {row['gpu']}" + f" as {copies:,.0f} replicas" * bool(
-            copies > 1
-        )
-    decoders = row["decode_workers"] if row["serving"] == "disaggregated" else 1
-    return f"{row['gpu_count'] * decoders:,.0f} {row['gpu']}"
+    split = row["serving"] == "disaggregated"
+    unit = row["decode_workers"] if split else 1
+    decoders = row["replicas"] if row.get("fleet_gpus", 0) > 0 else unit
+    gpus = row["fleet_gpus"] if row.get("fleet_gpus", 0) > 0 else row["gpu_count"] * unit
+    words = f"{gpus:,.0f} {row['gpu']}"
+    if split and (other := row.get("prefill_gpu", row["gpu"])) != row["gpu"]:
+        own = decoders * row["tp"] * row["pp"]
+        words = f"{own:,.0f} {row['gpu']} and {gpus - own:,.0f} {other} for prefill"
+    return words + f" as {decoders / unit:,.0f} replicas" * bool(decoders > unit)
 
 
 def _amount(row: pd.Series, goal: str) -> str:
@@ -86,9 +86,9 @@ def facts(case: Case, assumed: dict[str, float]) -> list[str]:
     """What binds the best deployment, what it costs by phase, and the assumptions."""
     best, columns = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
     lines = [
-        f"It is bound by {Bound(best['limited_by']).meaning}, at "
-        f"{show_number(best['concurrency'])} "
-        f"requests in flight for each replica. {case.replay}".strip()
+        f"It is bound by {Bound(best.get('limited_by', 0)).meaning}, at "
+        f"{show_number(best['concurrency'])} requests in flight for each replica. "
+        f"{case.replay}".strip()
     ]
     money = [
         f"{show_number(best[name])} {words}"
@@ -116,7 +116,9 @@ def overview(planned: Plan) -> pd.DataFrame:
         if len(case.table):
             best, first = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
             workers = best["decode_workers"] if best["serving"] == "disaggregated" else 1
-            short = [name for name in ("engine", "tp", "pp", "prefill_tp") if name in best]
+            short = [
+                name for name in ("engine", "tp", "pp", "prefill_tp", *WORKERS) if name in best
+            ]
             row |= {
                 "deployment": f"{_size(best)}: {configuration(best, short)}",
                 "users": show_number(best["concurrency"] * best.get("replicas", workers)),
@@ -124,7 +126,9 @@ def overview(planned: Plan) -> pd.DataFrame:
                 GOAL_WORDS[case.goal][1]: show_number(best[case.goal]),
             }
         else:
-            row["deployment"] = f"none: {case.obstacle.split('. ')[0].lower()}"
+            row["deployment"] = (
+                f"none: {case.obstacle[0].lower()}{case.obstacle.split('. ')[0][1:]}"
+            )
         rows.append(row)
     return pd.DataFrame(rows).fillna("-")
 
@@ -132,9 +136,8 @@ def overview(planned: Plan) -> pd.DataFrame:
 def footnotes(planned: Plan) -> list[str]:
     """For `overview`."""
     notes = [
-        "Users are requests in flight within the limits. "
-        "Context is the longest single request that "
-        "the deployment holds. Plan one case alone for its full layout and its error bars."
+        "Users are requests in flight within the limits. Context is the longest single request "
+        "that the deployment holds. Plan one case alone for its full layout and its error bars."
     ]
     columns = planned.cases[0].columns
     equal = columns.uses("percentile") and not columns.varying

@@ -97,3 +97,28 @@ def test_compiled_code_survives_beside_jaxs_own_cache(tmp_path):
     first = run()
     shutil.rmtree(tmp_path / "executables")
     assert run() == run() == first
+
+
+def joined(along="gpu", **second):
+    parts = [sweep.run(**GRID | change) for change in ({}, {along: OTHERS[along]} | second)]
+    return xr.concat(parts, along, data_vars="all", coords="different", compat="equals")
+
+
+@pytest.mark.parametrize("own", [{"price": 9}, {"gpus": {"b200": {"price": 1}}}])
+def test_a_joined_part_keeps_its_price(own):
+    both = joined(**own)
+    again = sweep.run(both).cost_per_million_tokens.transpose(*both.tpot.dims)
+    assert again.values == approx(both.cost_per_million_tokens.values, rel=1e-4)
+
+
+def test_a_joined_part_with_its_own_definition_is_not_rerun_with_the_catalogs():
+    both = joined("model", models={"llama-3.1-8b": {"num_hidden_layers": 8}})
+    with pytest.raises(sweep.InputError, match="own file"):
+        sweep.run(both)
+
+
+def test_a_setting_of_one_joined_part_does_not_pass_to_the_other():
+    parts = [sweep.run(**GRID), sweep.run(**GRID | {"gpu": "b200"}, max_batched_tokens=256)]
+    both = xr.concat(parts, "gpu", data_vars="all", coords="minimal", compat="override")
+    with pytest.raises(sweep.InputError, match="own file"):
+        sweep.run(both.sel(gpu="h200-sxm"))

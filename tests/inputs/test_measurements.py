@@ -123,3 +123,25 @@ def test_failed_requests_and_assumptions_are_warned_of():
 
 def test_no_more_are_in_flight_than_were_sent():
     assert benchmark(VLLM | {"max_concurrency": 5000}).batch_size[0] == VLLM["completed"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"request_rate": 7.5, "burstiness": "inf"}, "constant"),
+        ({"server_info": {"speculative_algorithm": "EAGLE"}}, "--draft-tokens"),
+        ({"server_info": {"disaggregation_mode": "decode"}}, "two pools"),
+        ({"server_info": {"kv_cache_dtype": "fp4_e2m1"}}, "4-bit"),
+    ],
+)
+def test_a_setting_that_cannot_be_used_is_warned_of(change, words):
+    Path("run.json").write_text(json.dumps(VLLM | change))
+    with pytest.warns(UserWarning, match=words):
+        sweep.validate("run.json", **SETUP)
+
+
+def test_sglangs_names_of_types():
+    server = {"quantization": "awq_marlin", "kv_cache_dtype": "fp8_e4m3"}
+    Path("run.json").write_text(json.dumps(VLLM | {"server_info": server}))
+    row = sweep.validate("run.json", **SETUP).iloc[0]
+    assert (row.weight_dtype, row.kv_dtype) == ("int4", "fp8")

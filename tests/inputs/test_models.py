@@ -83,6 +83,13 @@ def test_quantisation_beside_the_config(reference):
     assert weights(reference / "quantized" / "nvidia--Gemma-4-31B-IT-NVFP4") > 28e9
 
 
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": -1}
+
+
+def group(target, bits):
+    return {"targets": [target], "weights": {"type": "int", "num_bits": bits}}
+
+
 @pytest.mark.parametrize(
     ("quantization", "attention", "mlp"),
     [
@@ -96,6 +103,10 @@ def test_quantisation_beside_the_config(reference):
             2,
             1,
         ),
+        (GPTQ | {"dynamic": {"+:.*mlp.*": {"bits": 8}}}, 0.5, 1),
+        (GPTQ | {"quant_method": "auto-round", "extra_config": {"mlp": {"bits": 16}}}, 0.5, 2),
+        (GPTQ | {"modules_in_block_to_quantize": [["self_attn"]]}, 0.5, 2),
+        ({"config_groups": {"a": group("Linear", 8), "b": group("re:.*mlp.*", 4)}}, 1, 0.5),
         ({"quant_algo": None, "kv_cache_quant_algo": "FP8"}, 2, 2),
         ({"quant_method": "mxfp4", "ignore": ["re:.*mlp.*"]}, 0.5 + 1 / 32, 2),
     ],

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -90,3 +91,23 @@ def test_real_benchmark_files(reference):
     path, table = runs["inferencex"]
     assert table.measured_ttft[0] == approx(json.loads(path.read_text())["median_ttft"])
     assert runs["sglang-2024"][1].exclude.fillna("").astype(bool).any()
+
+
+def test_a_dataframes_header_gives_its_unit():
+    table = pd.DataFrame({"measured_tpot [ms]": [52.5, None], "measured_ttft_p99.9": 1})
+    assert read_measurements(table, ROW).measured_tpot.tolist() == approx(
+        [0.0525, np.nan], nan_ok=True
+    )
+    assert sweep.evaluate([POINT | {"tp": 4, "tpot_limit [ms]": 20}]).tpot[0] == approx(
+        0.02, rel=0.05
+    )
+
+
+def test_a_numbered_row_is_no_comment():
+    text = "exclude,measured_tpot,a,b,c,d\n#12 bad,0.01\n# a remark, no more\n,0.02\n"
+    assert read(text).measured_tpot.tolist() == [0.01, 0.02]
+
+
+def test_a_status_of_ones_own_does_not_pass_for_our_output():
+    with pytest.raises(sweep.InputError, match="batch_size"):
+        sweep.evaluate([POINT | {"concurrency": 8, "status": "ok"}])

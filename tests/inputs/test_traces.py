@@ -95,3 +95,12 @@ def test_a_shared_prefix_is_stored_once():
     result = sweep.run(**point, shared_prefix_tokens=[0, 9000])
     assert result.kv_memory.values == approx([40960 * n for n in (16 * 10100, 9000 + 16 * 1100)])
     assert result.ttft[1] < result.ttft[0] / 5
+
+
+def test_a_histogram_may_count():
+    assert traced("input_tokens,output_tokens,count\n100,10,9\n1100,10,1\n").input_tokens == 200
+
+
+def test_seconds_since_1970_are_not_taken_for_milliseconds():
+    with pytest.raises(sweep.InputError, match=r"timestamp \[s\]"):
+        traced("timestamp,input_length,output_length\n1760000000,5,5\n1760000001,5,5\n")

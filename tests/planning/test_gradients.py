@@ -65,6 +65,11 @@ def test_a_predictor_refuses_what_it_cannot_vary():
     predict = sweep.predictor(**POINT, batch_size=16)
     with pytest.raises(sweep.InputError, match="memory_bandwidth"):
         predict(memory_bandwith=1e12)
+    for value in (np.nan, -1e12, None, "fast"):
+        with pytest.raises(sweep.InputError, match="memory_bandwidth"):
+            predict(memory_bandwidth=value)
+    with pytest.raises(sweep.InputError, match="two pools"):
+        predict(prefill_tp=2)
     with pytest.raises(sweep.InputError, match="vmap"):
         predict(price=np.ones(2))
 
@@ -104,6 +109,9 @@ def test_the_optimum_beats_a_dense_grid_and_names_what_is_active():
     [
         ({"vary": {"peak_flops": (2e15, 1e15)}}, "no range"),
         ({"vary": {"tp": (1, 8)}}, "continuous"),
+        ({"vary": {"batch_size": (1, 8)}}, "whole users"),
+        ({"vary": VARY | {"price": (5, 9)}}, "both varied and given"),
+        ({"constraints": lambda **v: watts(**v) <= 700}, "return a - b"),
         ({"price": lambda x: x}, "price: the function failed"),
         ({"price": lambda **v: jnp.log(v["peak_flops"] - 1e15)}, "returns nan"),
         ({"constraints": [lambda **v: watts(**v) - 1]}, "nothing is feasible"),

@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -93,3 +95,55 @@ def test_launch_files_pass_a_name_as_one_word(engine, program, words, tmp_path):
     with pytest.raises(sweep.InputError, match=r"decode\.sh"):
         sweep.plan(**fixed, launch="deploy")
     assert Path("deploy/decode.sh").read_text() == "edited"
+
+
+SMALL = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "engine": "vllm", "tp": 1, "pp": 1}
+SMALL |= {"serving": "continuous", "max_batched_tokens": 2048}
+BURSTS = SMALL | {"trace": "late.csv", "percentile": 90, "ttft_limit": 1}
+
+
+def late_burst(quiet, busy):
+    """A request each second, and then a hundred."""
+    gaps = np.r_[np.ones(quiet), np.full(busy, 0.01)]
+    lengths = {"input_tokens": np.resize([900, 1100], len(gaps)), "output_tokens": 20}
+    pd.DataFrame({"arrival": gaps.cumsum(), **lengths}).to_csv("late.csv", index=False)
+
+
+def test_a_traced_fleet_is_the_least_that_keeps_the_limits_through_a_late_burst():
+    late_burst(21000, 4000)
+    needed = int(sweep.plan(**BURSTS, arrivals="trace").replicas[0])
+    waits = [
+        sweep.simulate(**BURSTS, arrivals="trace", requests=25000, replicas=n).quantile(0.9)
+        for n in (needed - 1, needed)
+    ]
+    assert [bool(seen.ttft <= 1 and seen.tpot <= 0.05) for seen in waits] == [False, True]
+    rate = 25000 / 21040
+    with pytest.warns(UserWarning, match=f"gpu_budget to {needed}"):
+        sweep.plan(**BURSTS, arrivals="trace", request_rate=rate, gpu_budget=needed - 1)
+
+
+def test_each_workload_has_its_own_arrivals():
+    late_burst(2000, 2000)
+    workloads = {name: {"arrivals": name} for name in ("trace", "poisson")}
+    table = sweep.plan(**BURSTS, request_rate=2, workloads=workloads).set_index("workload")
+    assert table.replicas["poisson"] == 1 < table.replicas["trace"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--batch-size 32 --serving continuous", "the batch that was given"),
+        ("--serving static --request-rate 10", "USD per hour"),
+        ("--prefill-gpu b200 --prefill-tp 1 --gpu-budget 8", "b200 for prefill"),
+    ],
+)
+def test_the_answer_in_words(flags, words, cli):
+    outcome = cli(f"plan --model llama-3.1-8b --gpu h100-sxm --engine vllm --tp 1 --pp 1 {flags}")
+    assert outcome.code == 0 and words in " ".join(outcome.out.split())
+
+
+def test_the_benchmark_sends_the_prefix_that_the_plan_counts_on():
+    sweep.plan(**SMALL, input_tokens=1000, prefix_hit_rate=0.7, launch="deploy", out="plan.nc")
+    words = " ".join(Path("deploy/benchmark.sh").read_text().split())
+    assert "--random-prefix-len 700" in words and "--random-input-len 300" in words
+    assert set(sweep.plan("plan.nc").gpu) == {"h100-sxm"}

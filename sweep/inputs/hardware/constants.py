@@ -45,7 +45,7 @@ _TABLE = (
              "latent attention's compute efficiency in decode, relative to other attention's"),
     Constant("latent_memory", 1, 0.3, 0.9, 1.3, "its memory efficiency, likewise"),
     Constant("head_tile", 0, 16, 40, 128,
-             "queries of one sequence, over a GPU's heads, that latent attention pads to in decode"),
+             "queries of a sequence, over a GPU's heads, that latent attention pads to in decode"),
     Constant("sparse_head_tile", 0, 16, 64, 128,
              "heads that it pads each token to, where its kernel also serves sparse prefill"),
     Constant("sparse_efficiency", 1, 0.15, 0.7, 1.5,

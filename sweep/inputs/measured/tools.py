@@ -12,6 +12,8 @@ from sweep.inputs.values import read_value
 
 TOOLS = "vllm bench serve, SGLang, AIPerf, GuideLLM or InferenceX"
 
+_DRAFTS_UNKNOWN = "it used speculative decoding. Set that with --draft-tokens"
+
 
 class Run(NamedTuple):
     """What the tools report. Times are in seconds; None is not measured."""
@@ -96,8 +98,15 @@ def _drafts(drafts: float | None, emitted: float | None) -> dict[str, float]:
     return found
 
 
-def _sglang_server(run: dict[str, Any]) -> tuple[dict[str, Any], float]:
-    """The settings that SGLang records of its server, and its whole replicas."""
+def _dtype(method: object) -> str | None:
+    """Ours, for SGLang's name of a quantisation."""
+    parts = {"w4a": "int4", "mxfp4": "mxfp4", "fp4": "nvfp4", "fp8": "fp8", "int8": "int8"}
+    parts |= {"awq": "int4", "gptq": "int4"}
+    return next((dtype for part, dtype in parts.items() if part in str(method)), None)
+
+
+def _sglang_server(run: dict[str, Any]) -> tuple[dict[str, Any], float, tuple[str, ...]]:
+    """The settings that SGLang records of its server, its whole replicas, and any doubts."""
     server = _nested(run, "server_info")
     server = _nested(server, "server_args") or server
     copies = _number(server, "dp_size") or 1
@@ -109,6 +118,7 @@ def _sglang_server(run: dict[str, Any]) -> tuple[dict[str, Any], float]:
         _number(server, "speculative_num_steps")
         or (_number(server, "speculative_num_draft_tokens") or 1) - 1
     )
+    cache = _dtype(server.get("kv_cache_dtype"))
     settings = {
         "model": server.get("model_path"),
         "tp": server.get("tp_size"),
@@ -117,13 +127,24 @@ def _sglang_server(run: dict[str, Any]) -> tuple[dict[str, Any], float]:
         "attention_dp": bool(server.get("enable_dp_attention")) or ranks > 1 or None,
         "expert_balancing": server.get("enable_eplb") or None,
         "batch_overlap": server.get("enable_two_batch_overlap") or None,
-        "kv_dtype": "fp8" if str(server.get("kv_cache_dtype")).startswith("fp8") else None,
-        "weight_dtype": "fp8" if server.get("quantization") == "fp8" else None,
+        "kv_dtype": cache if cache == "fp8" else None,
+        "weight_dtype": _dtype(server.get("quantization")),
         "max_batched_tokens": chunk * ranks if chunk else None,  # It records one rank's part.
         "max_batch_size": _number(server, "max_running_requests"),
         "memory_utilization": _number(server, "mem_fraction_static"),
     }
-    return settings | _drafts(drafts, _number(run, "accept_length")), copies
+    doubts = {
+        "its cache was 4-bit, which only a model's config can say": cache not in (None, "fp8"),
+        _DRAFTS_UNKNOWN: server.get("speculative_algorithm") and not drafts,
+        "its server was one of two pools. Set --serving disaggregated and the prefill flags": (
+            server.get("disaggregation_mode") in ("prefill", "decode")
+        ),
+        "its attention ranks span several GPUs each, and are scored as one for each GPU": (
+            1 < ranks < (_number(server, "tp_size") or 1)
+        ),
+    }
+    settings |= _drafts(drafts, _number(run, "accept_length"))
+    return settings, copies, tuple(doubt for doubt, holds in doubts.items() if holds)
 
 
 def _vllm_or_sglang(run: dict[str, Any]) -> Run:
@@ -132,7 +153,7 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
         raise InputError(
             "request_rate: the run replayed a trace. Measure at a steady rate instead."
         )
-    settings, replicas = _sglang_server(run)
+    settings, replicas, doubts = _sglang_server(run)
     settings |= {
         "model": run.get("model_id") or settings["model"],
         "engine": _engine(run.get("backend")),
@@ -143,6 +164,8 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
     # The benchmark script of a launch folder records its deployment.
     own = {key.removeprefix("sweep_"): v for key, v in run.items() if key.startswith("sweep_")}
     pattern = "gamma" if (_number(run, "burstiness") or 1) != 1 else "poisson"
+    if str(run.get("burstiness")).lower().startswith("inf"):
+        pattern = "constant"
     errors = sum(map(bool, run["errors"])) if isinstance(run.get("errors"), list) else 0
     duration = _number(run, "duration")
     unknown = any("spec_decode" in key for key in run) and "draft_tokens" not in settings | own
@@ -160,7 +183,7 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
         throughput=_number(run, "output_throughput"),
         pattern="ramp-up" if run.get("ramp_up_strategy") else pattern,
         replicas=_number(own, "decode_workers") or replicas,
-        doubts=("it used speculative decoding. Set that with --draft-tokens",) * unknown,
+        doubts=doubts + (_DRAFTS_UNKNOWN,) * unknown,
         **_latencies(run),
     )
 

@@ -98,7 +98,7 @@ def read_quantization(table: dict[str, Any], expert_dtype: object = None) -> Qua
         return Quantization((), kv_dtype)
     rules, exempt = _rules(config), (Modules(left_out), HALF)
     named = (f for rule, f in [exempt, *rules] if rule and rule.include("lm_head"))
-    logits = rules[-1][1] if config.flag("lm_head") else next(named, HALF)
+    logits = rules[-1][1] if config.get("lm_head") is True else next(named, HALF)
     if not expert_dtype:
         expert_dtype = config.get("expert_dtype", "store_dtype")
     if expert_dtype in ("fp4", "mxfp4"):
@@ -112,7 +112,8 @@ def _cache_dtype(config: Config) -> str:
     cache = config.get("kv_cache_quant_algo", "kv_cache_scheme", "kv_cache_quant_config")
     if isinstance(cache, dict):  # Quark has a table for each projection.
         cache = {8: "fp8", 4: "nvfp4"}.get(cache.get("num_bits", 0), str(cache))
-    return next((name for name in ("nvfp4", "fp8") if name in str(cache).lower()), "bf16")
+    widths = {"nvfp4": "nvfp4", "fp8": "fp8", "int8": "fp8"}
+    return next((ours for name, ours in widths.items() if name in str(cache).lower()), "bf16")
 
 
 def _rules(config: Config) -> list[Rule]:
@@ -124,12 +125,32 @@ def _rules(config: Config) -> list[Rule]:
             by_format.setdefault(format_, []).append(name)
         return [(Modules(names), format_) for format_, names in by_format.items()]
     if groups := config.table("config_groups"):
-        return [_group_rule(Config(Config(groups).table(name))) for name in groups]
+        rules = [_group_rule(Config(Config(groups).table(name))) for name in groups]
+        return sorted(rules, key=lambda rule: rule[0] is None)  # Named modules come first.
     if method == "quark":
+        if config.table("layer_type_quant_config"):
+            raise InputError(
+                "layer_type_quant_config: formats by type of layer cannot be read. Remove it, and "
+                "set weight_dtype to the nearest type."
+            )
         layers = config.table("layer_quant_config")
         own: list[Rule] = [(Modules([n]), _quark(Config(layers).table(n))) for n in layers]
         return [*own, (None, _quark(config.table("global_quant_config")))]
-    return [(None, _format(method, config))]
+    listed = config.items("modules_in_block_to_quantize") or []
+    only = [name for part in listed for name in (part if isinstance(part, list) else [part])]
+    return [*_exceptions(config), (Modules(only) if only else None, _format(method, config))]
+
+
+def _exceptions(config: Config) -> list[Rule]:
+    """Modules with their own number of bits, as GPTQ, AutoRound and MLX write them."""
+    patterns = {f"re:{key.removeprefix('+:')}": own for key, own in config.table("dynamic").items()}
+    by_format: dict[Format, list[str]] = {}
+    for name, own in (patterns | config.table("extra_config") | config.keys).items():
+        if isinstance(own, dict) and "bits" in own:
+            sizes = Config({"group_size": config.get("group_size")} | own)
+            format_ = HALF if sizes.size("bits") >= 16 else _format("gptq", sizes)
+            by_format.setdefault(format_, []).append(name)
+    return [(Modules(names), format_) for format_, names in by_format.items()]
 
 
 def _quark(table: dict[str, Any]) -> Format:

@@ -42,7 +42,7 @@ COLUMNS = {
         "completion_tokens",
     ),
     "arrival": ("timestamp", "arrival_time", "arrived_at"),
-    "weight": (),
+    "weight": ("weights", "count"),
     "hash_ids": (),
 }
 _NAMES = {alias: name for name, aliases in COLUMNS.items() for alias in (name, *aliases)}
@@ -106,6 +106,14 @@ def _renamed(piece: pd.DataFrame) -> pd.DataFrame:
             # Mooncake's layout counts milliseconds.
             if find(alias, ["timestamp"]) and find("input_length", map(str, piece.columns)):
                 units[name] = unit or "ms"
+                if (
+                    not unit
+                    and pd.to_numeric(piece[title], errors="coerce").between(1e9, 1e10).all()
+                ):
+                    raise InputError(
+                        f"{title}: these may be seconds since 1970, but this layout counts "
+                        'milliseconds. Give the unit, as in "timestamp [s]".'
+                    )
     for name in ("input_tokens", "output_tokens"):
         if name not in units:
             raise InputError(

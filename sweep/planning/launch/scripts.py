@@ -61,12 +61,17 @@ def _benchmark(point: dict[str, Any], pools: list[Server], variables: dict[str, 
             text = value if PARAMETERS[name].is_text else f"{value:.12g}"
             recorded.append(shlex.quote(f"sweep_{name}={text}"))
     prompt, output = (round(point[name]) for name in LENGTHS[:2])
+    # One prefix that all prompts share stands in for the cache's hits.
+    cached = max(point["prefix_hit_rate"] * prompt, point["shared_prefix_tokens"])
+    if prefix := min(round(cached), prompt - 1):
+        recorded.append(f"sweep_shared_prefix_tokens={prefix}")
     flags = {
         "backend": "openai",
         "model": pools[0].model,
         "port": PORTS["serve"],
         "dataset-name": "random",
-        "random-input-len": prompt,
+        "random-prefix-len": prefix > 0 and prefix,
+        "random-input-len": prompt - prefix,
         "random-output-len": output,
         "random-range-ratio": 0.2,
         "request-rate": random and f"{variables['request_throughput'] * decoders:.4g}",
@@ -91,6 +96,8 @@ def scripts(columns: Columns, variables: dict[str, float]) -> dict[str, str]:
         count = variables.get(counts.get(server.role, "replicas"), math.nan)
         count = count if count > 0 else columns.row().get(f"{server.role}_workers", 1)
         start = f"# Start {count:.0f} of these, each on hosts or GPUs of its own.\n" * (count > 1)
+        if server.role == "prefill" and (gpu := columns.row()["prefill_gpu"]):
+            start += f"# This pool runs on {gpu!a}.\n"
         files[f"{server.role}.sh"] = start + _server_script(server)
     if len(pools) > 1 or variables.get("replicas", 1) > 1:
         files["router.sh"] = _router_script(pools)

@@ -44,18 +44,28 @@ def simulate(
     return Replay.checked(grid, parameters, requests, replicas, seed).run()
 
 
-def without_trace_times(grid: Grid) -> tuple[Grid, bool]:
-    """A grid that the closed form can take, and whether it had asked for a trace's own times."""
-    own, tables = grid.values.get("arrivals", np.array("")), list(grid.workloads.values())
-    if "trace" not in [*own.flat, *(table.get("arrivals") for table in tables)]:
-        return grid, False
-    if own.size > 1:
-        raise InputError('arrivals: "trace" cannot be one of several. Run it on its own.')
-    return grid.variant({"arrivals": np.array("poisson", object)}), True
+def without_trace_times(grid: Grid) -> tuple[Grid, set[str]]:
+    """A grid that the closed form can take, and those of its workloads that had asked for a trace's
+    own times. A grid without workloads has one named ""."""
+    own, values = grid.values.get("arrivals", np.array("")), grid.values
+    if "trace" in own.flat:
+        if own.size > 1:
+            raise InputError('arrivals: "trace" cannot be one of several. Run it on its own.')
+        values = values | {"arrivals": np.array("poisson", object)}
+    traced = {
+        label
+        for label in np.ravel(grid.values.get("workload", "")).tolist()
+        if grid.workloads.get(label, {}).get("arrivals", own.flat[0]) == "trace"
+    }
+    workloads = {
+        label: table | {"arrivals": "poisson"} if table.get("arrivals") == "trace" else table
+        for label, table in grid.workloads.items()
+    }
+    return replace(grid, values=values, workloads=workloads), traced
 
 
 class Replay:
-    """One point and its load."""
+    """One point and its load. Of a longer trace it takes the first requests, or the `busiest`."""
 
     def __init__(
         self,
@@ -64,25 +74,23 @@ class Replay:
         requests: int,
         replicas: int,
         seed: int = 0,
-        prefills: int = 0,
+        busiest: bool = False,
     ) -> None:
         self.columns, self.traced, self.seed, self.requests = columns, traced, seed, requests
         self.point = columns.row()
         self.closed = self.point["arrivals"] == "closed"
         counted = is_set(columns["decode_workers"]).any() and "split" in columns.traits
         self.decoders = replicas * (int(self.point["decode_workers"]) if counted else 1)
-        self._prefills = prefills or (
-            replicas * int(self.point["prefill_workers"]) if counted else 0
-        )
+        self._prefills = replicas * int(self.point["prefill_workers"]) if counted else 0
         self.trace: Requests | None = columns.definitions.requests.get(self.point["trace"])
         if traced and (
             self.trace is None or self.trace.arrival is None or not self.trace.arrival[-1]
         ):
             raise InputError(
-                'arrivals: "trace" needs the file of a trace with times. '
-                "Give one, or give request_rate "
-                'with arrivals = "poisson".'
+                'arrivals: "trace" needs the file of a trace with times. Give one, or give '
+                'request_rate with arrivals = "poisson".'
             )
+        self.busiest = busiest
 
     @classmethod
     def checked(
@@ -99,10 +107,11 @@ class Replay:
                 counts[name] = int(
                     read_value(Parameter(name, "", "count", "count", low=low, high=high), given)
                 )
-        grid, traced = without_trace_times(
+        grid, timed = without_trace_times(
             one_point(merged_grid(source, parameters, stored_grid)[0], "simulate")
         )
         named = {*grid.values, *(name for table in grid.workloads.values() for name in table)}
+        traced = bool(timed)
         if "trace" in named and not named & {"arrivals", "request_rate", "batch_size", "slo"}:
             grid, traced = grid.variant({"arrivals": np.array("poisson", object)}), True
         columns = grid.columns
@@ -121,7 +130,7 @@ class Replay:
                 f"this point cannot run: {status.name.lower()}. "
                 f"{status.cure or 'Use shorter requests.'}"
             )
-        return cls(columns, traced, **counts)
+        return cls(columns, traced, counts["requests"], counts["replicas"], counts["seed"])
 
     @property
     def rate(self) -> float:
@@ -131,8 +140,32 @@ class Replay:
         if self.point["request_rate"] > 0:
             return self.point["request_rate"]
         if self.traced:
-            return self.columns.definitions.traces[self.point["trace"]].request_rate
+            rows, arrival = self._traced()
+            return (len(rows) - 1) / arrival[-1] if arrival[-1] else math.inf
         return self.decoders * self._as_given()["request_throughput"]
+
+    @property
+    def left_out(self) -> int:
+        """The requests of a trace that are not replayed."""
+        lines = len(self.trace.input_tokens) if self.traced and self.trace else 0
+        return max(lines - self.requests, 0)
+
+    def _traced(self) -> tuple[np.ndarray, np.ndarray]:
+        """The trace's rows that are replayed, and their times, stretched to any given rate."""
+        assert self.trace is not None and self.trace.arrival is not None
+        times, count, start = self.trace.arrival, self.requests, 0
+        if self.busiest and self.left_out:
+            start = int(np.argmin(times[count - 1 :] - times[: self.left_out + 1]))
+        rows = start + np.arange(min(count, len(times)))
+        if self.trace.weight is not None:
+            repeats = np.ceil(self.trace.weight[rows]).astype(int).clip(max=count)
+            rows = np.repeat(rows, repeats)[:count]
+        arrival = times[rows] - times[start]
+        if self.point["request_rate"] > 0 and arrival[-1]:
+            whole = self.columns.definitions.traces[self.point["trace"]].request_rate
+            own = whole if self.busiest and self.left_out else (len(rows) - 1) / arrival[-1]
+            arrival = arrival * own / self.point["request_rate"]
+        return rows, arrival
 
     def _as_given(self) -> dict[str, float]:
         found = predict_rows(replace(self.columns, measured=self.closed))
@@ -150,7 +183,7 @@ class Replay:
         batches = np.geomspace(1e-3, 2**14, 1024)
         listed = self.columns.listing(np.zeros(len(batches), int))
         found = predict_rows(listed.replace(batch_size=batches, percentile=percentile))
-        runs = ~np.isnan(found["tpot"])
+        runs = ~np.isnan(found["tpot"]) & ~(batches > self.point["max_batch_size"])
         rates = np.maximum.accumulate(found["request_throughput"][runs])
         return {
             name: float(np.interp(self.rate / self.decoders, rates, values[runs], right=np.nan))
@@ -194,16 +227,9 @@ class Replay:
     def _traffic(self, tables: Replayed) -> Traffic:
         random, count = np.random.default_rng(self.seed), self.requests
         if self.traced:
-            assert self.trace is not None and self.trace.arrival is not None
-            rows = np.arange(min(count, len(self.trace.arrival)))
-            if self.trace.weight is not None:
-                rows = np.repeat(
-                    rows, np.ceil(self.trace.weight[rows]).astype(int).clip(max=count)
-                )[:count]
+            assert self.trace is not None
+            rows, arrival = self._traced()
             prompts, outputs = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
-            arrival = self.trace.arrival[rows]
-            if self.point["request_rate"] > 0 and arrival[-1]:
-                arrival = arrival * (len(rows) - 1) / (self.rate * arrival[-1])
         else:
             prompts, outputs = self._lengths(random, count)
             if self.closed:
