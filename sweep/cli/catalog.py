@@ -91,11 +91,8 @@ def _show_trace(path: str) -> None:
         figures = getattr(trace, f"{side}_tokens"), getattr(trace, f"{side}_cv"), *marks.tolist()
         rows.append([f"{side} tokens", *map(show, figures)])
     show_table(["", "mean", "cv", "median", "p90", "p99", "longest"], rows)
-    timed = trace.request_rate > 0
-    say(
-        "\nRate: "
-        f"{show(trace.request_rate, 'requests/s') if timed else 'unknown, as it has no times'}"
-    )
+    rate = show(trace.request_rate, "requests/s")
+    say(f"\nRate: {rate if trace.request_rate > 0 else 'unknown, as it has no times'}")
     if trace.burstiness >= 0:
         say(
             f"Burstiness: {show(trace.burstiness)}, the variance over the mean of the arrivals "

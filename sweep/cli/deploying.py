@@ -73,7 +73,7 @@ def plan(
         _paragraphs([f"No deployment works. {case.obstacle}", *planned.table.attrs["notes"][:-1]])
     else:
         _paragraphs(plans.recommendation(case))
-        say(f"\nThe best on each GPU, of {planned.searched:,} deployments:")
+        say(f"\nThe best on each GPU, of {planned.searched:,} tried:")
         show_texts(plans.best_of_each_gpu(case))
         say()
         _paragraphs(plans.facts(case, planned.assumed))

@@ -42,7 +42,7 @@ def _read_bytes(path: Path, most: int) -> bytes:
 def _decode(raw: bytes, path: Path) -> tuple[str, str]:
     from bs4.dammit import UnicodeDammit
 
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(raw or b"\n", user_encodings=["utf-8", "windows-1252"])
     if "\0" in (text := decoded.unicode_markup or ""):
         raise InputError(f"{path}: not a text file. Save it as plain text in UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n"), decoded.original_encoding or "utf-8"

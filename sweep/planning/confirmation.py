@@ -67,7 +67,7 @@ def _with_room(search: Search, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
 
     replay, first_miss = _name(search.columns(row), traced), grown_by(1)[1]
     if not first_miss:
-        return row.assign(replay=f"Confirmed by {replay}.")
+        return row.assign(replay=None if row["status"].item() else f"Confirmed by {replay}.")
     low = 1.0
     for high in GROWTH:
         grown, missed = grown_by(high)

@@ -122,34 +122,12 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
     with announced("Searching deployments..."):
         tried = search.run()
     tried = tried.assign(max_load=search.setting(tried, "max_load"))
-    cases, leaders, refuted = [], [], pd.Index([])
-    workload = np.ravel(grid.values.get("workload", ""))[0]
-    for case, places in search.places.groupby("case"):
-        rows = _ranked(tried[(tried["case"] == case) & (tried["status"] == Status.OK)])
-        stand_in = search.base.listing(places["place"].to_numpy()[:1])
-        if len(rows) and stand_in["arrivals"].item() == "poisson":
-            with announced("Replaying the finalists..."):
-                bursts = _title(search, places["place"].iloc[0]).get("workload", workload) in traced
-                ranked, rows = rows, confirmed(search, rows, bursts)
-            # A report on the saved plan must not recommend what the replay found too small.
-            best = rows["score"].where(rows["status"] == Status.OK).min()
-            refuted = refuted.union(ranked.index[(ranked["score"] < best) | bursts])
-        working = rows[rows["status"] == Status.OK].groupby(["gpu", "engine", "serving"]).head(KEPT)
-        leaders.append(working)
-        cases.append(
-            _case(
-                search,
-                working,
-                stand_in,
-                places["place"].iloc[0],
-                "" if len(working) else obstacle(search, rows if len(rows) else tried, case),
-            )
-        )
+    decided = [_decide(search, tried, case, traced) for case in np.unique(search.places["case"])]
+    cases, leaders, others = zip(*decided, strict=True)
 
     written = []
-    kept, best_rows = tried.drop(refuted), pd.concat(leaders)
-    if "out" in paths and len(kept) + len(best_rows):
-        save(_as_grid(search, kept, best_rows), paths["out"], None, True)
+    if "out" in paths and any(len(rows) for rows in leaders + others):
+        save(_as_grid(search, pd.concat(others), pd.concat(leaders)), paths["out"], None, True)
         written.append(paths["out"])
     if "launch" in paths and len(cases[0].table):
         files = scripts(
@@ -157,7 +135,28 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
         )
         write_scripts(paths["launch"], files)
         written += [paths["launch"] / name for name in files]
-    return Plan(cases, assumed, len(tried), written)
+    return Plan(list(cases), assumed, len(tried), written)
+
+
+def _decide(
+    search: Search, tried: pd.DataFrame, case: int, traced: set[str]
+) -> tuple[Case, pd.DataFrame, pd.DataFrame]:
+    """One case, its best rows, and those of its other rows that the replay did not rule out."""
+    where = search.places["place"][search.places["case"] == case].iloc[0]
+    stand_in, own = search.base.listing(np.array([where])), tried[tried["case"] == case]
+    only = np.ravel(search.grid.values.get("workload", ""))[0]
+    bursts = _title(search, where).get("workload", only) in traced
+    rows = _ranked(own[own["status"] == Status.OK])
+    if bursts and rows.empty and len(over := own[own["status"] == Status.OVER_BUDGET]):
+        rows = _ranked(over.nsmallest(1, "fleet_gpus"))  # The replay says what it would take.
+    if len(rows) and stand_in["arrivals"].item() == "poisson":
+        with announced("Replaying the finalists..."):
+            ranked, rows = rows, confirmed(search, rows, bursts)
+        best = rows["score"].where(rows["status"] == Status.OK).min()
+        own = own.drop(ranked.index[(ranked["score"] < best) | bursts])
+    working = rows[rows["status"] == Status.OK].groupby(["gpu", "engine", "serving"]).head(KEPT)
+    reason = "" if len(working) else obstacle(search, rows if len(rows) else tried, case)
+    return _case(search, working, stand_in, where, reason), working, own
 
 
 def _with_defaults(grid: Grid, traced: bool) -> tuple[Grid, dict[str, float]]:

@@ -5,7 +5,7 @@ import pandas as pd
 from sweep.analysis.selection import configuration, in_words, label
 from sweep.formulas.codes import Bound
 from sweep.inputs.units import show_number
-from sweep.planning.candidates import SEARCHED, WORKERS
+from sweep.planning.candidates import SEARCHED
 from sweep.planning.capacity import longest_context
 from sweep.planning.plan import Case, Plan, complexity
 from sweep.planning.trust import EQUAL_LENGTHS, point_notes
@@ -18,6 +18,15 @@ _LAYOUT = [name for name in SEARCHED if name not in ("gpu", "serving")]
 def layout(row: pd.Series, varied: list[str]) -> str:
     """Such as `sglang, tp 8, expert parallel, budget 8,192`."""
     return configuration(row, [name for name in (*_LAYOUT, *varied) if name in row])
+
+
+def _briefly(row: pd.Series) -> str:
+    """Such as `vllm, tp 4`, or `vllm, 3 x 2 prefill + 1 x 8 decode` in replicas times GPUs."""
+    if row["serving"] != "disaggregated":
+        return configuration(row, ["engine", "tp", "pp"])
+    prefill = f"{row['prefill_workers']:.0f} x {row['prefill_tp'] * row['prefill_pp']:.0f} prefill"
+    decode = f"{row['decode_workers']:.0f} x {row['tp'] * row['pp']:.0f} decode"
+    return f"{row['engine']}, {prefill} + {decode}"
 
 
 def _varied(case: Case) -> list[str]:
@@ -73,13 +82,7 @@ def best_of_each_gpu(case: Case) -> pd.DataFrame:
     gaps = (rows[case.goal] / rows[case.goal].iloc[0] - 1).abs().to_numpy()
     tied = (gaps <= rows["throughput_error"].iloc[0]) & (gaps >= 0) & (len(rows) > 1)
     table["GPU"] += [" (tie)" * bool(tie and tied.sum() > 1) for tie in tied]
-    short = [name for name in ("engine", "tp", "pp", "decode_workers") if name in rows]
-    return table.assign(
-        layout=[
-            configuration(row, short).replace("decode workers", "split, decode workers")
-            for _, row in rows.iterrows()
-        ]
-    )
+    return table.assign(layout=[_briefly(row) for _, row in rows.iterrows()])
 
 
 def facts(case: Case, assumed: dict[str, float]) -> list[str]:
@@ -116,11 +119,8 @@ def overview(planned: Plan) -> pd.DataFrame:
         if len(case.table):
             best, first = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
             workers = best["decode_workers"] if best["serving"] == "disaggregated" else 1
-            short = [
-                name for name in ("engine", "tp", "pp", "prefill_tp", *WORKERS) if name in best
-            ]
             row |= {
-                "deployment": f"{_size(best)}: {configuration(best, short)}",
+                "deployment": f"{_size(best)}: {_briefly(best)}",
                 "users": show_number(best["concurrency"] * best.get("replicas", workers)),
                 "context": label("input_tokens", float(longest_context(first)[0])),
                 GOAL_WORDS[case.goal][1]: show_number(best[case.goal]),

@@ -118,7 +118,7 @@ def test_a_traced_fleet_is_the_least_that_keeps_the_limits_through_a_late_burst(
     ]
     assert [bool(seen.ttft <= 1 and seen.tpot <= 0.05) for seen in waits] == [False, True]
     rate = 25000 / 21040
-    with pytest.warns(UserWarning, match=f"gpu_budget to {needed}"):
+    with pytest.warns(UserWarning, match=f"gpu_budget to {needed}\\."):
         sweep.plan(**BURSTS, arrivals="trace", request_rate=rate, gpu_budget=needed - 1)
 
 
