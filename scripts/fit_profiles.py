@@ -26,12 +26,12 @@ TABLES = ("measurements.csv", "measurements-2026.csv")
 UNFITTED = ["measured_ttft_p99", "measured_tpot_p99"]
 TRAITS = ["split", "drafts", "new_generation", "new_blocks"]
 
-ENGINE_SPREAD, VENDOR_SPREAD, GENERATION_SPREAD = 0.4, 0.2, 0.2
+ENGINE_SPREAD, VENDOR_SPREAD, GENERATION_SPREAD = 0.4, 0.22, 0.15
 ON_VENDOR_SPREAD, ON_GENERATION_SPREAD = 0.05, 0.5
 """How far each factor may stray from one. An engine's kernels are tuned anew for each generation,
 so its record on one says little about the vendor's next."""
 
-ROW_WEIGHT, SETUP_ROWS, TUNED_WEIGHT = 0.6, 150.0, 3.0
+ROW_WEIGHT, SETUP_ROWS, TUNED_WEIGHT = 0.45, 150.0, 3.0
 FEWEST_RUNS = 40
 KERNEL_NOISE = 0.1
 
