@@ -12,6 +12,7 @@ os.environ["MPLBACKEND"] = "agg"
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")  # Or lines would wrap with the terminal.
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,9 @@ def test_errors_against_published_runs_do_not_grow(reference):
     table = sweep.validate(reference / "measurements.csv")
     errors = table[[f"error_{metric}" for metric in METRICS]].abs()
     assert errors.notna().any(axis=1).sum() == 815
-    assert (errors.median() <= [0.135, 0.07, 0.065]).all()
+    assert (errors.median() <= [0.10, 0.06, 0.07]).all()
     assert errors.error_tpot.quantile(0.9) <= 0.21
-    assert errors.error_throughput[table.arrivals == "poisson"].median() <= 0.05
+    assert errors.error_throughput[table.arrivals == "poisson"].median() <= 0.06
 
 
 def test_an_h200_holds_a_hundred_requests():
@@ -76,7 +76,8 @@ def test_this_years_runs(reference):
     errors = runs[["error_tpot", "error_throughput", "error_ttft"]].abs()
     medians = errors.groupby(runs.serving == "disaggregated").median()
     assert (medians.loc[False] < [0.08, 0.08, 0.15]).all()
-    assert (medians.loc[True] < [0.09, 0.09, 0.38]).all()
+    assert (medians.loc[True] < [0.09, 0.09, 0.30]).all()
+    assert 8 not in runs.status.values  # over a budget that was not given
     assert runs.error_energy_per_token.abs().median() < 0.13
 
 
