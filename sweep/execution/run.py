@@ -48,14 +48,10 @@ def run(
 
 
 def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
-    """The blocks of some of a grid's variables."""
+    """The blocks of some of a grid's variables. Their boxes are the same whichever those are."""
     work: float = effort(grid.columns)
-    if (
-        work == 1
-        and len(variables) <= 4
-        and not grid.sensitivities
-        and "search" not in grid.columns.traits
-    ):
+    few = len(grid.variables) <= 4 and not grid.sensitivities
+    if work == 1 and few and "search" not in grid.columns.traits:
         work = 1 / 2  # Such points cost so little that the time to start a block would show.
     tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes, work)
     return Blocks(grid.columns, tiles, variables, grid.sensitivities)

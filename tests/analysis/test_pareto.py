@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import sweep
+from sweep.execution.reader import load_grid
+from sweep.execution.run import blocks_for
 from tests.cases import LLAMA
 
 GRID = LLAMA | {
@@ -120,3 +122,9 @@ def test_nothing_feasible_gives_an_empty_front():
 def test_bad_questions(result, arguments, message):
     with pytest.raises(sweep.InputError, match=message):
         sweep.pareto(result, **arguments)
+
+
+def test_a_grids_boxes_do_not_depend_on_the_variables_read():
+    lengths = {"input_tokens": range(1, 201), "output_tokens": range(1, 201)}
+    grid = load_grid({"model": "qwen3-8b", "gpu": "b200", "batch_size": range(1, 101)}, lengths)
+    assert blocks_for(grid, ("tpot",)).boxes == blocks_for(grid, grid.variables).boxes
