@@ -84,8 +84,9 @@ def test_max_under_memory_follows_the_capacity():
 
 
 def test_poisson_max_agrees_with_finite_differences():
-    point = POINT | EFFICIENCIES | {"tp": 2, "slo": "mlperf-llama-2-70b-interactive"}
-    point |= {"ttft_limit": 0.6}  # Or a difference would straddle the kink where both limits bind.
+    point = POINT | EFFICIENCIES | {"tp": 2, "arrivals": "poisson", "percentile": 99}
+    # One limit binds clearly, or a difference would straddle the kink between the two.
+    point |= {"ttft_limit": 0.6, "tpot_limit": 0.04}
     check(point, predictor(point), [name for name in DIFFERENTIABLE if name != "batch_size"])
 
 
