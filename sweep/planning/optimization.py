@@ -29,7 +29,8 @@ MOST_POINTS = 20_000
 SAMPLES, STARTS = 512, 4
 UNSERVED = 50.0
 """What a condition that nothing serves adds to the objective's logarithm."""
-ACTIVE = 2e-3
+ACTIVE, TIGHT = 2e-3, 0.03
+"""How near a bound, and a constraint, counts as on it. Whole batches stop a design a step short."""
 
 Formula = Callable[..., Any]
 
@@ -307,7 +308,7 @@ class _Design:
             if min(x, 1 - x) < ACTIVE
         ]
         tight = [
-            f"constraint {n}" for n, margin in enumerate(self.margins(at), 1) if margin < 5 * ACTIVE
+            f"constraint {n}" for n, margin in enumerate(self.margins(at), 1) if margin < TIGHT
         ]
         return [*(f"{name} at its {end} bound" for name, end in ends), *tight]
 
