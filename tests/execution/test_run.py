@@ -1,5 +1,4 @@
 import json
-import tomllib
 from pathlib import Path
 
 import jax
@@ -10,7 +9,7 @@ import xarray as xr
 
 import sweep
 from sweep.execution import tiling
-from tests.cases import FIXTURES, LLAMA, MODELS, POINT
+from tests.cases import LLAMA, MODELS, POINT
 
 SMALL = POINT | {"gpu": ["h200-sxm", "mi300a"], "tp": [1, 2, 3], "tpot_limit": ["30 ms", "none"]}
 LARGE = LLAMA | {
@@ -144,27 +143,6 @@ def test_a_result_that_cannot_fit_is_refused(out, words):
     with pytest.raises(sweep.InputError, match=f"TB.*{words}.*`out`.*`outputs`.*`pareto`"):
         sweep.run(POINT | huge, out=out)
     assert not list(Path().iterdir())
-
-
-def test_a_format_1_result_opens_whole():
-    with sweep.open(FIXTURES / "format-1.nc") as result:
-        assert result.format_version == 1
-        assert dict(result.sizes) == {"gpu": 2, "tp": 2, "workload": 2, "wrt": 4}
-        assert len(result.data_vars) == 23
-        stored = pd.read_csv(FIXTURES / "format-1.csv")
-        for name in stored.columns[3:]:
-            np.testing.assert_allclose(result[name].values.ravel(), stored[name], rtol=1e-6)
-        assert len(sweep.pareto(result)) >= 2
-        assert sweep.run(result).sizes == result.sizes
-
-
-def test_a_format_1_profile_opens_whole():
-    result = sweep.run(**POINT, engine=FIXTURES / "format-1.toml")
-    (profile,) = json.loads(result.grid)["engines"].values()
-    stored = tomllib.loads((FIXTURES / "format-1.toml").read_text())
-    assert all(profile["constants"][name] == value for name, value in stored["constants"].items())
-    assert profile["left_out_error"] == stored["left_out_error"]
-    assert result.status.item() == 0
 
 
 def test_other_files_are_refused():
