@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sweep
-from sweep.execution.reader import load_grid
-from sweep.execution.run import blocks_for
 from sweep.execution.stream import stream
+from sweep.results.reader import load_grid
+from sweep.results.run import blocks_for
 
 ROOT = Path(__file__).parent.parent
 SYSTEM = {"model": "llama-3.1-70b", "gpu": "h100-sxm", "weight_dtype": "fp8", "kv_dtype": "fp8"}

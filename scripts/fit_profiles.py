@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sweep.calibration.fitting import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
-from sweep.calibration.profiles import as_constants, generations_of, with_profiles
-from sweep.calibration.validation import compare, error_statistics, median_errors
-from sweep.inputs.files import DATA
-from sweep.inputs.hardware.constants import CONSTANTS
-from sweep.inputs.hardware.engines import FITTED_ENGINES, Profile, shipped_profile
-from sweep.inputs.hardware.error_bars import COVERED, METRICS, blocks_of, kind, kinds
-from sweep.inputs.hardware.gpus import gpu_catalog
-from sweep.inputs.measured.measurements import is_scored, read_measurements
-from sweep.inputs.tables import table_columns
+from sweep.calibration.calibrate import as_constants, generations_of, with_profiles
+from sweep.calibration.least_squares import HIGH, LOW, TYPICAL, Evidence, Factor, Problem
+from sweep.calibration.measured.measurements import is_scored, read_measurements
+from sweep.calibration.validate import compare, error_statistics, median_errors
+from sweep.engines.constants import CONSTANTS
+from sweep.engines.profile import PROFILES, Profile, shipped_profile
+from sweep.engines.registry import REAL_ENGINES
+from sweep.evidence.error_bars import COVERED, METRICS, blocks_of, kind, kinds
+from sweep.grids.tables import table_columns
+from sweep.inputs.gpus import gpu_catalog
 
 TABLES = ("measurements.csv", "measurements-2026.csv")
 UNFITTED = ["measured_ttft_p99", "measured_tpot_p99"]
@@ -104,7 +104,7 @@ class JointFit:
         self.blocks = {name: blocks_of(model) for name, model in models.items()}
         # Kernels timed alone are like one more engine, which has no serving runs.
         groups = {"shared": (everyone, 1.0), "kernels": (~everyone, ENGINE_SPREAD)}
-        groups |= {engine: (engines == engine, ENGINE_SPREAD) for engine in FITTED_ENGINES}
+        groups |= {engine: (engines == engine, ENGINE_SPREAD) for engine in REAL_ENGINES}
         for vendor in sorted(set(self.vendors)):
             groups[vendor] = self.vendors == vendor, VENDOR_SPREAD
             for engine in sorted(set(engines[self.vendors == vendor])):
@@ -114,7 +114,7 @@ class JointFit:
                 )
         for name in sorted(set(self.generations)):
             groups[name] = self.generations == name, GENERATION_SPREAD
-            for engine in FITTED_ENGINES:
+            for engine in REAL_ENGINES:
                 if (both := groups[name][0] & groups[engine][0]).sum() >= FEWEST_RUNS:
                     groups[f"{engine} on {name}"] = both, ON_GENERATION_SPREAD
         factors = {name: Factor(rows, spread) for name, (rows, spread) in groups.items()}
@@ -143,7 +143,7 @@ class JointFit:
         measured = dict(
             sorted(zip(self.generations[rows].tolist(), self.vendors[rows].tolist(), strict=True))
         )
-        for engine in FITTED_ENGINES:
+        for engine in REAL_ENGINES:
             unclipped = TYPICAL + fitted["shared"] + fitted[engine]
             logs = np.clip(unclipped, LOW, HIGH)
             vendors = {
@@ -242,7 +242,7 @@ def main() -> None:
     for engine, profile in profiles.items():
         error = median_errors(pooled) | median_errors(pooled[pooled["engine"] == engine])
         text = profile.model_copy(update={"left_out_error": error, "error_bars": bars}).to_toml()
-        (DATA / "engines" / f"{engine}.toml").write_text(text)
+        (PROFILES / f"{engine}.toml").write_text(text)
 
     for table in TABLES:
         for by in (None, "split"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from sweep.inputs.hardware.constants import CONSTANTS
+from sweep.engines.constants import CONSTANTS
 from sweep.inputs.models.families import FAMILIES
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.variables import NEEDS, VARIABLES, Variable, unit_of

@@ -12,35 +12,35 @@ from sweep.version import __version__
 
 if TYPE_CHECKING:
     from sweep import plot
-    from sweep.analysis.pareto import pareto
-    from sweep.calibration.profiles import calibrate
-    from sweep.calibration.validation import validate
-    from sweep.execution.reader import open
-    from sweep.execution.run import evaluate, run
-    from sweep.inputs.definitions import describe
-    from sweep.planning.explanation import explain
-    from sweep.planning.optimization import optimize
+    from sweep.calibration.calibrate import calibrate
+    from sweep.calibration.validate import validate
+    from sweep.grids.definitions import describe
     from sweep.planning.plan import plan
-    from sweep.planning.prediction import predictor
-    from sweep.planning.projection import project
-    from sweep.planning.replay.simulation import simulate
-    from sweep.planning.requirement import require
+    from sweep.results.pareto import pareto
+    from sweep.results.reader import open
+    from sweep.results.run import evaluate, run
+    from sweep.simulation.simulate import simulate
+    from sweep.studies.explain import explain
+    from sweep.studies.optimize import optimize
+    from sweep.studies.predictor import predictor
+    from sweep.studies.project import project
+    from sweep.studies.require import require
 
 _HOMES = {
-    "calibrate": "calibration.profiles",
-    "describe": "inputs.definitions",
-    "evaluate": "execution.run",
-    "explain": "planning.explanation",
-    "open": "execution.reader",
-    "pareto": "analysis.pareto",
-    "project": "planning.projection",
-    "optimize": "planning.optimization",
+    "calibrate": "calibration.calibrate",
+    "describe": "grids.definitions",
+    "evaluate": "results.run",
+    "explain": "studies.explain",
+    "open": "results.reader",
+    "pareto": "results.pareto",
+    "project": "studies.project",
+    "optimize": "studies.optimize",
     "plan": "planning.plan",
-    "predictor": "planning.prediction",
-    "simulate": "planning.replay.simulation",
-    "require": "planning.requirement",
-    "run": "execution.run",
-    "validate": "calibration.validation",
+    "predictor": "studies.predictor",
+    "simulate": "simulation.simulate",
+    "require": "studies.require",
+    "run": "results.run",
+    "validate": "calibration.validate",
 }
 
 __all__ = [

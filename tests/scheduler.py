@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from sweep.execution import points
-from sweep.execution.reader import load_grid
 from sweep.formulas.serving.replica import prepare
-from sweep.formulas.step import Load, step_time
+from sweep.formulas.step.roofline import Load, step_time
+from sweep.results.reader import load_grid
 
-MOST_RUNNING = 1024
+MAX_RUNNING = 1024
 
 
 @jax.jit
@@ -28,7 +28,7 @@ def step_times(**parameters):
     """A function from a step's decoding sequences and prompt tokens to its seconds."""
     columns = load_grid(None, parameters | {"batch_size": 1}).columns
     service = jax.jit(prepare, static_argnums=1)(points.point(columns), points.features(columns))
-    decoding, prompt = np.arange(MOST_RUNNING + 1.0), np.arange(8192 + 1.0)
+    decoding, prompt = np.arange(MAX_RUNNING + 1.0), np.arange(8192 + 1.0)
     decode, mixed = map(np.asarray, _times(service, decoding, np.maximum(prompt, 1)))
     return lambda sequences, tokens: (
         mixed.item(sequences, tokens) if tokens else decode.item(sequences)
@@ -50,7 +50,7 @@ def simulate(step, prompt, output, budget, requests, *, rate=None, users=None, s
         while future and future[0] <= now:
             waiting.append([future.popleft(), prompt])
         room, tokens, started = budget - running, 0, []
-        while waiting and tokens < room and running + len(started) < MOST_RUNNING:
+        while waiting and tokens < room and running + len(started) < MAX_RUNNING:
             taken = min(waiting[0][1], room - tokens)
             waiting[0][1] -= taken
             tokens += taken

@@ -1,1 +1,1 @@
-"""Predictions against measurements: errors, fits and error bars."""
+"""Predictions against measurements: errors and fits."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
+from sweep.grids.grid import Grid, checked_grid, merged_grid
 from sweep.inputs.errors import Faults, InputError, fold, place, quote
 from sweep.inputs.files import parse_toml
-from sweep.inputs.grid import Grid, checked_grid, merged_grid
 from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS, REQUIRED
 from sweep.inputs.units import split_numbers
 
@@ -28,6 +28,19 @@ _OTHERS = {
     "outputs": "The variables to keep; status always comes",
     "sensitivities": f"true for the hardware figures, or some of {', '.join(DIFFERENTIABLE)}",
 }
+GridArgument = Annotated[
+    Path | None, typer.Argument(help="A grid file, or a saved result.", show_default=False)
+]
+
+
+Measurements = Annotated[
+    list[Path], typer.Argument(help="CSV or Excel tables, or result files of benchmark tools.")
+]
+
+
+Result = Annotated[Path, typer.Argument(help="A saved result.")]
+
+
 SWITCHES = (*(p.flag for p in PARAMETERS.values() if p.kind == "switch"), "--sensitivities")
 
 
@@ -138,7 +151,7 @@ def with_bare_switches(arguments: Iterable[str]) -> list[str]:
 
 
 def _stored_grid(path: Path) -> Grid:
-    from sweep.execution.reader import stored_grid
+    from sweep.results.reader import stored_grid
 
     return stored_grid(path)
 

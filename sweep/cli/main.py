@@ -10,9 +10,22 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli import catalog, deploying, figures, measured, planning, summary, sweeping
+from sweep.cli.calibrate import calibrate
+from sweep.cli.evaluate import evaluate
+from sweep.cli.explain import explain
 from sweep.cli.flags import VALUES_HELP, with_bare_switches
+from sweep.cli.list import list_things
+from sweep.cli.open import summarise
 from sweep.cli.output import say, tell
+from sweep.cli.pareto import pareto
+from sweep.cli.plan import plan
+from sweep.cli.plot import plot
+from sweep.cli.project import project
+from sweep.cli.report import report
+from sweep.cli.require import require
+from sweep.cli.run import run
+from sweep.cli.simulate import simulate
+from sweep.cli.validate import validate
 from sweep.inputs.errors import InputError
 from sweep.version import __version__
 
@@ -41,20 +54,20 @@ def _options(
         raise typer.Exit
 
 
-app.command(epilog=VALUES_HELP)(deploying.plan)
-app.command(epilog=VALUES_HELP)(sweeping.run)
-app.command(epilog=VALUES_HELP)(sweeping.pareto)
-app.command()(sweeping.evaluate)
-app.command()(planning.explain)
-app.command()(deploying.simulate)
-app.command(epilog=VALUES_HELP)(planning.require)
-app.command()(planning.project)
-app.command()(measured.validate)
-app.command()(measured.calibrate)
-app.command()(figures.plot)
-app.command()(figures.report)
-app.command("list")(catalog.list_things)
-app.command("open")(summary.summarise)
+app.command(epilog=VALUES_HELP)(plan)
+app.command(epilog=VALUES_HELP)(run)
+app.command(epilog=VALUES_HELP)(pareto)
+app.command()(evaluate)
+app.command()(explain)
+app.command()(simulate)
+app.command(epilog=VALUES_HELP)(require)
+app.command()(project)
+app.command()(validate)
+app.command()(calibrate)
+app.command()(plot)
+app.command()(report)
+app.command("list")(list_things)
+app.command("open")(summarise)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

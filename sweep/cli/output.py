@@ -7,7 +7,9 @@ import json
 import math
 import os
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,6 +102,37 @@ def show_frame(frame: Any) -> None:
 def show_texts(texts: Any) -> None:
     """Print a DataFrame of text."""
     show_table(list(texts.columns), texts.to_numpy().tolist())
+
+
+def paragraphs(lines: list[str]) -> None:
+    """Print each line as a paragraph that fits the terminal."""
+    width = min(shutil.get_terminal_size((120, 24)).columns, 120)
+    for line in lines:
+        say(
+            textwrap.fill(
+                line, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+            )
+        )
+
+
+def as_table(dataset: Any) -> Any:
+    """The variables along the dimensions, without the other coordinates."""
+    import pandas as pd
+
+    if dataset.dims:
+        return dataset.reset_coords(drop=True).to_dataframe().reset_index()
+    return pd.DataFrame(
+        {name: values.values.reshape(1) for name, values in dataset.variables.items()}
+    )
+
+
+def tell_if_equal_lengths(points: Any) -> None:
+    """Warn of a percentile that was computed from equal lengths."""
+    from sweep.evidence.notes import EQUAL_LENGTHS
+    from sweep.results.summary import has_equal_percentiles
+
+    if has_equal_percentiles(points):
+        tell(EQUAL_LENGTHS)
 
 
 def check_output(path: Path | None, *inputs: object) -> None:

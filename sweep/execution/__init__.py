@@ -1,1 +1,1 @@
-"""From one point to a grid: vmap, blocks, netCDF and Dask."""
+"""From one point to many: blocks, the interpreter, the compiler and Dask."""

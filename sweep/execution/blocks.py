@@ -9,12 +9,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from sweep.execution import compiler, points
-from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, kernel
+from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, interpreted, kernel
 from sweep.execution.tiling import FLAT_UP_TO, Box, Tiling
-from sweep.inputs.columns import Columns
+from sweep.grids.columns import Columns
 
 Block = dict[str, np.ndarray]
 """Arrays over one box, with the grid's axes in the grid's order."""
@@ -33,6 +32,11 @@ def effort(columns: Columns) -> int:
     return 16 * (4 if columns.varying else 1) if random else 1
 
 
+def _is_quick_to_interpret(columns: Columns) -> bool:
+    """Whether NumPy is done before XLA would have compiled. Both take longer with more `effort`."""
+    return math.prod(columns.shape) * math.sqrt(effort(columns)) <= FLAT_UP_TO
+
+
 def _stacked(leaves: Iterable[np.ndarray]) -> list[np.ndarray]:
     """Neighbours of one shape as one array, so that a block takes few NumPy calls to cut out."""
     return [np.stack(list(run)) for _, run in groupby(leaves, np.shape)]
@@ -48,15 +52,15 @@ class Task:
     box: Box
     packs: list[np.ndarray]
     halvings: np.ndarray
-    hot: bool
+    compiled: bool
 
-    def start(self) -> dict[str, Array]:
-        """Begin the computation, which goes on in the background."""
-        return compiler.call(
-            kernel, self.packs, self.halvings, hot=self.hot, signature=self.signature
-        )
+    def start(self) -> dict[str, Any]:
+        """Begin the computation. A compiled one goes on in the background."""
+        if not self.compiled:
+            return interpreted(self.packs, self.halvings, self.signature)
+        return compiler.call(kernel, self.packs, self.halvings, hot=True, signature=self.signature)
 
-    def finish(self, matrices: dict[str, Array]) -> Block:
+    def finish(self, matrices: dict[str, Any]) -> Block:
         """Wait for the matrices, and view them as the box."""
         tile, order = self.tiling.boxes.tile, self.tiling.order
         shape = [tile[axis] for axis in order]
@@ -78,28 +82,23 @@ class Blocks:
         tiling: Tiling,
         variables: tuple[str, ...],
         sensitivities: tuple[str, ...] = (),
+        error_bars: dict[str, Any] | None = None,
     ) -> None:
         self.tiling, self.boxes = tiling, tiling.boxes
         self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
         differentiates = any(":" in name for name in self.outputs)
         features = points.features(columns, sensitivities if differentiates else (), tiling.flat)
         features = features._replace(unroll=differentiates and not tiling.flat)
-        point = points.point(
-            columns, any(name.endswith("_error") for name in variables), tiling.flat
-        )
+        point = points.point(columns, tiling.flat)._replace(errors=error_bars)
         self._halvings = points.halvings(point, features)
 
+        # Compiling takes seconds, which a few points do not repay.
+        self._compiled = not tiling.flat or not _is_quick_to_interpret(columns)
+        rows, width = tiling.matrix if self._compiled else (1, math.prod(self.boxes.tile))
         leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
-        kinds = tuple(map(self._kind, leaves))
-        self._signature = Signature(
-            features,
-            jax.tree.structure(point),
-            None if tiling.flat else tuple(sorted(self.outputs)),
-            kinds,
-            *tiling.matrix,
-        )
-        # Optimising takes seconds, which a few points do not repay.
-        self._hot = math.prod(columns.shape) * effort(columns) > FLAT_UP_TO
+        kinds, outputs = tuple(map(self._kind, leaves)), tuple(sorted(self.outputs))
+        structure = jax.tree.structure(point)
+        self._signature = Signature(features, structure, outputs, kinds, rows, width)
         self._stacks = [
             _stacked(leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted)
             for wanted in range(4)
@@ -107,7 +106,7 @@ class Blocks:
         self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
 
     def _kind(self, leaf: np.ndarray) -> int:
-        if self.tiling.flat:
+        if self.tiling.flat and self._compiled:  # so that all lists share their code
             return COLUMN
         split = len(self.tiling.outer)
         by_row, by_column = math.prod(leaf.shape[:split]) > 1, math.prod(leaf.shape[split:]) > 1
@@ -118,7 +117,7 @@ class Blocks:
         box = self.boxes[number]
         packs = [self._pack(kind, box) for kind in range(4)]
         return Task(
-            self._signature, self.outputs, self.tiling, box, packs, self._halvings, self._hot
+            self._signature, self.outputs, self.tiling, box, packs, self._halvings, self._compiled
         )
 
     def _pack(self, kind: int, box: Box) -> np.ndarray:

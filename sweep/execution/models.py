@@ -108,26 +108,3 @@ def _empty(block: Numbers) -> Numbers:
         return None if value is None else int(name in ("kv_heads", "compression", "span", "width"))
 
     return type(block)(*map(emptied, block._fields, block))
-
-
-def with_every_block(record: Numbers) -> Numbers:
-    """A model that is not dense with one kind of attention, given every other block with no layers.
-
-    All such models then share their compiled code.
-    """
-    if not (
-        record.state or record.experts or len(record.attention) != 1 or record.attention[0].indexer
-    ):
-        return record
-
-    def block(kind: Any, **inner: Any) -> Numbers:
-        return _empty(kind(*(inner.get(name, 0) for name in kind._fields)))
-
-    sparse, weights = block(Attention, indexer=block(Indexer)), block(Weights)
-    attention = (sparse, sparse, sparse._replace(indexer=None))
-    blocks = {
-        "state": block(State),
-        "mlp": block(Mlp, weights=weights),
-        "experts": block(Experts, weights=weights),
-    }
-    return alike([record, record._replace(attention=attention, **blocks)])[0]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from sweep.execution.models import Numbers, alike, model_record, with_every_block
+from sweep.execution.models import Numbers, alike, model_record
 from sweep.formulas.arithmetic import UNSET
 from sweep.formulas.records import (
     Drafter,
@@ -20,14 +20,14 @@ from sweep.formulas.records import (
     Settings,
     TraceShape,
 )
-from sweep.inputs.columns import Columns, is_set
-from sweep.inputs.hardware.error_bars import error_bars
+from sweep.formulas.step.pool import prefill_values
+from sweep.grids.columns import Columns, is_set
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.traces import NO_SHAPE
 
 
 def features(columns: Columns, sensitivities: tuple[str, ...] = (), few: bool = False) -> Features:
-    """What the compiled function must contain for these points; for `few`, also what is cheap."""
+    """What the traced function must contain for these points; for `few`, also what is cheap."""
 
     def codes(name: str) -> tuple[int, ...]:
         return tuple(sorted(map(PARAMETERS[name].options.index, columns.names(name))))
@@ -46,10 +46,10 @@ def features(columns: Columns, sensitivities: tuple[str, ...] = (), few: bool = 
     )
 
 
-def point(columns: Columns, errors: bool = False, few: bool = False) -> Point:
+def point(columns: Columns, few: bool = False) -> Point:
     """A record whose leaves are float32 arrays that broadcast to the columns' shape.
 
-    With `few` points, compiling takes longer than running, so more points are given one structure.
+    With `few` points, tracing takes longer than running, so all have a drafter, if of no tokens.
     """
     defined = columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
@@ -79,8 +79,7 @@ def point(columns: Columns, errors: bool = False, few: bool = False) -> Point:
         return Machine(figures, look_up(engine, columns["engine"], gpus), amended)
 
     def record(name: str, *dtypes: str) -> Numbers:
-        own = model_record(defined.models[name], *dtypes)
-        return with_every_block(own) if few and "poisson" not in columns.names("arrivals") else own
+        return model_record(defined.models[name], *dtypes)
 
     model = look_up(record, *precision, columns["kv_dtype"])
     if few or columns["draft_tokens"].any():
@@ -94,7 +93,7 @@ def point(columns: Columns, errors: bool = False, few: bool = False) -> Point:
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "split" in columns.traits else None,
         trace=_trace(columns),
-        errors=error_columns(columns) if errors else None,
+        errors=None,
     )
 
 
@@ -104,19 +103,6 @@ def _trace(columns: Columns) -> TraceShape | None:
         return TraceShape(**fields)
 
     return look_up(shape, columns["trace"]) if columns.uses("trace") and columns.varying else None
-
-
-def error_columns(columns: Columns, dtype: type = np.float32) -> dict[str, Any]:
-    """The points' error bars, by variable."""
-    defined = columns.definitions
-
-    def bars(engine: str, model: str, gpu: str, other: str, split: bool, drafts: bool) -> Any:
-        gpus = [defined.gpus[name] for name in (gpu, other if split else gpu)]
-        return error_bars(defined.engines[engine], defined.models[model], gpus, split, drafts)
-
-    names = (columns[name] for name in ("engine", "model", "gpu"))
-    kinds = columns["serving"] == "disaggregated", columns["draft_tokens"] > 0
-    return look_up(bars, *names, prefill_gpus(columns), *kinds, dtype=dtype)
 
 
 def halvings(point: Point, features: Features) -> np.ndarray:
@@ -131,10 +117,19 @@ def halvings(point: Point, features: Features) -> np.ndarray:
     return np.array(int(most - 1).bit_length(), np.int32)
 
 
+def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
+    """The prefill pool's `gpu`, `tp` and so on."""
+    return prefill_values(columns.values, _or_else)
+
+
 def prefill_gpus(columns: Columns) -> np.ndarray:
-    """The prefill pool's GPU, which is the decode pool's unless it is set."""
-    own = columns["prefill_gpu"]
-    return np.where(is_set(own), own, columns["gpu"])
+    """The prefill pool's GPU."""
+    gpus = {name: columns[name] for name in ("gpu", "prefill_gpu")}
+    return prefill_values(gpus, _or_else)["gpu"]
+
+
+def _or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.where(is_set(own), own, other)
 
 
 def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float32) -> Any:

@@ -18,9 +18,9 @@ SHORTEST_ROW = 48
 LANES = 16
 """Rows are padded to whole vector registers."""
 
-FLAT_POINTS = 2048
+FLAT_POINTS = 8192
 FLAT_UP_TO = 2**17
-"""Grids up to this size run as plain lists of points, so that all share one compiled function."""
+"""Grids up to this size run as plain lists of points, so that their shape does not matter."""
 
 Box = tuple[slice, ...]
 

@@ -11,6 +11,13 @@ from jax.typing import ArrayLike
 Tree = TypeVar("Tree")
 
 TINY = 1e-12
+"""Keeps a divisor, or the argument of a root or a logarithm, away from zero."""
+INSTANT = 1e-9
+"""The shortest time. Unlike TINY, its fourth power is still a float32."""
+NO_LIMIT = 1e9
+"""The seconds that stand for an infinite latency limit, whose slopes would be NaN."""
+ENDLESS = 1e30
+"""A bound that nothing reaches."""
 UNSET = -1.0
 """Stands for a setting that is not given. NaN would spoil reverse-mode gradients."""
 
@@ -79,23 +86,3 @@ def normal_tail(deviate: ArrayLike) -> Array:
 def soft_cap(x: Array, cap: Array) -> Array:
     """About `x` while that is small, and never above `cap`."""
     return x * cap / (x + cap + TINY)
-
-
-def root(rising: Callable[[Array], Array], low: Array, high: Array, halvings: int) -> Array:
-    """Where a rising function crosses zero, with its implicit slope; or a bound, with none."""
-
-    def bisect(function: Callable[[Array], Array], start: Array) -> Array:
-        def halve(done: Array, below: Array) -> Array:
-            middle = below + width / lax.shift_left(2, done).astype(width.dtype)
-            return jnp.where(function(middle) <= 0, middle, below)
-
-        return lax.fori_loop(0, halvings, halve, start)
-
-    def divide(linear: Callable[[Array], Array], change: Array) -> Array:
-        slope = linear(jnp.ones_like(change))
-        return change * jnp.where(slope > TINY, 1 / larger(slope, TINY), 0.0)
-
-    low, width = lax.stop_gradient((low, high - low))
-    found = lax.custom_root(rising, low, bisect, divide)
-    inside = (found > low) & (found < low + width * (1 - 2.0 ** (1 - halvings)))
-    return jnp.where(inside, found, lax.stop_gradient(found))

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from jax import Array
 
 from sweep.formulas.fusion import together
-from sweep.formulas.operations import operations
-from sweep.formulas.overheads import communication, fixed_costs
-from sweep.formulas.pool import Pool, decode_pool, prefill_pool
 from sweep.formulas.quantities import Per, total
 from sweep.formulas.records import Features, Model, Point
-from sweep.formulas.request import Request
 from sweep.formulas.serving.solver import deploy, solve, timing
-from sweep.formulas.step import Costs, Load, amounts, overlapped, roofline, step_time
+from sweep.formulas.step.operations import operations
+from sweep.formulas.step.overheads import communication, fixed_costs
+from sweep.formulas.step.pool import Pool, decode_pool, prefill_pool
+from sweep.formulas.step.roofline import Costs, Load, amounts, overlapped, roofline, step_time
+from sweep.formulas.traffic.request import Request
 
 
 class Line(NamedTuple):

@@ -20,7 +20,7 @@ from jax.interpreters import ad, batching, mlir
 
 from sweep.formulas.arithmetic import Tree
 
-MOST_SEPARATE, MOST_STACKED = 24, 4096
+MAX_SEPARATE, MAX_STACKED = 24, 4096
 """XLA splits a loop that reads more than 96 arrays, so many small results are stacked into one."""
 
 
@@ -50,7 +50,7 @@ def _reduce_by_shape(*values: Array) -> list[Array]:
         zeros = [jnp.zeros((), operand.dtype) for operand in operands]
         reduced = lax.reduce(operands, zeros, lambda _, new: new, (len(shape),))
         alike = len({value.dtype for value in reduced}) == 1
-        if alike and len(positions) > MOST_SEPARATE and math.prod(shape) <= MOST_STACKED:
+        if alike and len(positions) > MAX_SEPARATE and math.prod(shape) <= MAX_STACKED:
             reduced = list(lax.optimization_barrier(jnp.stack(reduced)))
         for position, value in zip(positions, reduced, strict=True):
             results[position] = value

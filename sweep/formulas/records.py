@@ -144,7 +144,7 @@ class Gpu(NamedTuple):
 
 
 class Engine(NamedTuple):
-    """An engine on one GPU. `inputs.hardware.constants` gives the meaning and range of each."""
+    """An engine on one GPU. `engines.constants` gives the meaning and range of each."""
 
     compute_efficiency: Array
     memory_efficiency: Array
@@ -340,3 +340,7 @@ class Features(NamedTuple):
     queue: bool  # users whom one pool cannot hold wait, as they did in a measured run
     sensitivities: tuple[str, ...]
     unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
+
+    def without_load(self) -> "Features":
+        """For what holds at any load, so that points which differ in that share their code."""
+        return self._replace(arrivals=(), search=False, tails=False, fleet=False)

@@ -1,4 +1,4 @@
-"""Step times and cache sizes at fixed knots, for a replay to interpolate between.
+"""Step times and cache sizes at fixed knots, for the simulation to interpolate between.
 
 A step's time is that of its sequences and tokens with no context, plus what each context adds.
 """
@@ -10,17 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sweep.formulas.memory import cache_bytes, fixed_state_bytes
+from sweep.formulas.arithmetic import larger, smaller
 from sweep.formulas.records import Features, Point
-from sweep.formulas.request import Request, reach
+from sweep.formulas.serving.disaggregation import Transfer, handoff, prefill_room, transfer
 from sweep.formulas.serving.replica import Deployment, Replica, prepare
-from sweep.formulas.serving.split import Handoff, handoff, prefill_room
-from sweep.formulas.step import Load, step_time
+from sweep.formulas.serving.timing import ranks_with_work
+from sweep.formulas.step.memory import cache_bytes, fixed_state_bytes
+from sweep.formulas.step.overheads import front_end
+from sweep.formulas.step.roofline import Load, step_time
+from sweep.formulas.traffic.request import reach
 
 KNOTS = np.unique(np.r_[0, np.rint(np.geomspace(1, 2**24, 193))]).astype(np.float32)
+TYPICAL_BATCH = 64.0
+"""The batch in which the cost of a sequence's context is measured."""
 
 
-class Tables(NamedTuple):
+class RankTables(NamedTuple):
     """One attention rank of a replica. The first five fields are over KNOTS."""
 
     decoding: Array  # seconds, by sequences
@@ -29,90 +34,87 @@ class Tables(NamedTuple):
     per_token: Array  # seconds that a prompt token adds, by its place
     cache: Array  # bytes, by length
     capacity: Array
-    budget: Array
-    most_running: Array
+    max_batched_tokens: Array
+    max_running: Array
     reserves_output: Array
     ranks: Array
     stages: Array
-    duty: Array
+    speed: Array  # while requests wait, relative to the steps' times
 
 
-class Replayed(NamedTuple):
-    """All that a replay needs of a point."""
+class Tables(NamedTuple):
+    """All that the simulation needs of a point."""
 
-    decode: Tables
-    prefill: Tables | None
-    handoff: Handoff | None
-    transfer_bandwidth: Array
-    transfer_exposed: Array
-    front_end: Array  # seconds, at the mean prompt
-    per_prompt_token: Array
-    admission_steps: Array  # by the others that are running
+    decode: RankTables
+    prefill: RankTables | None
+    transfer: Transfer | None  # by the length of the prompt
+    front_end: Array  # seconds, by the length of the prompt
+    unscheduled_steps: Array  # that add to the TTFT, by the others that are running
     verified: Array
     steps_per_token: Array
-    shared: Array
+    shared_prefix: Array
 
 
-def replayed(point: Point, features: Features) -> Replayed:
-    """Tabulate a point that has one serving mode."""
-    deployment = prepare(point, features)
+def tabulate(point: Point, features: Features) -> Tables:
+    """The tables of a point that has one serving mode."""
+    deployment, knots = prepare(point, features), jnp.asarray(KNOTS)
     request, replica, prefill = deployment.request, deployment.replica, deployment.prefill
-    front = prefill or replica
-    prefills = None
-    if prefill:
-        budget = jnp.maximum(
-            prefill_room(deployment),
-            jnp.minimum(request.longest * features.varying, prefill.budget),
-        )
-        prefills = _tables(point, deployment, prefill)._replace(
-            budget=budget, duty=prefill.pool.engine.prefill_speed
-        )
-    return Replayed(
-        decode=_tables(point, deployment, replica),
-        prefill=prefills,
-        handoff=handoff(deployment) if prefill else None,
-        transfer_bandwidth=deployment.transfer_bandwidth,
-        transfer_exposed=replica.pool.engine.transfer_exposed,
-        front_end=front.request_overhead,
-        per_prompt_token=front.pool.engine.prompt_token_overhead * front.pool.scales.overhead_scale,
-        admission_steps=replica.admission_steps(jnp.asarray(KNOTS)),
+    tables = Tables(
+        decode=_rank_tables(point, deployment, replica),
+        prefill=None,
+        transfer=None,
+        front_end=front_end((prefill or replica).pool, knots),
+        unscheduled_steps=replica.unscheduled_steps(knots),
         verified=jnp.asarray(request.verified),
         steps_per_token=request.steps_per_token,
-        shared=request.shared,
+        shared_prefix=request.shared,
+    )
+    if prefill is None:
+        return tables
+    room = prefill_room(deployment)
+    if features.varying:  # A long prompt is taken whole, however few short ones are gathered.
+        room = larger(room, smaller(request.longest, prefill.max_batched_tokens))
+    prefills = _rank_tables(point, deployment, prefill)
+    return tables._replace(
+        prefill=prefills._replace(max_batched_tokens=room, speed=prefill.pool.engine.prefill_speed),
+        transfer=transfer(deployment, prefills.cache, tables.decode.cache),
+        unscheduled_steps=jnp.full_like(knots, handoff(deployment).steps),
     )
 
 
-def _tables(point: Point, deployment: Deployment, replica: Replica) -> Tables:
-    model, request, one = point.model, deployment.request, jnp.ones(())
+def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> RankTables:
+    model, request = point.model, deployment.request
+    zero, one = jnp.zeros(()), jnp.ones(())
 
-    def at(length: Array) -> Request:
-        phase = (length, one)
-        return request._replace(
-            reaches=tuple(reach(kind, phase, phase) for kind in model.attention)
-        )
+    def seconds(context: Array, load: Load) -> Array:
+        phase = (context, one)
+        reaches = tuple(reach(kind, phase, phase) for kind in model.attention)
+        return step_time(replica.costs, request._replace(reaches=reaches), load).total
 
-    def seconds(length: Array, decoding: Array | None, chunk: Array | None) -> Array:
-        others = 0.0 if decoding is None else jnp.maximum(decoding - (chunk is None), 0)
-        ranks = (1 + others * replica.ranks) / (1 + others)
-        return step_time(replica.costs, at(length), Load(decoding, chunk, ranks)).total
+    def decoding(sequences: Array, context: Array = zero) -> Array:
+        sequences = larger(sequences, 1.0)
+        return seconds(context, Load(sequences, None, ranks_with_work(replica, sequences - 1)))
 
-    chunk = jnp.minimum(request.prompt, replica.budget)
-    by_sequence = jax.vmap(lambda length: seconds(length, 64 * one, None))(KNOTS) / 64
-    by_token = jax.vmap(lambda length: seconds(length, None, chunk))(KNOTS) / chunk
-    own = jnp.maximum(KNOTS - request.shared, 0)
-    return Tables(
-        decoding=jax.vmap(lambda n: seconds(0 * one, jnp.maximum(n, 1), None))(KNOTS),
-        mixed=jax.vmap(lambda n: jax.vmap(lambda k: seconds(0 * one, n, jnp.maximum(k, 1)))(KNOTS))(
-            KNOTS
-        ),
+    def mixed(sequences: Array, chunk: Array) -> Array:
+        load = Load(sequences, larger(chunk, 1.0), ranks_with_work(replica, sequences))
+        return seconds(zero, load)
+
+    batch, chunk = TYPICAL_BATCH * one, smaller(request.prompt, replica.max_batched_tokens)
+    knots = jnp.asarray(KNOTS)
+    by_sequence = jax.vmap(lambda length: decoding(batch, length))(knots) / batch
+    by_token = jax.vmap(lambda place: seconds(place, Load(None, chunk, one)))(knots) / chunk
+    own = larger(knots - request.shared, 0.0)
+    return RankTables(
+        decoding=jax.vmap(decoding)(knots),
+        mixed=jax.vmap(jax.vmap(mixed, (None, 0)), (0, None))(knots, knots),
         per_sequence=by_sequence - by_sequence[0],
         per_token=by_token - by_token[0],
         cache=cache_bytes(model, replica.pool, own) + fixed_state_bytes(model, replica.pool),
         capacity=replica.memory.capacity - replica.memory.shared,
-        budget=replica.budget,
-        most_running=replica.batch_cap * replica.per_rank * replica.per_stage,
+        max_batched_tokens=replica.max_batched_tokens,
+        max_running=replica.batch_cap * replica.per_rank * replica.per_stage,
         reserves_output=replica.pool.engine.reserves_output,
         ranks=replica.ranks,
         stages=replica.pool.layout.pp,
-        duty=one,
+        speed=one,
     )

@@ -1,1 +1,1 @@
-"""What the user says: parameters, units, grids, model configs and the catalogs. Imports no JAX."""
+"""What the user says: parameters, units, model configs, GPUs and traces. Imports no JAX."""

@@ -15,9 +15,9 @@ from typing import Any
 from sweep.inputs.errors import InputError, place, quote
 
 DATA = Path(__file__).parent / "data"
-MOST_TOML_BYTES = 4 * 2**20
-MOST_DATA_BYTES = 64 * 2**20
-MOST_DEPTH = 24
+MAX_TOML_BYTES = 4 * 2**20
+MAX_DATA_BYTES = 64 * 2**20
+MAX_DEPTH = 24
 
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
 
@@ -48,7 +48,7 @@ def _decode(raw: bytes, path: Path) -> tuple[str, str]:
     return text.replace("\r\n", "\n").replace("\r", "\n"), decoded.original_encoding or "utf-8"
 
 
-def read_text(path: Path, most: int = MOST_DATA_BYTES) -> str:
+def read_text(path: Path, most: int = MAX_DATA_BYTES) -> str:
     """The text of a file, with plain line ends."""
     raw = _read_bytes(path, most + 1)
     if len(raw) > most:
@@ -97,7 +97,7 @@ def parse_json(text: str) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The contents of a TOML file."""
-    text = read_text(path, MOST_TOML_BYTES)
+    text = read_text(path, MAX_TOML_BYTES)
     with place(path):
         return parse_toml(text)
 
@@ -109,7 +109,7 @@ def read_json(path: Path) -> Any:
         return parse_json(text)
 
 
-_TOO_DEEP = f"nested more than {MOST_DEPTH} levels deep. Check that it is the right file."
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Check that it is the right file."
 
 
 def _parse(loads: Callable[[str], Any], text: str, language: str) -> Any:
@@ -122,7 +122,7 @@ def _parse(loads: Callable[[str], Any], text: str, language: str) -> Any:
         cure = cure if language == "TOML" else "Mend that line, or save the file again."
         raise InputError(f"not valid {language}: {str(error)[:200]}. {cure}") from None
     level = [document]
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         nested = (item for item in level if isinstance(item, dict | list))
         level = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
     if level:

@@ -46,7 +46,7 @@ class Parameter:
         return self.word or self.fallback or str(self.default).lower()
 
 
-MOST_COUNT = 2**24
+MAX_COUNT = 2**24
 """The largest count up to which float32 is exact."""
 
 WEIGHT_DTYPES = ("auto", "bf16", "fp16", "fp8", "int8", "int4", "nvfp4", "mxfp4")
@@ -55,7 +55,7 @@ REQUIRED = ("model", "gpu", "input_tokens", "output_tokens")
 
 def _tokens(name: str, help: str) -> Parameter:
     return Parameter(
-        name, help, "count", "tokens", low=1, high=MOST_COUNT,
+        name, help, "count", "tokens", low=1, high=MAX_COUNT,
         fallback="required", condition=True, traffic=True,
     )  # fmt: skip
 
@@ -136,12 +136,12 @@ _TABLE = (
     Parameter("serving", "How requests share a replica", "option", default="continuous",
               options=("continuous", "static", "disaggregated")),
     Parameter("batch_size", "Requests in flight per replica; max is the most that memory, "
-              "max_batch_size and the limits allow", "number", "count", low=0.001, high=MOST_COUNT,
+              "max_batch_size and the limits allow", "number", "count", low=0.001, high=MAX_COUNT,
               word="max", traffic=True),
     Parameter("max_batch_size", 'Bound on batch_size = "max"', "count", "count", low=1,
-              high=MOST_COUNT, fallback="the engine's", traffic=True),
+              high=MAX_COUNT, fallback="the engine's", traffic=True),
     Parameter("max_batched_tokens", "Token budget of a step; static serving ignores it", "count",
-              "tokens", low=1, high=MOST_COUNT, fallback="the engine's", traffic=True),
+              "tokens", low=1, high=MAX_COUNT, fallback="the engine's", traffic=True),
     _share("memory_utilization", "Share of the memory that the engine may use", condition=False),
     _limit("ttft_limit", "Limit on the time to first token", plausible=99),
     _limit("tpot_limit", "Limit on the time per output token", plausible=5),
@@ -159,11 +159,11 @@ _TABLE = (
     Parameter("request_rate", "Requests per second for the whole fleet", "number", "requests/s",
               low=1e-6, high=1e9, word="none", condition=True, traffic=True),
     Parameter("gpu_budget", "The most GPUs that the fleet may have", "count", "count", low=1,
-              high=MOST_COUNT, word="none", condition=True, traffic=True),
+              high=MAX_COUNT, word="none", condition=True, traffic=True),
     Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache", "number",
               "share", high=1, fallback="0, or the trace's", condition=True, traffic=True),
     Parameter("shared_prefix_tokens", "Start that all prompts share, prefilled and stored once",
-              "count", "tokens", default=0, high=MOST_COUNT, condition=True, traffic=True),
+              "count", "tokens", default=0, high=MAX_COUNT, condition=True, traffic=True),
     Parameter("draft_tokens", "Speculative tokens per decode step", "count", "count", default=0,
               high=64),
     Parameter("acceptance_rate", "Chance that a draft token is accepted", "number", "share",
@@ -179,7 +179,7 @@ _TABLE = (
     Parameter("prefill_attention_dp", "attention_dp in a prefill replica", "switch",
               fallback="attention_dp"),
     Parameter("prefill_max_batched_tokens", "Token budget of a prefill replica's step", "count",
-              "tokens", low=1, high=MOST_COUNT, fallback="max_batched_tokens", traffic=True),
+              "tokens", low=1, high=MAX_COUNT, fallback="max_batched_tokens", traffic=True),
     _workers("prefill_workers", "Prefill replicas, given with decode_workers"),
     _workers("decode_workers",
              "Decode replicas; batch_size then counts each one's users at prefill too"),
@@ -226,3 +226,5 @@ SPLIT_ONLY = (
 )
 LENGTHS = ("input_tokens", "output_tokens", "input_cv", "output_cv")
 """What a trace takes the place of."""
+
+MEASURED_THROUGHPUT = Parameter("throughput", "", "number", "tokens/s", low=1e-9, high=1e12)

@@ -16,8 +16,8 @@ from sweep.inputs.errors import InputError, choose, fold, known_keys, place, quo
 from sweep.inputs.parameters import Parameter
 from sweep.inputs.units import LIKELY, UNITS, read_quantity
 
-MOST_VALUES = 10_000_000
-MOST_NAMES = 1_000
+MAX_VALUES = 10_000_000
+MAX_NAMES = 1_000
 
 _SWITCH = {"true": 1.0, "yes": 1.0, "on": 1.0, "1": 1.0, "1.0": 1.0}
 _SWITCH |= {"false": 0.0, "no": 0.0, "off": 0.0, "0": 0.0, "0.0": 0.0}
@@ -128,13 +128,13 @@ def _implausible(parameter: Parameter, value: float) -> str:
 
 
 def _check_length(parameter: Parameter, given: Any) -> None:
-    length = len(given[: MOST_VALUES * 1000])
+    length = len(given[: MAX_VALUES * 1000])
     if length == 0:
         raise InputError("the list is empty. Give at least one value, or leave it out.")
-    _check_count(length, MOST_NAMES if parameter.is_text else MOST_VALUES)
+    _check_count(length, MAX_NAMES if parameter.is_text else MAX_VALUES)
 
 
-def _check_count(count: float, most: int = MOST_VALUES) -> None:
+def _check_count(count: float, most: int = MAX_VALUES) -> None:
     if count > most:
         raise InputError(
             f"{count:,.0f} values are more than the {most:,} that one axis may have. "

@@ -1,1 +1,1 @@
-"""Decisions about a deployment or a chip."""
+"""The search for the best deployment."""

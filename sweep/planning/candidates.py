@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from sweep.inputs.grid import Grid
-from sweep.inputs.hardware.engines import FITTED_ENGINES
-from sweep.inputs.hardware.gpus import GpuSpec
+from sweep.engines.registry import REAL_ENGINES
+from sweep.grids.grid import Grid
+from sweep.inputs.gpus import GpuSpec
 
 LAYOUT = ("tp", "pp", "expert_parallel", "attention_dp")
 SWITCHES = ("context_parallel", "expert_balancing", "batch_overlap")
@@ -52,7 +52,7 @@ class Options:
     def machines(self, price_lists: set[str], priced: bool) -> list[tuple[str, str]]:
         """GPUs and engines. Those not named must be priced and calibrated."""
         defined, pairs = self.definitions, []
-        engines = [defined.name("engine", name) for name in self.of("engine", FITTED_ENGINES)]
+        engines = [defined.name("engine", name) for name in self.of("engine", REAL_ENGINES)]
         for name, engine in product(self.of("gpu", defined.gpus), engines):
             gpu, profile = defined.gpus[name], defined.engines[engine]
             known = profile.is_calibrated(gpu) or not profile.generations

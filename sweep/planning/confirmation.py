@@ -5,21 +5,21 @@ import math
 import numpy as np
 import pandas as pd
 
-from sweep.analysis.selection import label
-from sweep.execution.run import predict_rows
+from sweep.execution.gather import predict_rows
 from sweep.formulas.codes import Status
-from sweep.inputs.columns import Columns
+from sweep.grids.columns import Columns
 from sweep.inputs.parameters import PARAMETERS
 from sweep.planning.candidates import WORKERS
-from sweep.planning.replay.simulation import Replay, settled
 from sweep.planning.search import Search
+from sweep.results.selection import label
+from sweep.simulation.simulate import Simulation, settled
 
-MOST_FINALISTS, TRACED_GPUS = 4, 4
+MAX_FINALISTS, TRACED_GPUS = 4, 4
 GROWTH = (1.05, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3.2, 4, 6, 10)
 FINEST = 1.05
 """The least fleet that keeps the limits is found to within this factor."""
-REQUESTS, MOST_REQUESTS, MOST_TRACED = 20_000, 100_000, 200_000
-MOST_REPLICAS = 16
+REQUESTS, MAX_REQUESTS, MAX_TRACED = 20_000, 100_000, 200_000
+MAX_REPLICAS = 16
 """Of a fleet of single pools under Poisson arrivals, this many stand for the rest."""
 
 
@@ -33,7 +33,7 @@ def confirmed(search: Search, ranked: pd.DataFrame, traced: bool) -> pd.DataFram
     finalists: list[pd.DataFrame] = []
     scores: dict[str, float] = {}  # the best that each GPU was confirmed at
     wanted, untried = TRACED_GPUS if traced else 1, ranked
-    while len(untried) and len(finalists) < MOST_FINALISTS * wanted:
+    while len(untried) and len(finalists) < MAX_FINALISTS * wanted:
         first = untried.iloc[:1]
         gpu, hope = first["gpu"].item(), first["score"].item()
         if sum(score <= hope for score in scores.values()) >= wanted:
@@ -97,8 +97,8 @@ def _with_room(search: Search, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
 def _name(columns: Columns, traced: bool) -> str:
     if not traced:
         return "the replay"
-    if Replay(columns.scalar(), True, MOST_TRACED, 1).left_out:
-        return f"the replay of the trace's busiest {MOST_TRACED:,} requests"
+    if Simulation(columns.scalar(), True, MAX_TRACED, 1).omitted:
+        return f"the replay of the trace's busiest {MAX_TRACED:,} requests"
     return "the replay of the trace's own bursts"
 
 
@@ -135,10 +135,10 @@ def _missed(columns: Columns, row: pd.Series, traced: bool) -> str:
         point["request_rate"] if point["request_rate"] > 0 else decoders * row["request_throughput"]
     )
     copies = round(decoders / unit)
-    replayed = copies if traced else min(copies, MOST_REPLICAS)
-    requests = int(np.clip(10 * row["concurrency"] * replayed * unit, REQUESTS, MOST_REQUESTS))
+    replayed = copies if traced else min(copies, MAX_REPLICAS)
+    requests = int(np.clip(10 * row["concurrency"] * replayed * unit, REQUESTS, MAX_REQUESTS))
     one = columns.replace(request_rate=rate * replayed / copies).scalar()
-    replay = Replay(one, traced, MOST_TRACED if traced else requests, replayed, busiest=True)
+    replay = Simulation(one, traced, MAX_TRACED if traced else requests, replayed, busiest=True)
     table = settled(replay.run())
     percentile = point["percentile"]
     for metric in ("ttft", "tpot"):

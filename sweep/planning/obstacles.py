@@ -1,14 +1,15 @@
 """When no deployment works: what stands in the way, and the least change that would do."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
 
-from sweep.analysis.selection import label
+from sweep.deploy.capacity import longest_request
 from sweep.formulas.codes import Status
-from sweep.inputs.definitions import Definitions
-from sweep.planning.capacity import longest_request
+from sweep.grids.columns import Columns
 from sweep.planning.search import Search
+from sweep.results.selection import label
+
+CV_STEP = 0.05
 
 
 def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
@@ -48,9 +49,9 @@ def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
 def _none_starts(search: Search, rows: pd.DataFrame) -> str:
     if rows.empty:
         return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
-    point, statuses = search.columns(rows.iloc[:1]).row(), set(rows["status"])
+    statuses = set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
-        return _too_long(point, search.base.definitions)
+        return _too_long(search.columns(rows.iloc[:1]))
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]
@@ -64,16 +65,16 @@ def _none_starts(search: Search, rows: pd.DataFrame) -> str:
     return f"All layouts {status.meaning}. {status.cure}"
 
 
-def _too_long(point: dict[str, Any], definitions: Definitions) -> str:
-    context = definitions.models[point["model"]].architecture.context
+def _too_long(columns: Columns) -> str:
+    point = columns.row()
+    context = columns.definitions.models[point["model"]].architecture.context
     cause = (
-        f"The longest request, of {longest_request(point, definitions):,.0f} tokens, exceeds the "
+        f"The longest request, of {longest_request(columns)[0]:,.0f} tokens, exceeds the "
         f"model's context of {context:,}."
     )
-    spreads = [] if point["trace"] else [n / 20 for n in range(1, int(20 * point["input_cv"]) + 1)]
-    fitting = [
-        cv for cv in spreads if longest_request(point | {"input_cv": cv}, definitions) <= context
-    ]
-    if not fitting:
-        return f"{cause} Shorten it."
-    return f"{cause} That is the 99.9th percentile: lower input_cv to {fitting[-1]:g}."
+    spreads = np.arange(1, int(point["input_cv"] / CV_STEP + 1e-9) + 1) * CV_STEP
+    if len(spreads) and not point["trace"]:
+        tried = columns.listing(np.zeros(len(spreads), int)).replace(input_cv=spreads)
+        if len(fitting := spreads[longest_request(tried) <= context]):
+            return f"{cause} That is the 99.9th percentile: lower input_cv to {fitting[-1]:g}."
+    return f"{cause} Shorten it."

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.analysis.selection import in_words
+from sweep.deploy.shell import scripts, write_scripts
+from sweep.evidence.error_bars import bars_of
 from sweep.execution.progress import announced
-from sweep.execution.reader import GridLike, stored_grid
-from sweep.execution.run import save
 from sweep.formulas.codes import Status
-from sweep.inputs.columns import Columns, as_column, is_set
+from sweep.grids.columns import Columns, as_column, is_set
+from sweep.grids.grid import Grid, merged_grid
 from sweep.inputs.errors import InputError, place, warn
 from sweep.inputs.files import PathLike, as_path, check_writable
-from sweep.inputs.grid import Grid, merged_grid
 from sweep.inputs.parameters import LENGTHS, PARAMETERS, SPLIT_ONLY
 from sweep.inputs.variables import applicable
 from sweep.planning.candidates import LAYOUT, PREFILL, SEARCHED, SWITCHES, crossed
 from sweep.planning.confirmation import confirmed
-from sweep.planning.launch.scripts import scripts, write_scripts
 from sweep.planning.obstacles import obstacle
-from sweep.planning.replay.simulation import without_trace_times
 from sweep.planning.search import MACHINE, Search, goals
-from sweep.planning.trust import bars_of
+from sweep.results.reader import GridLike, stored_grid
+from sweep.results.run import save
+from sweep.results.selection import in_words
+from sweep.simulation.simulate import without_trace_times
 
 DEFAULTS = {"input_tokens": 1024, "output_tokens": 256, "tpot_limit": 0.05}
 TTFT_DEFAULT, PROMPT_TOKENS_PER_SECOND = 2.0, 4000
 """The default TTFT limit, or for long prompts the time that they take at this rate."""
 ERRORS = ["ttft_error", "tpot_error", "throughput_error"]
-MOST_PLACES = 200
+MAX_PLACES = 200
 KEPT = 5
 """Rows for each GPU, engine and serving mode."""
 LIGHTER = (0.8, 0.6, 0.4, 0.25, 0.1)
@@ -103,9 +103,9 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
         machines = {name: as_column(name, sorted(set(grid.listed[name]))) for name in MACHINE[1:]}
         grid = replace(grid, values=grid.values | machines, listed={})
     grid, assumed = _with_defaults(grid, bool(traced))
-    if np.prod([n for name, n in grid.sizes.items() if name not in SEARCHED]) > MOST_PLACES:
+    if np.prod([n for name, n in grid.sizes.items() if name not in SEARCHED]) > MAX_PLACES:
         raise InputError(
-            f"plan takes up to {MOST_PLACES} combinations of what it does not search. List fewer."
+            f"plan takes up to {MAX_PLACES} combinations of what it does not search. List fewer."
         )
     search = Search(grid)
     paths = {}

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.analysis.selection import is_condition
-from sweep.execution.run import predict_rows
+from sweep.deploy.capacity import AT_REST
+from sweep.execution.gather import predict_rows
 from sweep.formulas.codes import Status
-from sweep.inputs.columns import Columns, as_column
+from sweep.grids.columns import Columns, as_column
+from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError
-from sweep.inputs.grid import Grid
 from sweep.inputs.variables import VARIABLES, computed
 from sweep.planning.candidates import LAYOUT, PREFILL, SEARCHED, SWITCHES, WORKERS, Options, crossed
-from sweep.planning.capacity import AT_REST
+from sweep.results.selection import is_condition
 
 FEW_ROWS, KEPT_CLOSED = 5000, 3
 _PLAIN_TRAFFIC = {"arrivals": "closed", "percentile": np.nan}
 _USABLE = [Status.OK, Status.OVER_BUDGET]
 KEPT_PREFILLS, KEPT_SPLITS = 2, 4
 """For each GPU and engine."""
-MOST_UNIT_GPUS = 32
+MAX_UNIT_GPUS = 32
 """Without a load or a budget, the two pools together stay within this many GPUs, unless one of
 them has only a replica or two."""
 MACHINE = ["place", "gpu", "engine"]
@@ -215,7 +215,7 @@ class Search:
                 rows["decode_workers"] * rows["tp"] * rows["pp"]
                 + rows["prefill_workers"] * rows["prefill_tp"] * rows["prefill_pp"]
             )
-            rows = rows[(gpus <= MOST_UNIT_GPUS) | (rows[list(WORKERS)].min(axis=1) <= 2)]
+            rows = rows[(gpus <= MAX_UNIT_GPUS) | (rows[list(WORKERS)].min(axis=1) <= 2)]
         return rows.drop_duplicates(["place", *SEARCHED]).drop(
             columns=["more_decode", "more_prefill"]
         )

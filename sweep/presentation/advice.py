@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep import plot
-from sweep.analysis import summary
-from sweep.analysis.selection import configuration, label
-from sweep.execution.recorded import grid_of
+from sweep.evidence.notes import point_notes
 from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.units import show_number
-from sweep.planning.trust import point_notes
+from sweep.presentation.plots import fronts, surfaces
 from sweep.presentation.plots.files import draw
+from sweep.presentation.plots.point import operations
 from sweep.presentation.wording import GOAL_WORDS, demand, readable
+from sweep.results import summary
+from sweep.results.recorded import grid_of
+from sweep.results.selection import configuration, label
 
-MOST_ROWS = 8
+MAX_ROWS = 8
 
 HARDWARE_WORDS = dict(
     zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
@@ -33,7 +34,7 @@ HARDWARE_WORDS = dict(
 def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     """The texts, table and figures for one set of conditions."""
     target = case.target
-    best = summary.best_of_each(case.points, target, MOST_ROWS)
+    best = summary.best_of_each(case.points, target, MAX_ROWS)
     if best.empty:
         return {"title": case.title, "choice": None}
     first, swept = best.iloc[0], summary.described(case.points)
@@ -52,7 +53,7 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     point, at = summary.point_of(case.points, studied), configuration(studied, shown)
     helps = _helps(summary.gains_at(point), first["serving"] == "disaggregated")
     plots = [(function, case.points) for function in _overviews(case.points, target)]
-    plots.append((plot.operations, point))
+    plots.append((operations, point))
     figures = [
         name
         for name in dict.fromkeys((target, "ttft", "tpot", "throughput_per_gpu"))
@@ -88,18 +89,18 @@ def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
     if len(hardware) > 1:
         priced = hardware[0] in summary.priced_hardware(points)
         metric = target if priced or "throughput" not in points else "throughput"
-        return [partial(plot.heatmap, metric=metric, x=hardware[0], y=hardware[1])]
+        return [partial(surfaces.heatmap, metric=metric, x=hardware[0], y=hardware[1])]
     if {"gpu", "prefill_gpu"} <= set(swept):
         split = {"serving": "disaggregated"}
-        return [partial(plot.heatmap, metric=target, x="prefill_gpu", y="gpu", select=split)]
+        return [partial(surfaces.heatmap, metric=target, x="prefill_gpu", y="gpu", select=split)]
     if not summary.is_at_tpot_limit(points):
-        return [plot.pareto, plot.throughput] * bool(swept)
+        return [fronts.pareto, fronts.throughput] * bool(swept)
     bars = [
-        partial(plot.line, metric=target, x=name)
+        partial(surfaces.line, metric=target, x=name)
         for name in ("gpu", "prefill_gpu")
         if name in swept
     ]
-    return [*bars, plot.pareto] * bool(swept)
+    return [*bars, fronts.pareto] * bool(swept)
 
 
 def _experience(row: pd.Series) -> str:

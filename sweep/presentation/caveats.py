@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from sweep.analysis.pareto import COSTS, price_warnings
-from sweep.analysis.selection import label
-from sweep.analysis.sources import DatasetSource
-from sweep.analysis.summary import goal
-from sweep.execution.recorded import definitions_of
+from sweep.evidence.coverage import THINLY_MEASURED, engine_caveats, feature_caveats
 from sweep.formulas.codes import Status
 from sweep.inputs.errors import listing
-from sweep.inputs.hardware.engines import Profile
-from sweep.inputs.hardware.gpus import DEFAULT_LINK, GpuSpec
+from sweep.inputs.gpus import DEFAULT_LINK, GpuSpec
 from sweep.inputs.units import show
 from sweep.inputs.variables import STATUS
+from sweep.results.pareto import COSTS, price_warnings
+from sweep.results.recorded import definitions_of
+from sweep.results.selection import label
+from sweep.results.sources import DatasetSource
+from sweep.results.summary import goal
 
 _NEAREST = {
     "ttft_limit_missed": ("ttft", "Of those that miss the TTFT limit, the quickest takes {}."),
@@ -30,7 +30,7 @@ def caveats(result: xr.Dataset) -> list[str]:
     used = sorted({*_values(result, "gpu"), *_values(result, "prefill_gpu")} - {""})
     gpus = {str(name): defined.gpus[name] for name in used}
     engines = dict.fromkeys(map(str, _values(result, "engine")))
-    notes = [note for name in engines for note in _of_engine(name, defined.engines[name], gpus)]
+    notes = [note for name in engines for note in engine_caveats(name, defined.engines[name], gpus)]
     notes += _of_features(result, gpus)
     return notes + (price_warnings(result) if goal(result) in COSTS else [])
 
@@ -39,28 +39,8 @@ def _values(result: xr.Dataset, name: str) -> np.ndarray:
     return result[name].values.reshape(-1) if name in result.coords else np.zeros(0)
 
 
-def _of_engine(name: str, profile: Profile, gpus: dict[str, GpuSpec]) -> Iterator[str]:
-    if profile.engine == "ideal":
-        yield "The ideal engine is a datasheet roofline: a bound that no real engine reaches."
-    elif strangers := [
-        n for n, g in gpus.items() if profile.runs_on(g) and not profile.is_calibrated(g)
-    ]:
-        yield (
-            f"Not calibrated for {name}: {listing(strangers, 40)}. No GPU of their generations "
-            "was measured, so they may be further off."
-        )
-
-
 def _of_features(result: xr.Dataset, gpus: dict[str, GpuSpec]) -> Iterator[str]:
-    features = {
-        "pipeline parallelism": (_values(result, "pp") > 1).any(),
-        "context parallelism": _values(result, "context_parallel").any(),
-        "expert balancing": _values(result, "expert_balancing").any(),
-        "batch overlap": _values(result, "batch_overlap").any(),
-        "prefix caching": _values(result, "prefix_hit_rate").any(),
-    }
-    if unchecked := [name for name, used in features.items() if used]:
-        yield f"Checked against few measurements or none, so less certain: {listing(unchecked)}."
+    yield from feature_caveats({name: _values(result, name) for name in THINLY_MEASURED})
     if "prefill_gpu" in result.coords and len(gpus) > 1:
         yield "Unlike GPUs are assumed able to exchange their KV cache, whatever the vendor."
     default = DEFAULT_LINK

@@ -2,16 +2,16 @@
 
 import pandas as pd
 
-from sweep.analysis.selection import configuration, in_words, label
+from sweep.deploy.capacity import longest_context
+from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
 from sweep.inputs.units import show_number
 from sweep.planning.candidates import SEARCHED
-from sweep.planning.capacity import longest_context
 from sweep.planning.plan import Case, Plan, complexity
-from sweep.planning.trust import EQUAL_LENGTHS, point_notes
 from sweep.presentation.wording import GOAL_WORDS, demand, readable
+from sweep.results.selection import configuration, in_words, label
 
-MOST_GPUS = 6
+MAX_GPUS = 6
 _LAYOUT = [name for name in SEARCHED if name not in ("gpu", "serving")]
 
 
@@ -76,7 +76,7 @@ def recommendation(case: Case) -> list[str]:
 
 def best_of_each_gpu(case: Case) -> pd.DataFrame:
     """As text. Those within the best one's error bar are marked as a tie."""
-    rows = case.table.drop_duplicates("gpu").head(MOST_GPUS)
+    rows = case.table.drop_duplicates("gpu").head(MAX_GPUS)
     wanted = dict.fromkeys(["gpu", case.goal, "fleet_gpus", "ttft", "tpot", "limited_by"])
     table = readable(rows[[name for name in wanted if name in rows]])
     gaps = (rows[case.goal] / rows[case.goal].iloc[0] - 1).abs().to_numpy()

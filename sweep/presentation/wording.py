@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.analysis.selection import label
 from sweep.inputs.errors import listing
 from sweep.inputs.variables import VARIABLES
+from sweep.results.selection import label
 
 GOAL_WORDS = {
     "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),

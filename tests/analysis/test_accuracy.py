@@ -6,8 +6,9 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.inputs.hardware.constants import CONSTANTS
-from sweep.inputs.hardware.engines import FITTED_ENGINES, shipped_profile
+from sweep.engines.constants import CONSTANTS
+from sweep.engines.profile import shipped_profile
+from sweep.engines.registry import REAL_ENGINES
 from tests.cases import LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")
@@ -27,7 +28,7 @@ def test_an_h200_holds_a_hundred_requests():
     assert sweep.run(POINT | limits, engine="trtllm").concurrency >= 100
 
 
-@pytest.mark.parametrize("engine", FITTED_ENGINES)
+@pytest.mark.parametrize("engine", REAL_ENGINES)
 def test_calibration_keeps_the_what_if_sharp(engine):
     tpot = sweep.run(POINT, engine=engine, batch_size=8, bandwidth_scale=[1, 1.2]).tpot.values
     assert tpot[0] / tpot[1] >= 1.10

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.execution.reader import load_grid
-from sweep.execution.run import blocks_for
+from sweep.results.reader import load_grid
+from sweep.results.run import blocks_for
 from tests.cases import LLAMA
 
 GRID = LLAMA | {

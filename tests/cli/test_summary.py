@@ -61,8 +61,8 @@ def test_a_study_of_split_pools_can_be_narrowed_to_one_pool(cli):
 
 
 def test_a_summary_needs_no_room_for_every_tie(cli, monkeypatch):
-    monkeypatch.setattr("sweep.analysis.front.FEW_POINTS", 10)
-    monkeypatch.setattr("sweep.analysis.front.MOST_FRONT_POINTS", 50)
+    monkeypatch.setattr("sweep.results.front.FEW_POINTS", 10)
+    monkeypatch.setattr("sweep.results.front.MAX_FRONT_POINTS", 50)
     assert "Pareto configurations" in cli(f"{RUN} --batch-size 1:8 --max-batch-size 1:100").out
     assert "more than 50 points" in cli("pareto r.nc").err
 

@@ -100,7 +100,7 @@ def test_another_grid_or_catalog_is_not_resumed(change):
 
 def test_another_version_is_not_resumed(monkeypatch, caplog):
     killed_midway()
-    monkeypatch.setattr("sweep.execution.writer.__version__", "99")
+    monkeypatch.setattr("sweep.results.writer.__version__", "99")
     with caplog.at_level("INFO", "sweep"):
         sweep.run("grid.toml", out="r.nc").close()
     assert not caplog.text

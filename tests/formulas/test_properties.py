@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import sweep
-from sweep.inputs.hardware.gpus import gpu_catalog
+from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.models.sources import model_catalog
 from tests import scheduler
 from tests.cases import POINT, random_rows

@@ -5,9 +5,9 @@ from pytest import approx
 from scipy.optimize import brentq
 
 import sweep
-from sweep.execution.reader import load_grid
-from sweep.execution.run import predict_rows
+from sweep.execution.gather import predict_rows
 from sweep.inputs.parameters import DIFFERENTIABLE
+from sweep.results.reader import load_grid
 from tests.cases import POINT, random_rows
 
 METRICS = ("ttft", "tpot", "throughput")

@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.inputs.hardware.gpus import gpu_catalog
+from sweep.inputs.gpus import gpu_catalog
 from tests.cases import POINT, read_zeroed
 
 AT = POINT | {"batch_size": 16, "tp": 2}

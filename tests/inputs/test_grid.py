@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.execution.reader import load_grid
+from sweep.results.reader import load_grid
 from tests.cases import POINT
 
 TOML = """model = "llama-3.1-70b"

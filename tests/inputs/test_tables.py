@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import sweep
-from sweep.inputs.measured.measurements import read_measurements
+from sweep.calibration.measured.measurements import read_measurements
 from tests.cases import POINT
 
 ROW = POINT | {"batch_size": 8}

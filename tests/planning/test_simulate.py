@@ -9,7 +9,7 @@ from pytest import approx
 from scipy.optimize import minimize_scalar
 
 import sweep
-from sweep.planning.replay.simulation import Replay, settled
+from sweep.simulation.simulate import Simulation, settled
 from tests import scheduler
 from tests.cases import POINT
 
@@ -104,8 +104,8 @@ def test_the_closed_form_against_the_replay_on_real_traces(reference):
         saturation = sweep.run(**point).request_throughput.item()
         for load in (0.3, 0.6, 0.85):
             traffic = {"request_rate": load * saturation, "arrivals": "poisson"}
-            replay = Replay.checked(point, traffic, 8000, 1, 0)
-            seen, mean, tail = settled(replay.run()), replay.closed_form(), replay.closed_form(99)
+            replay = Simulation.checked(point, traffic, 8000, 1, 0)
+            seen, mean, tail = settled(replay.run()), replay.analytical(), replay.analytical(99)
             errors.append(
                 [mean[m] / seen[m].mean() for m in ("ttft", "tpot")]
                 + [tail[m] / seen[m].quantile(0.99) for m in ("ttft", "tpot")]

@@ -1,15 +1,15 @@
-"""One pool with a fixed number of users: static batches, and continuous batching."""
+"""Aggregated serving with a fixed number of users: static batches, and continuous batching."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import TINY, larger, over, smaller
-from sweep.formulas.lengths import mean, mean_of_longest
 from sweep.formulas.records import Features
-from sweep.formulas.request import Request
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Timing, deal, step, use
-from sweep.formulas.step import Load
+from sweep.formulas.step.roofline import Load
+from sweep.formulas.traffic.lengths import mean, mean_of_longest
+from sweep.formulas.traffic.request import Request
 
 BUNCHING = 0.5
 """The queue for prefill in a closed loop, as a share of that under Poisson arrivals. Requests
@@ -36,7 +36,7 @@ def static(deployment: Deployment, batch: Array, features: Features) -> Timing:
 
 
 def request_tokens(request: Request) -> Array:
-    """The token budget that one request uses over its life."""
+    """The tokens that one request puts into steps, from its prompt to its last output."""
     return request.prompt + request.decode_steps * request.verified
 
 
@@ -45,6 +45,15 @@ def unevenness(request: Request) -> Array | float:
     if not request.variety:
         return 1.0
     return mean((request.variety.prompts.middle * request.per_prompt) ** 2)
+
+
+def closed_loop_wait(overload: Array, contention: Array) -> Array:
+    """The positive root of w (w - overload) = contention.
+
+    Saturated, w tends to `overload`; lightly loaded, to contention / |overload|.
+    With overload = -9 and contention = 10, w = 1.
+    """
+    return (overload + jnp.sqrt(overload * overload + 4 * contention + TINY)) * 0.5
 
 
 def continuous(deployment: Deployment, users: Array, features: Features) -> Timing:
@@ -60,15 +69,18 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     tokens, admission = request_tokens(request), replica.admission_steps(each - 1)
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
-    room = larger(replica.budget - decode_tokens, replica.budget * (request.prompt / tokens))
+    room = larger(
+        replica.max_batched_tokens - decode_tokens,
+        replica.max_batched_tokens * (request.prompt / tokens),
+    )
     prompt_steps = over(request.prompt, room)
     unhindered = admission + larger(prompt_steps, 1.0) + request.decode_steps
 
-    # The life cannot be shorter than the steps that the budget needs for all users' tokens. The
-    # queue's equation is a quadratic that joins this bound to the M/G/1 wait at light load.
-    excess = each * tokens * (1 / replica.budget) - unhindered
-    collisions = 2 * BUNCHING * unevenness(request) * (each - 1) * prompt_steps * prompt_steps
-    waiting = (excess + jnp.sqrt(excess * excess + collisions + TINY)) * 0.5
+    # A request takes at least the steps that all users' tokens need, at max_batched_tokens each.
+    # At a light load its wait is that of an M/G/1 queue. One quadratic has both as its limits.
+    overload = each * tokens * (1 / replica.max_batched_tokens) - unhindered
+    contention = BUNCHING / 2 * unevenness(request) * (each - 1) * prompt_steps * prompt_steps
+    waiting = closed_loop_wait(overload, contention)
     per_step = over(1.0, unhindered + waiting)
 
     others = (each - 1) * per_step  # requests that start in a step

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, given, is_set, larger, pick, smaller
+from sweep.formulas.arithmetic import ENDLESS, TINY, given, is_set, larger, pick, smaller
 from sweep.formulas.serving.replica import Deployment
 
 ROUNDING = 1 - 1e-6
@@ -18,7 +18,7 @@ def fleet(deployment: Deployment, rate: Array, ratio: Array) -> tuple[dict[str, 
     """
     settings, decode = deployment.settings, deployment.replica
     prefill, split = deployment.prefill or decode, ratio > 0
-    budget, per_prefill = given(settings.gpu_budget, 1e30), 1 / larger(ratio, TINY)
+    budget, per_prefill = given(settings.gpu_budget, ENDLESS), 1 / larger(ratio, TINY)
 
     def fed(replicas: Array, prefills: Array) -> Array:
         return jnp.where(split, smaller(replicas, prefills * per_prefill), replicas)

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sweep.formulas.arithmetic import TINY, clipped, is_set, larger, normal_tail, root, smaller
-from sweep.formulas.lengths import Bins, mean, mean_of
+from sweep.formulas.arithmetic import NO_LIMIT, TINY, clipped, is_set, larger, normal_tail, smaller
+from sweep.formulas.roots import root
 from sweep.formulas.serving.timing import use
+from sweep.formulas.traffic.lengths import Bins, mean, mean_of
 
 HALVINGS = 17
 
@@ -74,6 +75,11 @@ class Latency(NamedTuple):
         return jnp.exp(root(lambda x: 1 - self.beyond(jnp.exp(x)) / share, low, high, HALVINGS))
 
 
+def always_delayed(base: Array, delay: Array, variance: Array, most: Array) -> Latency:
+    """`base` for every request, and a delay with this mean and variance."""
+    return Latency(Bins(base, base, base), jnp.ones(()), delay, variance / delay**2, most)
+
+
 def late_share(percentile: Array) -> Array:
     """The share of requests that a percentile leaves out; a half for the mean."""
     return jnp.where(is_set(percentile), 1 - percentile / 100, 0.5)
@@ -81,15 +87,15 @@ def late_share(percentile: Array) -> Array:
 
 @jax.jit
 def statistic(
-    latency: Latency, average: Array, percentile: Array | None, limit: Array
+    latency: Latency | None, average: Array, percentile: Array | None, limit: Array
 ) -> tuple[Array, Array]:
     """The mean or the percentile, and the share of its limit in use."""
-    if percentile is None:
+    if percentile is None or latency is None:
         return average, use(average, limit)
     share = late_share(percentile)
     tail = latency.exceeded_by(share)
     used = use(tail, limit)
     if any(jnp.ndim(field) for field in (latency.base.middle, latency.delay)):
-        used = latency.beyond(smaller(limit, 1e9)) / share
+        used = latency.beyond(smaller(limit, NO_LIMIT)) / share
     wanted = is_set(percentile)
     return jnp.where(wanted, tail, average), jnp.where(wanted, used, use(average, limit))

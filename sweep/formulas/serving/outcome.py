@@ -7,87 +7,49 @@ from operator import or_
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import clipped, is_set, larger, pick, smaller
+from sweep.formulas.arithmetic import is_set, smaller
 from sweep.formulas.codes import Bound, Status
 from sweep.formulas.records import CONTINUOUS, DISAGGREGATED, Features
 from sweep.formulas.serving.fleet import fleet
 from sweep.formulas.serving.replica import Deployment, Replica
 from sweep.formulas.serving.solver import Solution
-from sweep.formulas.serving.timing import Step, Timing
+from sweep.formulas.serving.spending import spending
+from sweep.formulas.serving.timing import Timing
 
 Variables = dict[str, Array]
 
-
-def _power(replica: Replica, step: Step | None) -> Array:
-    """One GPU's watts during a step, from how much of its compute and bandwidth is in use."""
-    engine = replica.pool.engine
-    share = engine.idle_power
-    if step is not None:
-        busy = engine.compute_power * engine.compute_efficiency * step.time.computing
-        busy += engine.memory_power * engine.memory_efficiency * step.time.streaming
-        share = smaller(share + busy / step.time.total, 1.0)
-    return share * replica.pool.gpu.power
+MILLION, SECONDS_PER_HOUR = 1e6, 3600
 
 
 def performance(deployment: Deployment, times: Timing) -> Variables:
     """The variables that change smoothly with the load."""
-    settings, request, replica = deployment.settings, deployment.request, deployment.replica
-    gpu, prefilling = replica.pool.gpu, clipped(times.prefilling, 0.0, 1.0)
-    decoding_watts = _power(replica, times.decode)
-    # In a mixed step, the prompts pay for what they add to it.
-    added = larger(1 - times.decode.time.total / times.prefill.time.total, 0.0)
-    for_prompts = prefilling * jnp.where(settings.serving == CONTINUOUS, added, 1.0)
-    totals = (
-        replica.gpus,
-        replica.gpus * gpu.price * for_prompts,
-        replica.gpus * gpu.price * (1 - for_prompts),
-        replica.gpus * gpu.price,
-        replica.gpus
-        * (decoding_watts + prefilling * (_power(replica, times.prefill) - decoding_watts)),
-        replica.gpus * (gpu.power + gpu.host_power),
-    )
-    if prefill := deployment.prefill:
-        count, other = times.prefill_replicas * prefill.gpus, prefill.pool.gpu
-        watts = prefilling * _power(prefill, times.prefill) + (1 - prefilling) * _power(
-            prefill, None
-        )
-        both = (
-            replica.gpus + count,
-            count * other.price,
-            totals[3],
-            totals[3] + count * other.price,
-            replica.gpus * decoding_watts + count * watts,
-            totals[5] + count * (other.power + other.host_power),
-        )
-        totals = pick(settings.serving == DISAGGREGATED, both, totals)
-    gpus, input_price, output_price, price, watts, provisioned = totals
-
+    request, replica, memory = deployment.request, deployment.replica, deployment.replica.memory
+    spent = spending(deployment, times)
     throughput = times.request_rate * request.output_tokens
-    per_token, per_million = 1 / throughput, 1e6 / 3600
+    # The hours that a million tokens take turn USD per hour into USD per million tokens.
+    output_hours = MILLION / SECONDS_PER_HOUR / throughput
+    input_hours = MILLION / SECONDS_PER_HOUR / (times.request_rate * request.input_tokens)
     return {
         "ttft": times.ttft,
         "tpot": times.tpot,
         "latency": times.ttft + request.later_tokens * times.tpot - times.overcount,
         "throughput": throughput,
-        "throughput_per_gpu": throughput / gpus,
+        "throughput_per_gpu": throughput / spent.gpus,
         "request_throughput": times.request_rate,
         "concurrency": times.in_flight,
-        "gpu_count": gpus,
-        "cost_per_million_tokens": price * per_million * per_token,
-        "input_cost_per_million_tokens": input_price
-        * per_million
-        / (times.request_rate * request.input_tokens),
-        "output_cost_per_million_tokens": output_price * per_million * per_token,
-        "energy_per_token": watts * per_token,
-        "power_draw": watts / gpus,
-        "throughput_per_megawatt": throughput * 1e6 / provisioned,
+        "gpu_count": spent.gpus,
+        "cost_per_million_tokens": spent.price * output_hours,
+        "input_cost_per_million_tokens": spent.input_price * input_hours,
+        "output_cost_per_million_tokens": spent.output_price * output_hours,
+        "energy_per_token": spent.power_drawn / throughput,
+        "power_draw": spent.power_drawn / spent.gpus,
+        "throughput_per_megawatt": throughput * MILLION / spent.power_provisioned,
         "prefill_compute_share": times.prefill.time.compute_bound / times.prefill.time.total,
         "decode_compute_share": times.decode.time.compute_bound / times.decode.time.total,
         "prefill_replicas_per_decode": jnp.asarray(times.prefill_replicas),
-        "weight_memory": replica.memory.weights,
-        "kv_capacity": replica.memory.capacity,
-        "kv_memory": times.in_flight / replica.ranks * replica.memory.sequence
-        + replica.memory.shared,
+        "weight_memory": memory.weights,
+        "kv_capacity": memory.capacity,
+        "kv_memory": times.in_flight / replica.ranks * memory.sequence + memory.shared,
     }
 
 
@@ -143,8 +105,8 @@ def _faults(deployment: Deployment, batch: Array) -> dict[Status, Array]:
     def in_either(fault: Callable[[Replica], Array]) -> Array:
         if deployment.prefill is None:
             return fault(deployment.replica)
-        split = deployment.settings.serving == DISAGGREGATED
-        return fault(deployment.replica) | (split & fault(deployment.prefill))
+        disaggregated = deployment.settings.serving == DISAGGREGATED
+        return fault(deployment.replica) | (disaggregated & fault(deployment.prefill))
 
     overfull = batch > deployment.replica.memory.cap
     return {

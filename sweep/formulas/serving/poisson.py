@@ -1,20 +1,27 @@
-"""Latency under Poisson arrivals, as a mean or a percentile, for equal or varying lengths.
+"""Aggregated serving under Poisson arrivals: latency as a mean or a percentile.
 
-The load is given as `level`, the log-odds of the share of the token budget in use, because
-everything follows from that in closed form: the rate, the waits and the mean number in flight.
-No coefficient here is fitted.
+Each step decodes every running request, then fills the rest of `max_batched_tokens` with prompt
+tokens (chunked prefill). The load is given as `level`, the log-odds of the share of those tokens in
+use, because the rate, the waits and the batch all follow from that without iteration. Figures are
+for one attention rank and one micro-batch. No coefficient here is fitted.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, clipped, given, is_set, larger, root, smaller, soft_cap
-from sweep.formulas.lengths import Bins, mean
+from sweep.formulas.arithmetic import INSTANT, TINY, clipped, is_set, larger, smaller, soft_cap
 from sweep.formulas.records import Features
-from sweep.formulas.request import Request
 from sweep.formulas.serving.closed import request_tokens
-from sweep.formulas.serving.latency import Latency, late_share, statistic
+from sweep.formulas.serving.crowding import (
+    crowd_variance,
+    crowding,
+    decode_steps_by_bin,
+    step_beside,
+)
+from sweep.formulas.serving.latency import Latency, always_delayed, late_share, statistic
 from sweep.formulas.serving.queues import (
     PromptServer,
     first_token,
@@ -24,228 +31,191 @@ from sweep.formulas.serving.queues import (
     wait_for_room,
 )
 from sweep.formulas.serving.replica import Deployment
-from sweep.formulas.serving.split import IDLEST_ODDS, handoff, prefill_room, prefill_step
-from sweep.formulas.serving.timing import Step, Timing, step, use
-from sweep.formulas.step import Load
+from sweep.formulas.serving.timing import Step, Timing
+from sweep.formulas.traffic.lengths import mean
+from sweep.formulas.traffic.request import Request
 
-QUEUE_SHARE = 0.9
-"""Of the slack in the TTFT limit, what a matched prefill pool's queue may take. The rest is left
-for the wait for the cache."""
-
-
-def _company(deployment: Deployment, others: Array, chunk: Array | None = None) -> Load:
-    """One rank has the request and `others`; each other rank has as many others."""
-    ranks = (1 + others * deployment.replica.ranks) / (1 + others)
-    return Load(others + (chunk is None), chunk, ranks)
+CORRELATION = (3 / 8) ** 0.5
+"""Between the prompts that stall a request and the size of its batch, which they go on to join."""
 
 
-def _crowding(deployment: Deployment, others: Array, decode: Step) -> Array:
-    """The seconds of a decode step that are due to the other requests in it, by the line from
-    their mean number to an unlucky one."""
-    more, plain = 1 + 2 * jnp.sqrt(others + TINY), decode.time.total
-    fuller = step(deployment.replica, deployment, _company(deployment, others + more)).time.total
-    return clipped((fuller - plain) * others / more, 0.0, 0.95 * plain)
+class StepMix(NamedTuple):
+    """The steps of a rank: some only decode, and the mixed ones also carry prompt tokens."""
+
+    others: Array  # the mean number of requests that decode
+    rate: Array  # requests per second
+    decode: Step
+    mixed: Step
+    server: PromptServer
+    mixed_share: Array  # of the steps
+    unused_room: Array  # of the room for prompts, the share that stays empty
+    wasted_room: Array  # the part of that share which lies in mixed steps
+    stall: Array  # the seconds that a prompt adds to the steps, by bin
+    mean_step: Array
+
+    @property
+    def decode_step(self) -> Array:
+        """The seconds of a step without prompt tokens."""
+        return self.decode.time.total
+
+    @property
+    def decode_only_time(self) -> Array:
+        """The share of the time that is spent in such steps."""
+        return (1 - self.mixed_share) * self.decode_step / self.mean_step
 
 
-def _request_steps(request: Request) -> Array:
-    """The decode steps of the requests, by bin."""
-    return request.variety.decode_steps if request.variety else larger(request.decode_steps, 1.0)
+class Stalls(NamedTuple):
+    """The seconds by which other requests' prompts lengthen one request's mean step."""
 
-
-def _crowd_variance(request: Request, crowding: Array, others: Array) -> Array:
-    """Of a request's mean step. Those it meets overlap with it by a part of their lives."""
-    steps = _request_steps(request)
-    lasting = mean(steps * steps) / mean(steps)
-    return crowding**2 / larger(others, TINY) * lasting / (lasting + steps / 2)
+    steady: Array  # from those that arrive while it decodes
+    backlog: Array  # from those that arrived while it queued, over all its steps
+    most: Array  # if every step were full
+    feedback: Array  # the factor by which stalls grow, since each gives more the time to arrive
 
 
 def continuous(deployment: Deployment, level: Array, features: Features) -> Timing:
-    """Prompts queue for the token budget, and stall the requests that are decoding."""
+    """Prompts queue for room in the steps, and stall the requests that are decoding."""
     replica, request, settings = deployment.replica, deployment.request, deployment.settings
     percentile = settings.percentile if features.tails else None
-    starting = replica.budget / request_tokens(request) * jax.nn.sigmoid(level)  # in a step
-    others, prompts = starting * request.decode_steps, prompt_bins(request).middle
-    decode = step(replica, deployment, _company(deployment, others))
-    plain = decode.time.total
+    mix = _step_mix(deployment, level)
+    prefilling, prefill_seconds = _prefill_wait(deployment, mix)
+    stalls = _stalls(mix, prefill_seconds)
 
-    def timed(asked: Request, chunk: Array) -> Step:
-        return step(
-            replica, deployment._replace(request=asked), _company(deployment, others, chunk)
-        )
-
-    room = replica.budget - others * request.verified
-    server, prefill = prompt_server(request, room, timed)
-    unfilled = jax.nn.sigmoid(-level) * replica.budget / room  # the share of the room left empty
-    # Prompts that meet share their last steps, so the steps with any fill up as the load grows.
-    partial = starting * mean(server.pieces(prompts) - prompts / room)
-    begun = soft_cap(partial, unfilled)
-    stalled = 1 - unfilled + begun
-    extra = server.fixed - plain
-    stall = larger(
-        server.work(prompts)
-        + extra * stalled / starting * server.pieces(prompts) / mean(server.pieces(prompts)),
-        1e-9,
-    )
-    mean_step = plain + starting * mean(stall)
-    rate = starting / mean_step
-
-    free = (1 - stalled) * plain / mean_step  # the share of the time in steps without a prompt
-    idle = clipped(
-        (plain * (1 - stalled) + server.fixed * (stalled - 1 + unfilled)) / mean_step, TINY, 1.0
-    )
-    cycle = larger(mean_step - free * plain / (2 - idle), 0.0)
-    waiting = first_token(server, request, rate, idle, cycle, 1 - free)
-    ending = plain * others / (1 + others)  # An idle replica starts at once.
-    queued = waiting.average() + free * ending / 2
-
-    # Those who arrived while a request waited are served during its first steps, on top of the
-    # steady stream, and each stall gives more the time to arrive. A queue that never empties is
-    # as long at its end as at its start.
-    steps, steady = _request_steps(request), mean_step - plain
-    most = larger(server.full_step - plain, steady + TINY)
-    # A prompt that joins another's step adds no fixed cost, and so no time for more to arrive.
-    feedback = mean_step / (plain + larger(extra, 0.0) * begun * begun / (unfilled + TINY))
-    backlog = rate * larger(queued - mean_step, 0.0) * mean(stall) * feedback * (1 - stalled)
-    met = steady + soft_cap(backlog / steps, most - steady)
-    average_step = plain + mean(met)
-    decoding = request.decode_steps * (plain + mean(met * steps) / mean(steps))
-    stepping = Latency(Bins(plain, plain, plain), jnp.ones(()), met, jnp.zeros(()), most)
-    if features.tails:
-        crowding = _crowding(deployment, others, decode)
-        crowd = (
-            _crowd_variance(request, crowding, others) * plain / (plain - crowding) * feedback**2
-        )
-        arriving = rate * (plain + queued / steps) / steps
-        stalls = arriving * mean(stall**2) * feedback**2 * mean_step / plain
-        variance = stalls + crowd + jnp.sqrt(stalls * crowd * 1.5 + TINY**2)
-        delay = crowding + steady + backlog / steps
-        longer = server.usual - request.prompt**2 / server.usual
-        most += server.room * server.growth * longer + crowding
-        most += jnp.sqrt(crowd + TINY**2) / feedback
-        # A delay between 0 and `most` can vary only so much (Bhatia and Davis).
-        variance = smaller(variance, delay * larger(most - delay, 0.0))
-        alone = Bins(*[plain - crowding] * 3)
-        stepping = Latency(alone, jnp.ones(()), delay, variance / delay**2, most)
+    # TPOT. A request with few steps spreads the backlog over few, so each bin has its own pace.
+    steps = decode_steps_by_bin(request)
+    stalled = stalls.steady + soft_cap(stalls.backlog / steps, stalls.most - stalls.steady)
+    step_of_a_request = mix.decode_step + mean(stalled)
+    step_of_a_token = mix.decode_step + mean(stalled * steps) / mean(steps)
+    decode_seconds = request.decode_steps * step_of_a_token
     step_limit = settings.tpot_limit / request.steps_per_token
-    step_seconds, tpot_use = statistic(stepping, average_step, percentile, step_limit)
+    paces = _paces(deployment, mix, stalls, prefill_seconds) if features.tails else None
+    step_seconds, tpot_use = statistic(paces, step_of_a_request, percentile, step_limit)
 
-    life = mean(server.alone(prompts)) + decoding
-    rate *= settings.pp * replica.ranks
-    for_room, for_room_tail = wait_for_room(deployment, rate * life, replica.memory.sequences, life)
-    admission = replica.request_overhead
-    admission += larger(replica.admission_steps(others) - 0.5, 0) * mean_step
-    average = admission + queued + for_room
-    waiting = waiting._replace(least=ending * (1 - late_share(settings.percentile)))
-    waiting = shifted(waiting, admission + for_room_tail)
-    ttft, ttft_use = statistic(waiting, average, percentile, settings.ttft_limit)
-    tpot, in_flight = step_seconds * request.steps_per_token, rate * (average + decoding)
-    times = Timing(ttft, tpot, rate, in_flight, prefill, decode, 1 - free, ttft_use, tpot_use)
+    # TTFT = admission + the wait for room in the KV cache + the wait for the steps and the prefill.
+    rate = mix.rate * settings.pp * replica.ranks
+    holding = mean(mix.server.alone(prompt_bins(request).middle)) + decode_seconds
+    for_cache = wait_for_room(deployment, rate * holding, replica.memory.sequences, holding)
+    admission = replica.request_overhead + replica.unscheduled_steps(mix.others) * mix.mean_step
+    mean_ttft = admission + prefill_seconds + for_cache.average
+    ttfts = shifted(prefilling, admission + for_cache.tail)
+    ttft, ttft_use = statistic(ttfts, mean_ttft, percentile, settings.ttft_limit)
+
     # Short outputs have the highest TPOT, and the fewest tokens to pay it on.
-    overcount = request.decode_steps * average_step - decoding
-    return times._replace(overcount=jnp.where(is_set(settings.percentile), 0.0, overcount))
-
-
-def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:
-    """One rank of a prefill replica, whose links may hold it longer than its steps do."""
-    prefill = deployment.prefill
-    assert prefill is not None
-
-    def timed(asked: Request, chunk: Array) -> Step:
-        return prefill_step(deployment._replace(request=asked), chunk, prefill.ranks)
-
-    return prompt_server(deployment.request, prefill_room(deployment), timed)
-
-
-def _prefill_capacity(deployment: Deployment, server: PromptServer) -> tuple[Array, Array]:
-    """The requests per second of a prefill replica, and of its GPUs if nothing else held it."""
-    prefill = deployment.prefill
-    assert prefill is not None
-    computing = mean(server.held(prompt_bins(deployment.request).middle)) * prefill.per_stage
-    held = larger(computing / prefill.pool.engine.prefill_speed, handoff(deployment).sending)
-    return prefill.ranks / held, prefill.ranks / computing
-
-
-def _prefill_wait(deployment: Deployment, server: PromptServer, odds: Array) -> Latency:
-    """Through a prefill replica whose load / (1 - load) is `odds`. Each has its own queue."""
-    prompts = prompt_bins(deployment.request).middle
-    held, idle = mean(server.held(prompts)), 1 / (1 + odds)
-    unfilled = larger(mean(server.alone(prompts)) - held, TINY)
-    gathering = odds * unfilled / (held + odds * unfilled)  # the chance of a step that has room
-    cycle = gathering * smaller(unfilled / idle, server.full_step)
-    chance = 1 - idle * (1 - gathering)
-    return first_token(server, deployment.request, odds * idle / held, idle, cycle, chance)
-
-
-def matched_odds(deployment: Deployment, features: Features) -> Array:
-    """The highest load of the prefill pool, up to `max_load`, that keeps the TTFT limit."""
-    settings, passing = deployment.settings, handoff(deployment)
-    server, _ = _prefill_server(deployment)
-    percentile = settings.percentile if features.tails else None
-
-    def through(odds: Array, limit: Array) -> tuple[Array, Array]:
-        waiting = _prefill_wait(deployment, server, odds)
-        return statistic(waiting, waiting.average(), percentile, limit)
-
-    # The hand-off's decode steps are counted as long as they may be, within reason.
-    lone = step(deployment.replica, deployment, _company(deployment, jnp.zeros(()))).time.total
-    longest_step = smaller(settings.tpot_limit / deployment.request.steps_per_token, 5 * lone)
-    left = smaller(settings.ttft_limit, 1e4) - passing.seconds - passing.steps * longest_step
-    least = through(jnp.asarray(IDLEST_ODDS), left)[0]
-    allowed = larger(least + QUEUE_SHARE * (left - least), TINY)
-    low, high = jnp.log(IDLEST_ODDS), jnp.log(settings.max_load / (1 - settings.max_load))
-    found = root(lambda x: through(jnp.exp(x), allowed)[1] - 1, low + 0 * allowed, high, 16)
-    return jnp.exp(jnp.where(found > high - 1e-3, high, found))
-
-
-def disaggregated(deployment: Deployment, level: Array, features: Features) -> Timing:
-    """Requests queue for a prefill replica, for the link and for the decode pool's cache."""
-    replica, request, settings = deployment.replica, deployment.request, deployment.settings
-    percentile = settings.percentile if features.tails else None
-    others = replica.budget / request.verified * jax.nn.sigmoid(level)
-    decode, passing = step(replica, deployment, _company(deployment, others)), handoff(deployment)
-    plain = decode.time.total
-    life = larger(1.0, request.later_tokens) * request.steps_per_token * plain
-    rate = settings.pp * replica.ranks * others / life
-
-    server, prefill = _prefill_server(deployment)
-    capacity, computed = _prefill_capacity(deployment, server)
-    counted = is_set(settings.prefill_workers)
-    workers = given(settings.prefill_workers, 1.0) / given(settings.decode_workers, 1.0)
-    load = rate / (capacity * workers)
-    assert deployment.matched_odds is not None
-    odds = jnp.where(counted, load / larger(1 - load, 1e-6), deployment.matched_odds)
-    ratio = jnp.where(counted, workers, rate / capacity * (1 + 1 / odds))
-    waiting = _prefill_wait(deployment, server, odds)
-
-    link_load = rate / passing.most_rate
-    receiving = replica.ranks / passing.most_rate
-    for_link = wait_for_room(deployment, link_load, jnp.ones(()), receiving)
-    for_room = wait_for_room(deployment, rate * life, replica.memory.sequences, life)
-    passage = passing.seconds + passing.steps * plain
-    at_decode = for_link[0] + for_room[0]
-    average = waiting.average() + passage + at_decode
-    waiting = shifted(waiting, passage + for_link[1] + for_room[1])
-    ttft, ttft_use = statistic(waiting, average, percentile, settings.ttft_limit)
-    in_flight = rate * (life + jnp.where(counted, average, at_decode))
-
-    tpot = plain * request.steps_per_token
-    tpot_use = use(tpot, settings.tpot_limit)
-    if features.tails:
-        crowding = larger(_crowding(deployment, others, decode), 1e-9)
-        variance = _crowd_variance(request, crowding, others) * plain / (plain - crowding)
-        stepping = Latency(
-            Bins(*[plain - crowding] * 3),
-            jnp.ones(()),
-            crowding,
-            variance / crowding**2,
-            jnp.asarray(1e30),
-        )
-        step_limit = settings.tpot_limit / request.steps_per_token
-        seconds, tpot_use = statistic(stepping, plain, percentile, step_limit)
-        tpot = seconds * request.steps_per_token
+    overcount = request.decode_steps * step_of_a_request - decode_seconds
     return Timing(
-        ttft, tpot, rate, in_flight, prefill, decode, rate / (computed * ratio), ttft_use, tpot_use,
-        prefill_replicas=ratio,
-        link_use=link_load / settings.max_load,
-        prefill_use=jnp.where(counted, load / settings.max_load, 0.0),
-    )  # fmt: skip
+        ttft=ttft,
+        tpot=step_seconds * request.steps_per_token,
+        request_rate=rate,
+        in_flight=rate * (mean_ttft + decode_seconds),  # Little's law
+        prefill=mix.mixed,
+        decode=mix.decode,
+        prefilling=1 - mix.decode_only_time,
+        ttft_use=ttft_use,
+        tpot_use=tpot_use,
+        overcount=jnp.where(is_set(settings.percentile), 0.0, overcount),
+    )
+
+
+def _step_mix(deployment: Deployment, level: Array) -> StepMix:
+    """Solve starts x tokens of a request = use x max_batched_tokens for the starts in a step.
+
+    With half of 8,192 tokens in use and requests of 1,024 tokens, four start in each step. Then
+    mean step = decode step + starts x stall, and rate = starts / mean step.
+    """
+    request, max_tokens = deployment.request, deployment.replica.max_batched_tokens
+    starts = max_tokens / request_tokens(request) * jax.nn.sigmoid(level)
+    others = starts * request.decode_steps  # Little's law, in steps
+    decode = step_beside(deployment, others)
+
+    def mixed_step(asked: Request, chunk: Array) -> Step:
+        return step_beside(deployment._replace(request=asked), others, chunk)
+
+    room = max_tokens - others * request.verified
+    server, mixed = prompt_server(request, room, mixed_step)
+    prompts = prompt_bins(request).middle
+    pieces = server.pieces(prompts)
+
+    # A prompt leaves part of its last step empty. Prompts that meet share that step, so the mixed
+    # steps fill up as the load grows.
+    unused_room = jax.nn.sigmoid(-level) * max_tokens / room
+    wasted_room = soft_cap(starts * mean(pieces - prompts / room), unused_room)
+    mixed_share = 1 - unused_room + wasted_room
+
+    # A prompt adds its tokens' work, and its part of the higher fixed cost of the mixed steps.
+    mixed_steps = mixed_share / starts * pieces / mean(pieces)
+    stall = larger(server.work(prompts) + (server.fixed - decode.time.total) * mixed_steps, INSTANT)
+    mean_step = decode.time.total + starts * mean(stall)
+    return StepMix(
+        others=others,
+        rate=starts / mean_step,
+        decode=decode,
+        mixed=mixed,
+        server=server,
+        mixed_share=mixed_share,
+        unused_room=unused_room,
+        wasted_room=wasted_room,
+        stall=stall,
+        mean_step=mean_step,
+    )
+
+
+def _prefill_wait(deployment: Deployment, mix: StepMix) -> tuple[Latency, Array]:
+    """From a request's admission to its first token, over the requests and as a mean.
+
+    The steps are an M/G/1 server of prompts. It is idle in the steps that only decode, and for the
+    part of a mixed step's fixed cost that its empty room stands for.
+    """
+    unused_time = mix.decode_step * (1 - mix.mixed_share) + mix.server.fixed * mix.wasted_room
+    idle = clipped(unused_time / mix.mean_step, TINY, 1.0)
+    free = mix.decode_only_time
+    cycle = larger(mix.mean_step - free * mix.decode_step / (2 - idle), 0.0)
+    waits = first_token(mix.server, deployment.request, mix.rate, idle, cycle, chance=1 - free)
+
+    # One that meets no prompt waits out the decode step under way; an idle replica starts at once.
+    under_way = mix.decode_step * mix.others / (1 + mix.others)
+    least = under_way * (1 - late_share(deployment.settings.percentile))
+    return waits._replace(least=least), waits.average() + free * under_way / 2
+
+
+def _stalls(mix: StepMix, prefill_seconds: Array) -> Stalls:
+    """backlog = rate x time in the queue x stall x feedback x the share of decode-only steps.
+
+    Those who arrived while a request queued are prefilled during its first steps, on top of the
+    steady stream. The last factor is there because a queue that never empties is as long at the
+    request's end as at its start.
+    """
+    steady = mix.mean_step - mix.decode_step
+    most = larger(mix.server.full_step - mix.decode_step, steady + TINY)
+    # A prompt that joins another's step adds no fixed cost, and so no time for more to arrive.
+    joining = mix.wasted_room / (mix.unused_room + TINY)
+    shared_cost = larger(mix.server.fixed - mix.decode_step, 0.0) * mix.wasted_room * joining
+    feedback = mix.mean_step / (mix.decode_step + shared_cost)
+    arrived = mix.rate * larger(prefill_seconds - mix.mean_step, 0.0)
+    backlog = arrived * mean(mix.stall) * feedback * (1 - mix.mixed_share)
+    return Stalls(steady, backlog, most, feedback)
+
+
+def _paces(deployment: Deployment, mix: StepMix, stalls: Stalls, prefill_seconds: Array) -> Latency:
+    """A request's mean step, over the requests: that of a lone request, plus a random delay.
+
+    The delay comes from the batch and from the prompts, and its variance is
+    Var(batch) + Var(prompts) + 2 x CORRELATION x their standard deviations.
+    """
+    request, server, steps = deployment.request, mix.server, decode_steps_by_bin(deployment.request)
+    crowded = crowding(deployment, mix.others, mix.decode)
+    delay = crowded + stalls.steady + stalls.backlog / steps
+
+    by_batch = crowd_variance(request, mix.decode, crowded, mix.others) * stalls.feedback**2
+    # The prompts that a request meets are a compound Poisson sum, spread over its steps.
+    met = mix.rate * (mix.decode_step * steps + prefill_seconds) * mix.mean_step / mix.decode_step
+    by_prompts = met * mean(mix.stall**2) * (stalls.feedback / steps) ** 2
+    covariance = CORRELATION * jnp.sqrt(by_prompts * by_batch + TINY**2)
+    variance = by_prompts + by_batch + 2 * covariance
+
+    # At worst every step is full of a long prompt, and the batch is a standard deviation larger.
+    longer_by = server.usual - request.prompt**2 / server.usual
+    most = stalls.most + server.room * server.growth * longer_by + crowded
+    most += jnp.sqrt(by_batch + TINY**2) / stalls.feedback
+    # A delay between 0 and `most` can vary only so much (Bhatia and Davis).
+    variance = smaller(variance, delay * larger(most - delay, 0.0))
+    return always_delayed(mix.decode_step - crowded, delay, variance, most)

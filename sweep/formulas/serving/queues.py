@@ -6,12 +6,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, clipped, is_set, larger, smaller, soft_cap
-from sweep.formulas.lengths import Bins, mean
-from sweep.formulas.request import Request
+from sweep.formulas.arithmetic import (
+    ENDLESS,
+    INSTANT,
+    TINY,
+    clipped,
+    is_set,
+    larger,
+    smaller,
+    soft_cap,
+)
 from sweep.formulas.serving.latency import Latency, late_share
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Step
+from sweep.formulas.traffic.lengths import Bins, mean
+from sweep.formulas.traffic.request import Request
 
 EVEN = 0.125
 """The squared deviation of a gamma distribution whose 99th percentile is that of an even spread."""
@@ -41,7 +50,7 @@ class PromptServer(NamedTuple):
         return larger(share, 1.0) + 0.5 * clipped(2 * share - 1.5, 0.0, 1.0)
 
     def alone(self, prompt: Array) -> Array:
-        """Its seconds."""
+        """The seconds of a prompt that has the server to itself."""
         return self.work(prompt) + self.fixed * self.pieces(prompt)
 
     def held(self, prompt: Array) -> Array:
@@ -86,11 +95,13 @@ def first_token(
     # Those who arrive meanwhile join a request's last step, as far as it has room.
     spare = server.per_token * (server.room * server.pieces(request.prompt) - request.prompt)
     behind = soft_cap(load / (1 + load) * ahead, spare)
-    delay = larger((ahead + behind) / larger(chance, TINY), 1e-9)
-    variance = larger(square * chance / larger(queued, 1e-9) ** 2 - 1, 1 / 3)
+    delay = larger((ahead + behind) / larger(chance, TINY), INSTANT)
+    variance = larger(square * chance / larger(queued, INSTANT) ** 2 - 1, 1 / 3)
     share = queued / larger(ahead, TINY)
     squared_cv = share * share * variance + (1 - share) * EVEN
-    return Latency(Bins(*map(server.alone, prompts)), chance, delay, squared_cv, jnp.asarray(1e30))
+    return Latency(
+        Bins(*map(server.alone, prompts)), chance, delay, squared_cv, jnp.asarray(ENDLESS)
+    )
 
 
 def shifted(latency: Latency, seconds: Array) -> Latency:
@@ -98,13 +109,18 @@ def shifted(latency: Latency, seconds: Array) -> Latency:
     return latency._replace(base=Bins(*(end + seconds for end in latency.base)))
 
 
-def wait_for_room(
-    deployment: Deployment, running: Array, slots: Array, life: Array
-) -> tuple[Array, Array]:
-    """The mean wait of an M/D/c queue by Sakasegawa's approximation, and its percentile."""
+class Wait(NamedTuple):
+    """Seconds in a queue."""
+
+    average: Array
+    tail: Array  # at the point's percentile, or else the mean again
+
+
+def wait_for_room(deployment: Deployment, running: Array, slots: Array, life: Array) -> Wait:
+    """The wait of an M/D/c queue with c `slots`, by Sakasegawa's approximation."""
     load = running / slots
     chance = jnp.exp(clipped((jnp.sqrt(2 * (slots + 1)) - 1) * jnp.log(load + TINY), -25.0, 0.0))
     if_full = life / (2 * slots * larger(1 - load, 1e-4)) * larger(load, 1.0)
     percentile, average = deployment.settings.percentile, chance * if_full
     tail = if_full * larger(jnp.log(chance / late_share(percentile)), 0.0)
-    return average, jnp.where(is_set(percentile), tail, average)
+    return Wait(average, jnp.where(is_set(percentile), tail, average))

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, given, larger, over, round_down, smaller
+from sweep.formulas.arithmetic import ENDLESS, TINY, given, larger, over, round_down, smaller
 from sweep.formulas.fusion import together
-from sweep.formulas.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
-from sweep.formulas.pool import Pool, decode_pool, is_valid, prefill_pool
 from sweep.formulas.records import DISAGGREGATED, STATIC, Features, Point, Settings
-from sweep.formulas.request import Request, request
-from sweep.formulas.step import Costs, costs
+from sweep.formulas.step.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
+from sweep.formulas.step.overheads import front_end
+from sweep.formulas.step.pool import Pool, decode_pool, is_valid, prefill_pool
+from sweep.formulas.step.roofline import Costs, costs
+from sweep.formulas.traffic.request import Request, request
 
 DECODE_STEP_TOKENS = 2048.0
 """A replica that never prefills keeps activations for at most this many, as SGLang's does."""
@@ -41,11 +42,11 @@ class Replica(NamedTuple):
     per_stage: Array
     per_rank: Array
     request_overhead: Array
-    token_cap: Array  # the most requests that the token budget decodes
+    token_cap: Array  # the most requests that max_batched_tokens lets decode
     batch_cap: Array
 
     @property
-    def budget(self) -> Array:
+    def max_batched_tokens(self) -> Array:
         """Tokens per step and rank."""
         return self.pool.engine.max_batched_tokens
 
@@ -59,6 +60,10 @@ class Replica(NamedTuple):
         engine = self.pool.engine
         steps = engine.admission_steps + engine.rank_gathering_steps * (1 - self.per_rank)
         return steps + engine.gathering_steps * jnp.sqrt(others + 1e-6)
+
+    def unscheduled_steps(self, others: Array) -> Array:
+        """`admission_steps` for a queue that itself counts half of the step under way."""
+        return larger(self.admission_steps(others) - 0.5, 0)
 
 
 class Deployment(NamedTuple):
@@ -79,14 +84,15 @@ def prepare(point: Point, features: Features) -> Deployment:
     """Do the work that does not depend on the load, once."""
     settings, asked = point.settings, together(request(point, features.varying))
     pool, prefill = decode_pool(point), None
-    network, budget = pool.gpu.network_bandwidth, pool.engine.max_batched_tokens
+    network = pool.gpu.network_bandwidth
     if point.prefill:
         other, prompt = prefill_pool(point), asked.input_tokens
         lengths = prompt, prompt, larger(asked.longest - asked.output_tokens, prompt)
         memory = _memory(point, other, asked, other.engine.max_batched_tokens, *lengths)
         prefill = _replica(point, other, asked, memory, features)
         network = smaller(network, other.gpu.network_bandwidth)
-    step = jnp.where(settings.serving == DISAGGREGATED, smaller(budget, DECODE_STEP_TOKENS), budget)
+    step = pool.engine.max_batched_tokens
+    step = jnp.where(settings.serving == DISAGGREGATED, smaller(step, DECODE_STEP_TOKENS), step)
     held = jnp.where(settings.serving == STATIC, asked.final_length, asked.running_length)
     memory = _memory(point, pool, asked, step, held, asked.final_length, asked.longest)
     return Deployment(
@@ -136,9 +142,8 @@ def _replica(
 ) -> Replica:
     settings, engine, layout = point.settings, pool.engine, pool.layout
     by_tokens = jnp.floor(engine.max_batched_tokens / asked.verified) * layout.pp * layout.ranks
-    token_cap = jnp.where(settings.serving == STATIC, 1e30, by_tokens)
+    token_cap = jnp.where(settings.serving == STATIC, ENDLESS, by_tokens)
     most = given(settings.max_batch_size, engine.max_batch_size * layout.ranks)
-    front_end = engine.request_overhead + engine.prompt_token_overhead * asked.input_tokens
     return Replica(
         pool=pool,
         costs=together(costs(point.model, pool, features.overlap)),
@@ -147,7 +152,7 @@ def _replica(
         gpus=layout.tp * layout.pp,
         per_stage=1 / layout.pp,
         per_rank=1 / layout.ranks,
-        request_overhead=front_end * pool.scales.overhead_scale,
+        request_overhead=front_end(pool, asked.input_tokens),
         token_cap=token_cap,
         batch_cap=larger(smaller(most, token_cap), 1.0),
     )

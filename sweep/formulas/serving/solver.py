@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from sweep.formulas.arithmetic import is_set, pick, smaller
 from sweep.formulas.codes import Bound
-from sweep.formulas.fusion import repeat, together
+from sweep.formulas.fusion import together
 from sweep.formulas.records import (
     CLOSED,
     CONTINUOUS,
@@ -17,20 +17,25 @@ from sweep.formulas.records import (
     Features,
     Point,
 )
-from sweep.formulas.serving import closed, poisson, split
+from sweep.formulas.roots import bisect
+from sweep.formulas.serving import closed, closed_disaggregated, poisson, poisson_disaggregated
 from sweep.formulas.serving.replica import Deployment, prepare
 from sweep.formulas.serving.timing import Timing
 
 HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
 LIGHTEST_BATCH = 0.01
 """With Poisson arrivals, limits that only a replica idler than this keeps count as missed."""
+LEVELS_BELOW = 12.0
+"""How far below the lightest load the search starts, where the batch may be smaller still."""
+STEP_BACK = 2e-4
+"""From the level found, so that its batch still keeps the limits when it is given as a number."""
 
 _SERVE = {
     (CLOSED, STATIC): closed.static,
     (CLOSED, CONTINUOUS): closed.continuous,
-    (CLOSED, DISAGGREGATED): split.disaggregated,
+    (CLOSED, DISAGGREGATED): closed_disaggregated.disaggregated,
     (POISSON, CONTINUOUS): poisson.continuous,
-    (POISSON, DISAGGREGATED): poisson.disaggregated,
+    (POISSON, DISAGGREGATED): poisson_disaggregated.disaggregated,
 }
 
 
@@ -48,7 +53,8 @@ def deploy(point: Point, features: Features) -> Deployment:
     if POISSON not in features.arrivals:
         return deployment
     if deployment.prefill:
-        deployment = deployment._replace(matched_odds=poisson.matched_odds(deployment, features))
+        odds = poisson_disaggregated.matched_odds(deployment, features)
+        deployment = deployment._replace(matched_odds=odds)
     if features.search:
         replica = deployment.replica
         fullest = timing(
@@ -99,67 +105,79 @@ def largest_batch(deployment: Deployment, features: Features, halvings: Array) -
     cap = smaller(replica.memory.cap, replica.batch_cap)
     by_memory = replica.memory.cap < replica.batch_cap
     cap, by_cap = together(
-        (cap, jnp.where(by_memory, Bound.MEMORY * 1.0, Bound.MAX_BATCH_SIZE * 1.0))
+        (cap, jnp.where(by_memory, float(Bound.MEMORY), float(Bound.MAX_BATCH_SIZE)))
     )
 
-    def halve(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, reason = state
-        stride = together(lax.shift_left(1, halvings - 1 - done).astype(cap.dtype))
-        batch = smaller(low + stride, cap)
+    def keeps_limits(batch: Array, reason: Array) -> tuple[Array, Array]:
+        times = timing(deployment, features, CLOSED, smaller(batch, cap))
+        missed = _first_exceeded(pressures(deployment, times, CLOSED))
         # The last batch to fail is always the one after the answer.
-        missed = _first_exceeded(
-            pressures(deployment, timing(deployment, features, CLOSED, batch), CLOSED)
-        )
-        return pick(missed == 0, (batch, reason), (low, missed.astype(reason.dtype)))
+        return missed == 0, jnp.where(missed == 0, reason, missed)
 
-    batch, reason = repeat(
-        halvings, halve, (jnp.where(halvings > 0, 1.0, cap), by_cap.astype(cap.dtype))
-    )
+    lowest, width = jnp.where(halvings > 0, 1.0, cap), lax.shift_left(1, halvings).astype(cap.dtype)
+    batch, reason = bisect(keeps_limits, lowest, width, halvings, by_cap.astype(cap.dtype))
+    batch = smaller(batch, cap)
     fixed = is_set(settings.batch_size)
     return Solution(
         load=jnp.where(fixed, settings.batch_size, batch),
-        limited_by=jnp.where(fixed, Bound.NONE * 1.0, jnp.where(batch >= cap, by_cap, reason)),
+        limited_by=jnp.where(fixed, float(Bound.NONE), jnp.where(batch >= cap, by_cap, reason)),
         keeps_limits=~fixed & (batch > 1),
     )
 
 
-def highest_level(deployment: Deployment, features: Features) -> Solution:
-    """Bisect on the level of Poisson traffic, for a mean batch or for the limits.
+class _LevelSearch(NamedTuple):
+    """What the bisection of `highest_level` has learnt."""
 
-    The first round tries the lightest load. If that misses a limit, the rest look for one request.
+    rounds: Array
+    batch: Array  # the mean batch to look for; unset while the limits are looked for
+    reason: Array  # the bound that was exceeded last
+
+
+def highest_level(deployment: Deployment, features: Features) -> Solution:
+    """Bisect on the level of Poisson traffic, for a given mean batch or for the limits.
+
+    The first round tries the lightest load. If even that misses a limit, the other rounds look for
+    a batch of one request, at which the point is then reported.
     """
-    replica, request, batch = deployment.replica, deployment.request, deployment.settings.batch_size
-    fixed = is_set(batch)
-    # A request is in flight for about this many steps, and takes this share of a step's budget.
-    steps = request.decode_steps + 2 + request.prompt / replica.budget
-    share = closed.request_tokens(request) / (steps * replica.budget)
-    lightest = jnp.log(LIGHTEST_BATCH * share * replica.per_stage * replica.per_rank)
-    lowest = together(lightest - 12 * (fixed | (deployment.settings.serving == DISAGGREGATED)))
-    lightest = jnp.where(
-        deployment.settings.serving == DISAGGREGATED,
-        jnp.log(LIGHTEST_BATCH / replica.token_cap),
-        lightest,
+    settings, lightest = deployment.settings, _lightest_level(deployment)
+    fixed, disaggregated = is_set(settings.batch_size), settings.serving == DISAGGREGATED
+    lowest = together(jnp.where(fixed | disaggregated, lightest - LEVELS_BELOW, lightest))
+    lightest_decode = jnp.log(LIGHTEST_BATCH / deployment.replica.token_cap)
+    lightest = jnp.where(disaggregated, lightest_decode, lightest)
+
+    def passes(level: Array, search: _LevelSearch) -> tuple[Array, _LevelSearch]:
+        rounds, batch, reason = search
+        first = rounds == 0
+        times = timing(deployment, features, POISSON, jnp.where(first, lightest, level))
+        within = times.in_flight <= batch
+        if features.search:
+            missed = _first_exceeded(pressures(deployment, times, POISSON))
+            within = jnp.where(is_set(batch), within, missed == 0)
+            failed = ~is_set(batch) & ~within
+            reason = jnp.where(failed, missed, reason)
+            batch = jnp.where(failed & first, 1.0, batch)
+        return within & ~first, _LevelSearch(rounds + 1, batch, reason)
+
+    start = _LevelSearch(
+        jnp.zeros_like(lowest), settings.batch_size, jnp.full_like(lowest, Bound.MAX_LOAD)
+    )
+    # The range is doubled, since the first round, which never passes, halves it too.
+    level, search = bisect(passes, lowest, 2 * (HIGHEST_LEVEL - lowest), LEVEL_STEPS + 1, start)
+    keeps_limits = ~is_set(search.batch)
+    return Solution(
+        load=level - STEP_BACK * keeps_limits,
+        limited_by=jnp.where(fixed, float(Bound.NONE), search.reason),
+        keeps_limits=keeps_limits,
     )
 
-    def halve(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        low, target, reason = state
-        stride = together(1 / lax.shift_left(1, done).astype(low.dtype)) * (HIGHEST_LEVEL - lowest)
-        level = jnp.where(done == 0, lightest, low + stride)
-        at = timing(deployment, features, POISSON, level)
-        within = at.in_flight <= target
-        if features.search:
-            missed = _first_exceeded(pressures(deployment, at, POISSON)).astype(reason.dtype)
-            searching = ~is_set(target)
-            within = jnp.where(searching, missed == 0, within)
-            reason = jnp.where(searching & ~within, missed, reason)
-            target = jnp.where(searching & ~within & (done == 0), 1.0, target)
-        return jnp.where(within & (done > 0), level, low), target, reason
 
-    start = (lowest, batch + 0 * lowest, Bound.MAX_LOAD + 0 * lowest)
-    level, target, reason = repeat(LEVEL_STEPS + 1, halve, start)
-    found = ~is_set(target)
-    # Step back a little, so that the batch still keeps the limits when it is given as a number.
-    return Solution(level - 2e-4 * found, jnp.where(fixed, Bound.NONE * 1.0, reason), found)
+def _lightest_level(deployment: Deployment) -> Array:
+    """The level at which about LIGHTEST_BATCH requests are in flight, in aggregated serving."""
+    replica, request = deployment.replica, deployment.request
+    # A request is in flight for about this many steps, and has this share of each one's tokens.
+    steps = request.decode_steps + 2 + request.prompt / replica.max_batched_tokens
+    share = closed.request_tokens(request) / (steps * replica.max_batched_tokens)
+    return jnp.log(LIGHTEST_BATCH * share * replica.per_stage * replica.per_rank)
 
 
 def solve(deployment: Deployment, features: Features, arrivals: int, halvings: Array) -> Solution:

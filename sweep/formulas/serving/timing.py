@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from jax import Array
 
-from sweep.formulas.arithmetic import larger, smaller
+from sweep.formulas.arithmetic import NO_LIMIT, larger, smaller
 from sweep.formulas.fusion import together
 from sweep.formulas.serving.replica import Deployment, Replica
-from sweep.formulas.step import Load, StepTime, step_time
+from sweep.formulas.step.roofline import Load, StepTime, step_time
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ def step(replica: Replica, deployment: Deployment, load: Load) -> Step:
 
 def use(latency: Array, limit: Array) -> Array:
     """The share of a limit that a latency takes up."""
-    return latency / smaller(limit, 1e9)
+    return latency / smaller(limit, NO_LIMIT)
 
 
 def deal(replica: Replica, batch: Array) -> tuple[Array, Array]:
@@ -57,3 +57,11 @@ def deal(replica: Replica, batch: Array) -> tuple[Array, Array]:
     """
     micro_batch = larger(1.0, batch * replica.per_stage)
     return larger(1.0, micro_batch * replica.per_rank), smaller(micro_batch, replica.ranks)
+
+
+def ranks_with_work(replica: Replica, others: Array) -> Array:
+    """The step's tokens over those of one rank, which has a request and `others`.
+
+    Every other rank has as many others, so a lone request keeps one rank at work, and a crowd all.
+    """
+    return (1 + others * replica.ranks) / (1 + others)

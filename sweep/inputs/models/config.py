@@ -10,7 +10,7 @@ BY_HAND = (
     "To describe the model by hand, add a [models.NAME] table with the model_type of the nearest "
     "family (or a base from `sweep list models`) and its sizes under their Hugging Face keys."
 )
-MOST_LAYERS = 4096
+MAX_LAYERS = 4096
 
 _SIZE = Parameter("size", "", "count", "count", high=2**31)
 _SWITCH = Parameter("switch", "", "switch")
@@ -88,6 +88,6 @@ class Config:
     def depth(self) -> int:
         """Layers."""
         depth = self.size("num_hidden_layers", "n_layer")
-        if depth > MOST_LAYERS:
-            raise InputError(f"num_hidden_layers: {depth:,} is over the limit of {MOST_LAYERS:,}.")
+        if depth > MAX_LAYERS:
+            raise InputError(f"num_hidden_layers: {depth:,} is over the limit of {MAX_LAYERS:,}.")
         return depth

@@ -12,13 +12,13 @@ from pydantic_core import from_json
 
 from sweep.inputs.errors import InputError, find, place, quote, warn
 from sweep.inputs.files import read_head
-from sweep.inputs.parameters import MOST_COUNT, Parameter
+from sweep.inputs.parameters import MAX_COUNT, Parameter
 from sweep.inputs.sheets import find_header, header_cells, split_unit
 from sweep.inputs.traffic.traces import Requests
 from sweep.inputs.units import decimal_mark, plain_number, read_quantity
 from sweep.inputs.values import read_value
 
-MOST_REQUESTS = 20_000_000
+MAX_REQUESTS = 20_000_000
 PIECE = 200_000
 HASHED_REQUESTS = 100_000
 """Prefix hits are counted over this many requests, as if the cache forgot nothing."""
@@ -47,8 +47,8 @@ COLUMNS = {
 }
 _NAMES = {alias: name for name, aliases in COLUMNS.items() for alias in (name, *aliases)}
 _NUMBERS = {
-    "input_tokens": Parameter("", "", "count", "tokens", high=MOST_COUNT),
-    "output_tokens": Parameter("", "", "count", "tokens", high=MOST_COUNT),
+    "input_tokens": Parameter("", "", "count", "tokens", high=MAX_COUNT),
+    "output_tokens": Parameter("", "", "count", "tokens", high=MAX_COUNT),
     "weight": Parameter("", "", "number", "share", high=1e15),
 }
 
@@ -61,9 +61,9 @@ def read_requests(path: Path) -> Requests:
     with place(path):
         read = _json_pieces if head.lstrip().startswith(("{", "[")) else _csv_pieces
         for piece in read(path, head, encoding):
-            if (count := count + len(piece)) > MOST_REQUESTS:
+            if (count := count + len(piece)) > MAX_REQUESTS:
                 raise InputError(
-                    f"it has more than the {MOST_REQUESTS:,} requests that a trace may have. "
+                    f"it has more than the {MAX_REQUESTS:,} requests that a trace may have. "
                     "Give a part of it, or a histogram with a weight column."
                 )
             for name, values in _read_piece(piece).items():
@@ -207,7 +207,7 @@ def _numbers(column: pd.Series, unit: str, mark: str) -> np.ndarray:
     codes, cells = pd.factorize(column.map(str) if column.dtype == object else column)
     values = np.empty(len(cells))
     for code, cell in enumerate(cells.tolist()):
-        if str(cell).isdecimal() and int(cell) <= MOST_COUNT and not unit:
+        if str(cell).isdecimal() and int(cell) <= MAX_COUNT and not unit:
             values[code] = int(cell)
             continue
         try:

@@ -1,15 +1,12 @@
 """What a sweep needs of a trace: its lengths by bin, and its rate."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sweep.formulas.quantiles import ENDS
+from sweep.formulas.traffic.quantiles import ENDS
 from sweep.inputs.schema import Record
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 BURST_SECONDS = 10
 
@@ -92,12 +89,3 @@ def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> tuple[float, float,
     ends = values[np.searchsorted(below[1:], np.array(ENDS) - 1e-9).clip(max=len(values) - 1)]
     means = np.diff(np.interp(ENDS, below, np.r_[0, np.cumsum(shares * values)])) / np.diff(ENDS)
     return mean, cv, (ends / mean).tolist(), (means / mean).tolist()
-
-
-def read_trace(path: "Path") -> Requests:
-    """The requests of a file."""
-    from sweep.inputs.traffic.trace_files import (
-        read_requests,  # It needs pandas, which is slow to import.
-    )
-
-    return read_requests(path)

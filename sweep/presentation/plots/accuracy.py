@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from sweep.calibration.measured.measurements import METRICS
 from sweep.inputs.errors import InputError
-from sweep.inputs.measured.measurements import METRICS
 from sweep.presentation.plots import style
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from sweep.analysis.pareto import COSTS, front_table, price_warnings
-from sweep.analysis.selection import configuration, dimensions, label
-from sweep.analysis.sources import DatasetSource
-from sweep.analysis.summary import described, goal, is_at_tpot_limit, landmarks, sign
 from sweep.inputs.errors import choose, listing, place, warn
 from sweep.presentation.plots import style, views
+from sweep.results.pareto import COSTS, front_table, price_warnings
+from sweep.results.selection import configuration, dimensions, label
+from sweep.results.sources import DatasetSource
+from sweep.results.summary import described, goal, is_at_tpot_limit, landmarks, sign
 
-MOST_LABELS = 18
+MAX_LABELS = 18
 
 
 def pareto(
@@ -57,7 +57,7 @@ def pareto(
                 configuration(row, swept or ["gpu"]),
                 style.gpu_style(row["gpu"])["color"],
             )
-            for row in landmarks(front, swept, MOST_LABELS).to_dict("records")
+            for row in landmarks(front, swept, MAX_LABELS).to_dict("records")
         ],
     )
     pooled = dimensions(result)

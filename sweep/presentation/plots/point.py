@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from sweep.analysis.selection import configuration
-from sweep.analysis.summary import (
+from sweep.inputs.units import show
+from sweep.presentation.plots import style, views
+from sweep.results.recorded import grid_of
+from sweep.results.selection import configuration
+from sweep.results.summary import (
     choices,
     described,
     goal,
@@ -19,10 +22,7 @@ from sweep.analysis.summary import (
     slopes_at,
     trade_off,
 )
-from sweep.execution.recorded import grid_of
-from sweep.inputs.units import show
-from sweep.planning.explanation import explain_grid
-from sweep.presentation.plots import style, views
+from sweep.studies.explain import explain_grid
 
 PHASE_MARKERS = {"prefill": "s", "decode": "o"}
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.transforms import ScaledTranslation
 
-from sweep.inputs.hardware.gpus import gpu_catalog
+from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.units import display_unit, show_number
 from sweep.inputs.variables import VARIABLES, unit_of
 

@@ -10,16 +10,16 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from sweep.analysis.pareto import COSTS
-from sweep.analysis.selection import dimensions, label
-from sweep.analysis.summary import sign
 from sweep.formulas.codes import Status
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 from sweep.presentation.plots import style, views
+from sweep.results.pareto import COSTS
+from sweep.results.selection import dimensions, label
+from sweep.results.summary import sign
 
-MOST_CURVES = 40
-MOST_WRITTEN = 100
+MAX_CURVES = 40
+MAX_WRITTEN = 100
 """A heat map of up to this many cells has their values written in."""
 _RUN = (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET)
 _HATCHED = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
@@ -34,8 +34,8 @@ def line(
     metric, x = views.variable(view.result, metric, "metric"), views.dimension(view.result, x, "x")
     if by is not None or ("gpu" in dimensions(view.result) and x != "gpu"):
         by = views.dimension(view.result, by or "gpu", "by", [x])
-        if view.result.sizes[by] > MOST_CURVES and by != "gpu":
-            raise InputError(f"by: {by} has more than {MOST_CURVES} values. Pick some with select.")
+        if view.result.sizes[by] > MAX_CURVES and by != "gpu":
+            raise InputError(f"by: {by} has more than {MAX_CURVES} values. Pick some with select.")
     best, notes = views.best_points(view, [x] if by is None else [by, x], metric)
     if best[metric].isnull().all():
         raise views.nothing_to_draw(notes)
@@ -67,7 +67,7 @@ def _draw_bars(
     values, missed = best[metric].values, best["status"] > 0
     colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
     bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
-    if len(values) <= MOST_CURVES:
+    if len(values) <= MAX_CURVES:
         texts = [label(metric, value) for value in values]
         ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 * (len(values) > 8))
         ax.margins(y=0.22 if len(values) > 8 else 0.08)
@@ -141,7 +141,7 @@ def heatmap(
     )
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
     style.label_axis(bar.ax.yaxis, metric, shaded, log=False)
-    if values.size <= MOST_WRITTEN and max(values.shape) <= 12:
+    if values.size <= MAX_WRITTEN and max(values.shape) <= 12:
         _write_cells(ax, metric, values, across, up)
     ax.set_facecolor("#dddddd")
 

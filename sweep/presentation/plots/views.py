@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from sweep.analysis.selection import cases, dimensions, in_words, positions, values_at
-from sweep.analysis.sources import DatasetSource, as_dataset
-from sweep.analysis.summary import has_equal_percentiles, sign
-from sweep.execution.recorded import check_whole
 from sweep.inputs.errors import InputError, choose, listing, place
+from sweep.results.recorded import check_whole
+from sweep.results.selection import cases, dimensions, in_words, positions, values_at
+from sweep.results.sources import DatasetSource, as_dataset
+from sweep.results.summary import has_equal_percentiles, sign
 
-MOST_ALONG = 400
+MAX_ALONG = 400
 """A longer axis is thinned to about this many values."""
 
 
@@ -70,9 +70,9 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
     """
     result, notes = hold_conditions(view, shown)
     for name in shown:
-        if result.sizes[name] > MOST_ALONG:
+        if result.sizes[name] > MAX_ALONG:
             result = result.isel(
-                {name: slice(None, None, math.ceil(result.sizes[name] / MOST_ALONG))}
+                {name: slice(None, None, math.ceil(result.sizes[name] / MAX_ALONG))}
             )
     names = list(dict.fromkeys([metric, "status", *extra]))
     source = DatasetSource(result[[name.partition(":")[0] for name in names]])

@@ -7,22 +7,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.analysis import summary
-from sweep.analysis.pareto import front_table
-from sweep.analysis.selection import cases, configuration, dimensions, is_condition, label
-from sweep.analysis.sources import DatasetSource
-from sweep.execution.recorded import definitions_of
+from sweep.deploy.servers import servers
+from sweep.deploy.shell import as_command
+from sweep.evidence.error_bars import bars_of
 from sweep.formulas.codes import Bound
-from sweep.inputs.columns import Columns, complete
-from sweep.inputs.definitions import Definitions
-from sweep.inputs.grid import restored
+from sweep.grids.columns import Columns, complete
+from sweep.grids.definitions import Definitions
+from sweep.grids.grid import restored
 from sweep.inputs.parameters import LENGTHS, PARAMETERS, SPLIT_ONLY
-from sweep.planning.launch.scripts import as_command
-from sweep.planning.launch.servers import servers
-from sweep.planning.trust import bars_of
 from sweep.presentation.wording import GOAL_WORDS, demand
+from sweep.results import summary
+from sweep.results.pareto import front_table
+from sweep.results.recorded import definitions_of
+from sweep.results.selection import cases, configuration, dimensions, is_condition, label
+from sweep.results.sources import DatasetSource
 
-MOST_CASES, MOST_COMMANDS = 200, 1500
+MAX_CASES, MAX_COMMANDS = 200, 1500
 PRICED = {"cost_per_million_tokens": "throughput_per_gpu", "fleet_cost_per_hour": "fleet_gpus"}
 """Each goal that a price scales, and the goal that ranks one GPU's points alike without it."""
 SHOWN = ("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "limited_by")
@@ -34,7 +34,7 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
     chosen: list[dict[str, Any]] = []
     parts: list[pd.DataFrame] = []
     notes, room = [], most
-    for at in _by_priority(list(cases(result, MOST_CASES))) if summary.goal(result) else ():
+    for at in _by_priority(list(cases(result, MAX_CASES))) if summary.goal(result) else ():
         points = result.isel(at)
         goal = _goal(points)
         rows = _front(points, goal)
@@ -82,7 +82,7 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
 
 def _by_priority(places: list[dict[str, int]]) -> list[dict[str, int]]:
     """Of many, the middle one and then those nearest to it, since the last may find no room."""
-    if len(places) <= summary.MOST_CASES:
+    if len(places) <= summary.MAX_CASES:
         return places
     middle = places[len(places) // 2]
     return sorted(places, key=lambda at: sorted(abs(at[n] - middle[n]) for n in at))
@@ -196,7 +196,7 @@ def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> di
     ]
     # Each GPU's best comes first, then its second best, and so on.
     rank = (rows["own"] + rows["other"]).groupby([rows["case"], rows["gpu"]]).rank(method="first")
-    launched = rows.loc[rank.sort_values(kind="stable").index[:MOST_COMMANDS]]
+    launched = rows.loc[rank.sort_values(kind="stable").index[:MAX_COMMANDS]]
     commands = pd.Series(map(as_command, servers(_columns(launched, definitions))), launched.index)
     return {
         "gpu": _coded(rows["gpu"]),

@@ -11,20 +11,20 @@ import xarray as xr
 from matplotlib.colors import to_hex
 from plotly.offline import get_plotlyjs
 
-from sweep.analysis import summary
-from sweep.analysis.selection import dimensions, label
-from sweep.execution.recorded import check_whole, definitions_of, record_of
 from sweep.formulas.codes import Status
 from sweep.inputs.errors import listing
-from sweep.inputs.hardware.gpus import LISTED_PRICE_SOURCE
+from sweep.inputs.gpus import LISTED_PRICE_SOURCE
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show, show_number
 from sweep.presentation.advice import section
 from sweep.presentation.caveats import caveats, ways_out
 from sweep.presentation.plots.style import gpu_style
 from sweep.presentation.report.candidates import page_data
+from sweep.results import summary
+from sweep.results.recorded import check_whole, definitions_of, record_of
+from sweep.results.selection import dimensions, label
 
-MOST_BYTES, MOST_POINTS = 9_800_000, 160_000
+MAX_BYTES, MAX_POINTS = 9_800_000, 160_000
 MEANINGS = {
     "workload": "Named sets of the values below",
     "model": "The model that is served",
@@ -60,13 +60,13 @@ def render(result: xr.Dataset, name: str) -> str:
         "gpus": _gpus(result, record),
         "plotly": get_plotlyjs(),
     }
-    most = MOST_POINTS
+    most = MAX_POINTS
     while True:
         data, left_out = page_data(result, most)
         page = environment.get_template("page.html").render(
             fields, packed=_packed(data), left_out=left_out
         )
-        if len(page.encode()) <= MOST_BYTES or most < 100:
+        if len(page.encode()) <= MAX_BYTES or most < 100:
             return page
         most = min(most, len(data["numbers"]["case"]) if data else 0) * 2 // 3
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.architecture import Architecture
-from sweep.inputs.models.config import BY_HAND, MOST_LAYERS, Config
+from sweep.inputs.models.config import BY_HAND, MAX_LAYERS, Config
 from sweep.inputs.models.families.common import (
     assemble,
     dense_mlp,
@@ -79,7 +79,7 @@ def nemotron_h(config: Config) -> Architecture:
     names |= {"mlp": "-", "moe": "E"}
     listed = [names.get(str(name), "?") for name in config.items("layers_block_type") or []]
     pattern = str(config.get("hybrid_override_pattern", default="".join(listed)))
-    if not 0 < len(pattern) <= MOST_LAYERS or set(pattern) - set(blocks):
+    if not 0 < len(pattern) <= MAX_LAYERS or set(pattern) - set(blocks):
         raise InputError(
             f"hybrid_override_pattern: expected one of M, *, - and E for each layer, not "
             f"{quote(pattern)}. {BY_HAND}"

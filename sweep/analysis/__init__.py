@@ -1,1 +1,0 @@
-"""Reading a result: selection, reductions and fronts."""

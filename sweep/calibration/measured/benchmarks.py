@@ -1,0 +1,124 @@
+"""The result files of benchmark tools, as rows of measurements."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from sweep.calibration.measured.tools import TOOLS, Run, runs_in
+from sweep.inputs.errors import InputError, as_table, place, warn
+from sweep.inputs.files import parse_json
+from sweep.inputs.models.sources import catalog_checkpoint
+
+SMALLEST_CAP = 256
+"""No engine's default `max_batch_size` is below this, so a smaller burst runs all at once."""
+FEW_REQUESTS = 30
+"""A run of fewer may fall short of its rate just by starting and ending."""
+
+
+def read_benchmarks(text: str, path: Path, given: dict[str, Any]) -> list[dict[str, Any]]:
+    """One row for each run in a file of one JSON document, or of one on each line."""
+    with place(path):
+        try:
+            document = parse_json(text)
+            runs = document if isinstance(document, list) else [document]
+        except InputError:
+            lines = [line for line in text.split("\n") if line.strip()]
+            if not all(line.lstrip().startswith("{") for line in lines):
+                raise
+            runs = []
+            for number, line in enumerate(lines, start=1):
+                with place(f"run {number}"):
+                    runs.append(parse_json(line))
+    found: list[Run] = []
+    for number, document in enumerate(runs, start=1):
+        with place(f"{path}: run {number}" if len(runs) > 1 else path):
+            found += runs_in(as_table(document, f"the result of {TOOLS}"), given)
+    rows = []
+    for number, run in enumerate(found, start=1):
+        with place(where := f"{path}: run {number}" if len(found) > 1 else str(path)):
+            rows.append(_row(run, where))
+    return rows
+
+
+def _row(run: Run, where: str) -> dict[str, Any]:
+    if not (run.completed and run.input_tokens and run.output_tokens):
+        raise InputError("no request completed, so there is nothing to compare. Repeat the run.")
+    failed = f"{run.failed:,.0f} requests failed, so its figures may look better than they are"
+    for doubt in (*run.doubts, *[failed] * bool(run.failed)):
+        warn(f"{where}: {doubt}.")
+    settings = dict(run.settings)
+    if known := catalog_checkpoint(str(settings["model"])):
+        settings["model"], settings["weight_dtype"] = known
+    return {
+        "source": where,
+        **settings,
+        "input_tokens": max(round(run.input_tokens), 1),
+        "output_tokens": max(round(run.output_tokens), 1),
+        **(_at_a_rate(run, where) if run.offered_rate else _closed_loop(run, where)),
+        "measured_throughput": run.throughput and run.throughput / run.replicas,
+    }
+
+
+def _closed_loop(run: Run, where: str) -> dict[str, Any]:
+    """It opens with a burst, which inflates the mean TTFT but not the median."""
+    batch: Any = max(round(min(run.users or math.inf, run.completed) / run.replicas), 1)
+    ttft, cap = run.median_ttft or run.mean_ttft, run.settings.get("max_batch_size")
+    if not run.users:  # All were sent at once, so the TTFT is time spent in that queue.
+        batch, ttft = batch if batch < min(SMALLEST_CAP, cap or math.inf) else "max", None
+    elif cap and batch > cap:
+        warn(
+            f"{where}: the server ran {cap:g} of {batch} users at a time, so its TTFT is not "
+            "scored."
+        )
+        batch, ttft = cap, None
+    return {
+        "arrivals": "closed",
+        "batch_size": batch,
+        "measured_ttft": ttft,
+        "measured_tpot": run.tpot or run.median_tpot,
+    }
+
+
+def _at_a_rate(run: Run, where: str) -> dict[str, Any]:
+    """The mean batch is the rate times the latency, by Little's law."""
+    assert run.offered_rate
+    ttft, rate, tpot = (
+        run.mean_ttft or run.median_ttft,
+        run.offered_rate,
+        run.tpot or run.median_tpot,
+    )
+    latency = run.latency or (ttft and tpot and ttft + (run.output_tokens - 1) * tpot)
+    if not latency:
+        raise InputError(
+            "a run at a finite rate needs its mean latency, or TTFT and TPOT. Measure those."
+        )
+    row: dict[str, Any] = {
+        "arrivals": "poisson",
+        "measured_ttft": run.mean_ttft,
+        "measured_tpot": run.tpot,
+    }
+    if not run.mean_ttft and (run.median_tpot or not run.tpot):
+        row |= {
+            "percentile": 50,
+            "measured_ttft": run.median_ttft,
+            "measured_tpot": run.median_tpot,
+        }
+    if run.pattern == "ramp-up":
+        row["exclude"] = "its rate was ramped up"
+    elif run.achieved_rate and run.achieved_rate < 0.8 * rate:
+        shortfall = f"it completed {run.achieved_rate:.3g} of the {rate:g} requests/s offered"
+        rate = run.achieved_rate
+        if run.completed < FEW_REQUESTS:
+            warn(f"{where}: {shortfall}, in a very short run. The completed rate is used.")
+        else:
+            row["exclude"] = f"it was overloaded: {shortfall}"
+    if "exclude" in row:
+        warn(f"{where}: {row['exclude']}, so it is no steady run and is excluded.")
+    elif run.pattern != "poisson":
+        warn(
+            f"{where}: its arrivals were {run.pattern} and are scored as Poisson ones, so its "
+            "TTFT is left out."
+        )
+        row["measured_ttft"] = None
+    batch = min(rate * latency, run.users or math.inf) / run.replicas
+    return row | {"batch_size": max(round(batch, 3), 0.001)}

@@ -1,0 +1,41 @@
+"""`sweep calibrate`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sweep.cli import flags
+from sweep.cli.flags import Measurements
+from sweep.cli.measurements import show_as_read, show_errors
+from sweep.cli.output import (
+    check_output,
+    say,
+)
+
+
+@flags.with_parameters()
+def calibrate(
+    parameters: dict[str, Any],
+    files: Measurements,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The profile [results/ENGINE-profile.toml]")
+    ] = None,
+) -> None:
+    """Fit an engine profile to measurements."""
+    import sweep
+
+    check_output(out, *files)
+    left_out = sweep.calibrate(files, out=out, **parameters)
+    show_as_read(left_out)
+    say("\nAbsolute error on rows left out of the fit:")
+    show_errors(left_out, None)
+    before = ", ".join(
+        f"{metric} {error:.1%}" for metric, error in left_out.attrs["error_before"].items()
+    )
+    say(f"\nMedian error before calibration: {before}.")
+    say(
+        f"Wrote {left_out.attrs['profile']}. Use it with --engine "
+        f"{shlex.quote(left_out.attrs['profile'])}"
+    )

@@ -1,0 +1,66 @@
+"""`sweep plan`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sweep.cli import flags
+from sweep.cli.flags import GridArgument
+from sweep.cli.output import (
+    Destination,
+    Format,
+    FormatFlag,
+    check_output,
+    paragraphs,
+    say,
+    show_texts,
+    tell,
+)
+from sweep.inputs.files import is_netcdf
+
+
+@flags.with_parameters("workloads", "workload", "title")
+def plan(
+    parameters: dict[str, Any],
+    grid: GridArgument = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Save the points searched as netCDF.")
+    ] = None,
+    launch: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the best one's launch scripts.")
+    ] = None,
+    form: FormatFlag = Format.table,
+) -> None:
+    """Find the best deployment of a model for a load."""
+    check_output(out, None if grid and is_netcdf(grid) else grid)
+    merged = flags.merged(grid, parameters, ["model"])
+    from sweep.planning.plan import make_plan
+    from sweep.presentation import plans
+
+    planned, destination = make_plan(merged, {}, out, launch), Destination(form)
+    if not destination.wants_text:
+        destination.send_frame(planned.table, notes=planned.table.attrs["notes"])
+        for note in planned.table.attrs["notes"]:
+            tell(note)
+    elif len(planned.cases) > 1:
+        show_texts(plans.overview(planned))
+        say()
+        obstacles = [f"{case.title}: {case.obstacle}" for case in planned.cases if case.obstacle]
+        paragraphs(
+            [
+                *obstacles * (len(obstacles) < 4),
+                *planned.table.attrs["notes"][: bool(planned.assumed)],
+                *plans.footnotes(planned),
+            ]
+        )
+    elif (case := planned.cases[0]).obstacle:
+        paragraphs([f"No deployment works. {case.obstacle}", *planned.table.attrs["notes"][:-1]])
+    else:
+        paragraphs(plans.recommendation(case))
+        say(f"\nThe best on each GPU, of {planned.searched:,} tried:")
+        show_texts(plans.best_of_each_gpu(case))
+        say()
+        paragraphs(plans.facts(case, planned.assumed))
+    if planned.written:
+        tell(f"Wrote {', '.join(map(str, planned.written))}")

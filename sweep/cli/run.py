@@ -1,0 +1,48 @@
+"""`sweep run`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sweep.cli import flags
+from sweep.cli.flags import GridArgument
+from sweep.cli.open import summarise
+from sweep.cli.output import (
+    SchedulerFlag,
+    check_output,
+    say,
+    tell,
+)
+from sweep.inputs.files import is_netcdf
+
+
+@flags.with_parameters("workloads", "workload", "title", "outputs", "sensitivities")
+def run(
+    parameters: dict[str, Any],
+    grid: GridArgument = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The netCDF file [results/GRID.nc]")
+    ] = None,
+    compress: Annotated[
+        bool, typer.Option("--compress", help="A smaller file, written more slowly.")
+    ] = False,
+    scheduler: SchedulerFlag = None,
+) -> None:
+    """Sweep a grid into a netCDF file, and summarise it."""
+    checked = flags.load_grid(grid, parameters)
+    if out is None:
+        out = Path("results", f"{grid.stem if grid else 'sweep'}.nc")
+        if grid and os.path.realpath(grid) == os.path.realpath(out):
+            out = out.with_stem(f"{out.stem}-again")
+    check_output(out, None if grid and is_netcdf(grid) else grid)
+    from sweep.results.run import save
+
+    try:
+        save(checked, out, scheduler, compress)
+    except KeyboardInterrupt:
+        tell("Interrupted. Repeat the command to go on from the finished blocks.")
+        raise typer.Exit(130) from None
+    say(f"Wrote {out}")
+    summarise(out)

@@ -1,0 +1,1 @@
+"""The servers that a point describes, and the files that start them."""

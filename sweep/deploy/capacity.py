@@ -1,0 +1,50 @@
+"""What a deployment's memory holds."""
+
+from typing import Any
+
+import numpy as np
+
+from sweep.execution import interpreter, points
+from sweep.execution.gather import predict_rows
+from sweep.formulas.traffic import lengths
+from sweep.grids.columns import Columns
+from sweep.inputs.parameters import MAX_COUNT
+
+AT_REST: dict[str, Any] = {
+    "batch_size": 1,
+    "arrivals": "closed",
+    "ttft_limit": np.inf,
+    "tpot_limit": np.inf,
+    "percentile": np.nan,
+    "request_rate": np.nan,
+    "gpu_budget": np.nan,
+    "prefill_workers": np.nan,
+    "decode_workers": np.nan,
+    "kv_transfer_bandwidth": 1e18,
+}
+"""One request, and nothing asked of it."""
+
+
+def longest_request(columns: Columns) -> np.ndarray:
+    """For each point of a list, the tokens in and out of its longest request."""
+    longest = interpreter.call(lengths.longest_request, points.point(columns, few=True))
+    return np.broadcast_to(longest, columns.shape).astype(float)
+
+
+def longest_context(columns: Columns) -> np.ndarray:
+    """For each point of a list, the longest request that the model and the cache allow."""
+    models = columns.definitions.models
+    names = np.broadcast_to(columns["model"], columns.shape)
+    high = np.array([min(models[name].architecture.context, MAX_COUNT) for name in names], float)
+    one = columns.replace(
+        **AT_REST, output_tokens=1, input_cv=0, output_cv=0, trace="", shared_prefix_tokens=0
+    )
+    # The cache of a long request is a straight line in its length, but for windows at the start.
+    probes = np.floor(high / 2), high
+    found = [
+        predict_rows(one.replace(input_tokens=n - 1), ("kv_memory", "kv_capacity")) for n in probes
+    ]
+    half, whole = (each["kv_memory"].astype(float) for each in found)
+    excess = np.maximum(whole - found[1]["kv_capacity"], 0)
+    fitting = high - excess * (high - probes[0]) / np.maximum(whole - half, 1)
+    return np.where(excess > 0, np.floor(np.maximum(fitting, 0) * 0.99), high)

@@ -1,0 +1,1 @@
+"""What is known of each serving engine, and its fitted profile. Imports no JAX."""

@@ -1,0 +1,1 @@
+"""How far to trust a prediction: what was measured, and the error bars."""

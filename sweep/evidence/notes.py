@@ -1,0 +1,62 @@
+"""How far to trust one point, in words."""
+
+import math
+
+import numpy as np
+
+from sweep.evidence.error_bars import bars_of
+from sweep.execution.gather import predict_rows
+from sweep.grids.columns import Columns
+from sweep.inputs.errors import listing
+
+METRICS = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
+TIGHT = 3 * 2**30
+"""Older releases of the engines held back this many bytes more than today's."""
+EQUAL_LENGTHS = (
+    "The percentile is for requests of equal lengths. Real traffic has longer tails: give a trace, "
+    "or input_cv and output_cv."
+)
+
+
+def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> list[str]:
+    """The error bars of one point, and what else its reader should know."""
+    point = columns.row()
+    notes: list[str] = []
+    profile = columns.definitions.engines[point["engine"]]
+    if variables is None:
+        wanted = ("tpot", "concurrency", "kv_memory", "kv_capacity")
+        variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
+    if math.isnan(variables["tpot"]):
+        return notes
+    bars = bars_of(columns).iloc[0]
+    if not math.isnan(bars["tpot_error"]):
+        figures = listing(f"{text} {bars[f'{m}_error']:.0%}" for m, text in METRICS.items())
+        notes.append(
+            f"Expected error: four in five left-out runs of this kind were within {figures}."
+        )
+    elif errors := profile.left_out_error:
+        figures = listing(f"{text} {errors[m]:.0%}" for m, text in METRICS.items() if m in errors)
+        notes.append(f"Expected error of its profile, at the median of left-out runs: {figures}.")
+    if profile.spec.is_real and (spare := _spare_bytes(columns, variables)) < TIGHT:
+        notes.append(
+            f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each "
+            "GPU. Older engine releases hold back up to 3 GiB more, and may not start."
+        )
+    if point["draft_tokens"]:
+        notes.append(
+            f"Drafts are assumed to be accepted at a rate of {point['acceptance_rate']:.0%} "
+            "(acceptance_rate)."
+        )
+    if point["percentile"] > 0 and not (point["input_cv"] or point["output_cv"]):
+        notes.append(EQUAL_LENGTHS)
+    return notes
+
+
+def _spare_bytes(columns: Columns, variables: dict[str, float]) -> float:
+    """The cache that one point could lose and still run: a batch that is "max" can shrink."""
+    point, needed = columns.row(), variables["kv_memory"]
+    if np.isnan(point["batch_size"]):
+        ranks = point["tp"] if point["attention_dp"] else 1
+        held = variables["concurrency"]
+        needed /= np.ceil(held / ranks) if ranks > 1 else held
+    return variables["kv_capacity"] - needed

@@ -1,0 +1,159 @@
+"""Disaggregated serving under Poisson arrivals. Rates are those of one decode replica."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.formulas.arithmetic import ENDLESS, INSTANT, TINY, larger, smaller
+from sweep.formulas.records import Features
+from sweep.formulas.roots import root
+from sweep.formulas.serving.crowding import crowd_variance, crowding, step_beside
+from sweep.formulas.serving.disaggregation import (
+    IDLEST_ODDS,
+    decode_pool_steps,
+    handoff,
+    prefill_hold,
+    prefill_replica,
+    prefill_room,
+    prefill_step,
+    workers,
+)
+from sweep.formulas.serving.latency import Latency, always_delayed, statistic
+from sweep.formulas.serving.queues import (
+    PromptServer,
+    first_token,
+    prompt_bins,
+    prompt_server,
+    shifted,
+    wait_for_room,
+)
+from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.timing import Step, Timing
+from sweep.formulas.traffic.lengths import mean
+from sweep.formulas.traffic.request import Request
+
+QUEUE_SHARE = 0.9
+"""Of the slack in the TTFT limit, what a matched prefill pool's queue may take. The rest is left
+for the wait for the KV cache."""
+MAX_SLOWDOWN = 5.0
+"""A matched pool allows for hand-off steps up to this many times as long as a lone request's."""
+MAX_TTFT = 1e4
+MIN_IDLE = 1e-6
+"""The share of its time that an overloaded prefill pool is taken to be idle."""
+ODDS_HALVINGS = 16
+
+
+def disaggregated(deployment: Deployment, level: Array, features: Features) -> Timing:
+    """Requests queue for a prefill replica, for the link and for the decode pool's KV cache.
+
+    `level` is the log-odds of the share of the decode pool's `max_batched_tokens` in use.
+    """
+    replica, request, settings = deployment.replica, deployment.request, deployment.settings
+    percentile, counts = settings.percentile if features.tails else None, workers(settings)
+
+    # The decode pool. Its batch gives the rate, by Little's law.
+    others = replica.max_batched_tokens / request.verified * jax.nn.sigmoid(level)
+    decode = step_beside(deployment, others)
+    holding = decode_pool_steps(deployment) * decode.time.total
+    rate = settings.pp * replica.ranks * others / holding
+    paces = _paces(deployment, others, decode) if features.tails else None
+    step_limit = settings.tpot_limit / request.steps_per_token
+    step_seconds, tpot_use = statistic(paces, decode.time.total, percentile, step_limit)
+
+    # The prefill pool. Worker counts give its load; a matched one's load gives its size.
+    server, prefill = _prefill_server(deployment)
+    computing, held = _prefill_seconds(deployment, server)
+    counted_replicas = counts.prefill / counts.decode
+    load = rate * held / counted_replicas
+    assert deployment.matched_odds is not None
+    odds = jnp.where(counts.given, load / larger(1 - load, MIN_IDLE), deployment.matched_odds)
+    prefill_replicas = jnp.where(counts.given, counted_replicas, rate * held * (1 + 1 / odds))
+    prefilling = _prefill_wait(deployment, server, odds)
+
+    # TTFT = the wait for a prefill and its steps + the hand-off + the waits at the decode pool.
+    passing = handoff(deployment)
+    passage = passing.seconds + passing.steps * decode.time.total
+    link_load = rate / passing.max_rate
+    for_link = wait_for_room(deployment, link_load, jnp.ones(()), replica.ranks / passing.max_rate)
+    for_cache = wait_for_room(deployment, rate * holding, replica.memory.sequences, holding)
+    at_decode = for_link.average + for_cache.average
+    mean_ttft = prefilling.average() + passage + at_decode
+    ttfts = shifted(prefilling, passage + for_link.tail + for_cache.tail)
+    ttft, ttft_use = statistic(ttfts, mean_ttft, percentile, settings.ttft_limit)
+
+    return Timing(
+        ttft=ttft,
+        tpot=step_seconds * request.steps_per_token,
+        request_rate=rate,
+        in_flight=rate * (holding + jnp.where(counts.given, mean_ttft, at_decode)),
+        prefill=prefill,
+        decode=decode,
+        prefilling=rate * computing / prefill_replicas,
+        ttft_use=ttft_use,
+        tpot_use=tpot_use,
+        prefill_replicas=prefill_replicas,
+        link_use=link_load / settings.max_load,
+        prefill_use=jnp.where(counts.given, load / settings.max_load, 0.0),
+    )
+
+
+def matched_odds(deployment: Deployment, features: Features) -> Array:
+    """The highest load of the prefill pool, up to `max_load`, that keeps the TTFT limit."""
+    settings, passing = deployment.settings, handoff(deployment)
+    server, _ = _prefill_server(deployment)
+    percentile = settings.percentile if features.tails else None
+
+    def through_prefill(odds: Array, limit: Array) -> tuple[Array, Array]:
+        waits = _prefill_wait(deployment, server, odds)
+        return statistic(waits, waits.average(), percentile, limit)
+
+    lone_step = step_beside(deployment, jnp.zeros(())).time.total
+    step_limit = settings.tpot_limit / deployment.request.steps_per_token
+    passage = passing.seconds + passing.steps * smaller(step_limit, MAX_SLOWDOWN * lone_step)
+    left = smaller(settings.ttft_limit, MAX_TTFT) - passage
+    unqueued, _ = through_prefill(jnp.asarray(IDLEST_ODDS), left)
+    allowed = larger(unqueued + QUEUE_SHARE * (left - unqueued), TINY)
+
+    def excess(log_odds: Array) -> Array:
+        _, share_of_allowed = through_prefill(jnp.exp(log_odds), allowed)
+        return share_of_allowed - 1
+
+    low, high = jnp.log(IDLEST_ODDS), jnp.log(settings.max_load / (1 - settings.max_load))
+    found = root(excess, low, high, ODDS_HALVINGS)
+    at_max_load = found > high - 1e-3  # The bisection stops a step short of its bound.
+    return jnp.exp(jnp.where(at_max_load, high, found))
+
+
+def _paces(deployment: Deployment, others: Array, decode: Step) -> Latency:
+    """A request's mean step, over the requests. No prompt stalls it, so only the batch varies."""
+    crowded = larger(crowding(deployment, others, decode), INSTANT)
+    variance = crowd_variance(deployment.request, decode, crowded, others)
+    return always_delayed(decode.time.total - crowded, crowded, variance, jnp.asarray(ENDLESS))
+
+
+def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:
+    """One rank of a prefill replica, and its typical step."""
+
+    def timed(asked: Request, chunk: Array) -> Step:
+        ranks = prefill_replica(deployment).ranks
+        return prefill_step(deployment._replace(request=asked), chunk, ranks)
+
+    return prompt_server(deployment.request, prefill_room(deployment), timed)
+
+
+def _prefill_seconds(deployment: Deployment, server: PromptServer) -> tuple[Array, Array]:
+    """What the mean prompt takes of a busy prefill replica's GPUs, and of the whole replica."""
+    prefill = prefill_replica(deployment)
+    computing = mean(server.held(prompt_bins(deployment.request).middle)) * prefill.per_stage
+    return computing * prefill.per_rank, prefill_hold(deployment, computing) * prefill.per_rank
+
+
+def _prefill_wait(deployment: Deployment, server: PromptServer, odds: Array) -> Latency:
+    """Through a prefill replica whose load / (1 - load) is `odds`. Each has its own queue."""
+    prompts = prompt_bins(deployment.request).middle
+    held, idle = mean(server.held(prompts)), 1 / (1 + odds)
+    unfilled = larger(mean(server.alone(prompts)) - held, TINY)  # seconds of a step's empty room
+    gathering = odds * unfilled / (held + odds * unfilled)  # the chance of a step that has room
+    cycle = gathering * smaller(unfilled / idle, server.full_step)
+    chance = 1 - idle * (1 - gathering)
+    return first_token(server, deployment.request, odds * idle / held, idle, cycle, chance)

@@ -1,0 +1,112 @@
+"""Lengths that vary from request to request, as a dozen bins that are finest in the tail."""
+
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sweep.formulas.arithmetic import larger, normal_tail, pick
+from sweep.formulas.records import Point
+from sweep.formulas.traffic.quantiles import ENDS, LONGEST
+
+WEIGHTS = np.diff(ENDS).astype(np.float32)
+_DEVIATES = np.array([NormalDist().inv_cdf(min(max(q, 0.01), 0.9999)) for q in ENDS], np.float32)
+
+
+class Bins(NamedTuple):
+    """One length over the requests. Where all are equal, each field is that one number."""
+
+    low: Array
+    middle: Array  # the bin's mean
+    high: Array
+
+
+class Lengths(NamedTuple):
+    """In tokens."""
+
+    inputs: Bins
+    outputs: Bins
+    decoded_input: Array  # the mean prompt behind an output token
+    longest: Array  # request, prompt and output together
+
+
+def mean(values: Array) -> Array:
+    """Over the requests, of something that is known for each bin."""
+    return jnp.sum(values * WEIGHTS) if jnp.ndim(values) else values
+
+
+def mean_of(function: Callable[..., Array], *fields: Array) -> Array:
+    """`mean(function(*fields))`, a bin at a time, so that a long formula runs on whole vectors."""
+    binned = [field for field in fields if jnp.ndim(field)]
+    if not binned:
+        return function(*fields)
+
+    def add(total: Array, bin_: tuple[Any, list[Array]]) -> tuple[Array, None]:
+        own = iter(bin_[1])
+        return total + bin_[0] * function(*(next(own) if jnp.ndim(f) else f for f in fields)), None
+
+    return lax.scan(add, jnp.zeros(()), (WEIGHTS, binned))[0]
+
+
+def mean_of_longest(values: Array, among: Array) -> Array:
+    """The mean of the largest of `among` requests."""
+    if not jnp.ndim(values):
+        return values
+    below = jnp.exp(among * np.log(np.maximum(ENDS, 1e-30), dtype=np.float32))
+    return jnp.sum(values * jnp.diff(below))
+
+
+def lognormal_length(cv: Array, deviate: ArrayLike) -> Array:
+    """A length over the mean length, at a standard normal `deviate`: exp(s z - s^2 / 2)."""
+    sigma = _sigma(cv)
+    return jnp.where(cv > 0, jnp.exp(sigma * (deviate - sigma / 2)), 1.0)
+
+
+def _sigma(cv: Array) -> Array:
+    """The standard deviation of the logarithms of lengths with this coefficient of variation."""
+    return jnp.sqrt(larger(jnp.log1p(cv * cv), 1e-14))
+
+
+def _lognormal(cv: Array) -> tuple[Array, Array, Array]:
+    """The bins' ends and means, and the length that stands for the longest, over the mean."""
+    beyond = normal_tail(_DEVIATES[1:-1] - _sigma(cv))  # the share of the tokens above each end
+    shares = -jnp.diff(jnp.concatenate([jnp.ones(1), beyond, jnp.zeros(1)]))
+    return (
+        lognormal_length(cv, _DEVIATES),
+        jnp.where(cv > 0, shares / WEIGHTS, 1.0),
+        lognormal_length(cv, NormalDist().inv_cdf(LONGEST)),
+    )
+
+
+def lengths(point: Point, vary: bool) -> Lengths:
+    """The lengths of a point's requests."""
+    settings = point.settings
+    prompt, output = settings.input_tokens, settings.output_tokens
+    if not vary:
+        return Lengths(Bins(*[prompt] * 3), Bins(*[output] * 3), prompt, prompt + output)
+    (*inputs, longest_input), (*outputs, longest_output) = map(
+        _lognormal, (settings.input_cv, settings.output_cv)
+    )
+    shape = (inputs, outputs, jnp.ones(()), prompt * longest_input + output * longest_output)
+    if trace := point.trace:
+        traced = (
+            [jnp.stack(trace.input_ends), jnp.stack(trace.input_means)],
+            [jnp.stack(trace.output_ends), jnp.stack(trace.output_means)],
+            trace.coupling,
+            jnp.round(trace.longest * (prompt + output)),
+        )
+        shape = pick(trace.longest > 0, traced, shape)
+
+    def bins(tokens: Array, ends: Array, means: Array) -> Bins:
+        return Bins(tokens * ends[:-1], tokens * means, tokens * ends[1:])
+
+    return Lengths(bins(prompt, *shape[0]), bins(output, *shape[1]), prompt * shape[2], shape[3])
+
+
+def longest_request(point: Point) -> Array:
+    """The tokens, in and out, of the request that stands for the longest."""
+    return lengths(point, vary=True).longest

@@ -1,0 +1,187 @@
+"""The models, GPUs and engines that names stand for in one run."""
+
+from collections.abc import Container
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from sweep.engines.profile import Profile, read_profile, shipped_profile
+from sweep.engines.registry import ENGINES
+from sweep.inputs.errors import InputError, as_table, bases_first, choose, find, listing, place
+from sweep.inputs.files import PathLike, read_toml
+from sweep.inputs.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
+from sweep.inputs.models import sources
+from sweep.inputs.models.spec import ModelSpec, text_keys
+from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.traffic.slos import slo_catalog
+from sweep.inputs.traffic.traces import Requests, Trace, summarise
+from sweep.inputs.values import read_value
+
+NAMED = ("model", "gpu", "prefill_gpu", "engine", "slo", "trace")
+"""The parameters whose values stand for definitions."""
+
+
+class Definitions:
+    """The catalogs, with what a saved result recorded and the user defined laid over them."""
+
+    def __init__(self, folder: Path = Path()) -> None:
+        self.folder = folder  # that relative paths start from
+        self.gpus: dict[str, GpuSpec] = dict(gpu_catalog())
+        self.models: dict[str, ModelSpec] = {}
+        self.own_models: list[str] = []
+        self.engines: dict[str, Profile] = {}
+        self.slos = dict(slo_catalog())
+        self.traces: dict[str, Trace] = {}
+        self.requests: dict[str, Requests] = {}  # of the traces whose files were read
+
+    def define(self, gpus: object = None, models: object = None) -> None:
+        """Add a `[gpus]` and a `[models]` table."""
+        if gpus is not None:
+            self.gpus = with_own_gpus(gpus, self.gpus)
+        tables = {} if models is None else as_table(models, "[models.NAME] and its keys")
+        for name in bases_first(tables, "models"):
+            with place(f"models.{name}"):
+                self._define_model(name, text_keys(tables[name]))
+
+    def _define_model(self, name: str, own: dict[str, Any]) -> None:
+        label = find(name, [*self.models, *sources.model_catalog()])
+        base, inherited = own.pop("base", label), {"model_type": "llama"}
+        if base is not None:
+            with place("base"):
+                inherited = self.models[self.name("model", str(base))].keys
+        if "quantization_config" in own:
+            inherited = {key: value for key, value in inherited.items() if key != "checkpoints"}
+        spec = ModelSpec(
+            {key: value for key, value in inherited.items() if not self._shadowed(key, own)} | own
+        )
+        spec.check_own_keys(own, inherited)
+        self.models[label or name] = spec
+        self.own_models.append(label or name)
+
+    @staticmethod
+    def _shadowed(key: str, own: dict[str, Any]) -> bool:
+        """Whether the user gave `key` under another of its names."""
+        synonyms = (
+            {"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"},
+            {"num_experts_per_tok", "experts_per_token", "top_k_experts", "num_experts_per_token"},
+            {"hidden_size", "n_embd"},
+            {"num_attention_heads", "n_head"},
+            {"num_hidden_layers", "n_layer"},
+        )
+        return any(key in names and names & own.keys() for names in synonyms)
+
+    def name(self, parameter: str, given: str) -> str:
+        """The proper spelling of a name, whose definition is loaded from here on."""
+        if parameter == "model":
+            return self._model(given)
+        if parameter == "engine":
+            return self._engine(given)
+        if parameter == "trace":
+            return self._trace(given)
+        if parameter == "slo":
+            return choose(given, self.slos, "preset", "`sweep list slos` shows them all.")
+        titles = {spec.title: name for name, spec in gpu_catalog().items()}
+        title = None if find(given, self.gpus) else find(given, titles)
+        return titles[title] if title else choose(given, self.gpus, "GPU", CURE)
+
+    def knows(self, parameter: str, name: str) -> bool:
+        """Whether a name is defined here or in a catalog."""
+        known: dict[str, Container[str]] = {
+            "model": {*self.models, *sources.model_catalog()},
+            "engine": {*self.engines, *ENGINES},
+            "slo": self.slos,
+            "trace": self.traces,
+        }
+        return name in known.get(parameter, self.gpus)
+
+    def _trace(self, given: str) -> str:
+        if given not in self.traces:
+            # It imports pandas, which a command without a trace need not wait for.
+            from sweep.inputs.traffic.trace_files import read_requests
+
+            self.requests[given] = read_requests(
+                sources.local_path(given, self.folder) or Path(given)
+            )
+            self.traces[given] = summarise(self.requests[given])
+        return given
+
+    def _model(self, given: str) -> str:
+        catalog = sources.model_catalog()
+        name = find(given, [*self.models, *catalog]) or given
+        if name in self.models:
+            return name
+        if name in catalog:
+            spec = sources.catalog_model(name)
+        elif path := sources.local_path(name, self.folder):
+            spec = sources.read_model(path)
+        elif built_in := sources.catalog_name(name):
+            spec = ModelSpec(catalog[built_in], name)
+        elif sources.is_hub_id(name):
+            spec = sources.download_model(name)
+        elif "/" in name or name.endswith(".json"):
+            raise InputError(f"{name}: no such file or folder. Check the path.")
+        else:
+            cure = "`sweep list models` shows them all; a config.json or a Hub id works too."
+            return choose(name, [*self.models, *catalog], "model", cure)
+        self.models[name] = spec
+        return name
+
+    def _engine(self, given: str) -> str:
+        titles = {spec.title: name for name, spec in ENGINES.items()}
+        title = find(given, titles)
+        name = titles[title] if title else find(given, [*self.engines, *ENGINES]) or given
+        if name in self.engines:
+            return name
+        if name in ENGINES:
+            self.engines[name] = shipped_profile(name)
+        elif path := sources.local_path(name, self.folder):
+            table = read_toml(path)
+            with place(path):
+                self.engines[name] = read_profile(table)
+        else:
+            cure = f"Choose from {listing(ENGINES)}, or give the path of a profile file."
+            choose(name, ENGINES, "engine or profile file", cure)
+        return name
+
+    def with_engines(self, profiles: dict[str, Profile]) -> "Definitions":
+        """A copy in which some engines' names stand for other profiles."""
+        other = copy(self)
+        other.engines = self.engines | profiles
+        return other
+
+    def record(self, used: dict[str, set[str]]) -> dict[str, Any]:
+        """Every figure behind the names in `used`, which is by parameter."""
+        gpus = sorted(used["gpu"] | used["prefill_gpu"])
+        return {
+            "gpus": {name: self.gpus[name].to_table() for name in gpus},
+            "models": {
+                name: {"hub_id": self.models[name].hub_id, "config": self.models[name].keys}
+                for name in sorted(used["model"])
+            },
+            "engines": {name: self.engines[name].to_table() for name in sorted(used["engine"])},
+            "slos": {name: self.slos[name] for name in sorted(used["slo"])},
+            "traces": {name: self.traces[name].to_table() for name in sorted(used["trace"])},
+        }
+
+    def restore(self, record: dict[str, Any]) -> None:
+        """Let names mean what they did when `record` was made."""
+        self.gpus |= {name: GpuSpec.read(table) for name, table in record.get("gpus", {}).items()}
+        for name, model in record.get("models", {}).items():
+            self.models[name] = ModelSpec(model["config"], model["hub_id"])
+        self.engines |= {
+            name: read_profile(table) for name, table in record.get("engines", {}).items()
+        }
+        self.slos |= record.get("slos", {})
+        self.traces |= {name: Trace.read(table) for name, table in record.get("traces", {}).items()}
+
+
+def describe(model: PathLike, *, models: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A model's `total_params` and `active_params`, its `layer_mix`, and the size of its cache.
+
+    `model` is a catalog name, a config.json or its folder, a Hub id, or a name in `models`.
+    """
+    definitions = Definitions()
+    definitions.define(models=models)
+    with place("model"):
+        name = definitions.name("model", read_value(PARAMETERS["model"], model))
+    return {"name": name, **definitions.models[name].describe()}

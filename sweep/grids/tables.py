@@ -1,0 +1,232 @@
+"""Tables with one point in each row, from a DataFrame, dicts or a CSV or Excel file."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from sweep.grids.columns import Columns, as_column, blank, complete, coordinate
+from sweep.grids.grid import Grid, read_one
+from sweep.inputs.errors import InputError, find, place, quote
+from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED
+from sweep.inputs.sheets import find_header, read_rows, sheet_text, split_unit
+from sweep.inputs.units import AS_TYPED, decimal_mark, plain_number
+from sweep.inputs.variables import STATUS, VARIABLES
+
+TableLike: TypeAlias = pd.DataFrame | PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+
+MEASURED: tuple[str, ...] = ("measured_ttft", "measured_tpot", "measured_throughput")
+MEASURED += ("measured_energy_per_token", "measured_ttft_p99", "measured_tpot_p99")
+KNOWN = (*PARAMETERS, *MEASURED, "exclude")
+NUMERIC = (*(name for name, parameter in PARAMETERS.items() if not parameter.is_text), *MEASURED)
+_LOOKS_MEANT = re.compile(
+    r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p[\d._]+|median|mean|std|min|max)"
+)
+_EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
+
+
+class Places(dict):
+    """Where each row stands in its file. pandas copies `attrs` at every turn, so this is shared."""
+
+    def __deepcopy__(self, _: object) -> "Places":
+        return self
+
+
+def read_table(table: TableLike) -> pd.DataFrame:
+    """The table with its known columns in their proper spelling. `attrs` say where it came from."""
+    if isinstance(table, str) or hasattr(table, "__fspath__"):
+        path = as_path(table)
+        text = sheet_text(path)
+        with place(path):
+            return _from_csv(text, path)
+    try:
+        frame = pd.DataFrame(table).copy()
+    except (TypeError, ValueError):
+        raise InputError(
+            f"table: expected a DataFrame, a list of dicts or a CSV file, not {quote(table)}."
+        ) from None
+    if not len(frame):
+        raise InputError("table: it has no rows. Give at least one.")
+    titles = [split_unit(t, KNOWN) if isinstance(t, str) else (t, "") for t in frame.columns]
+    frame.columns = _header([name for name, _ in titles])
+    for name, (_, unit) in zip(frame.columns, titles, strict=True):
+        if unit and name in NUMERIC:
+            cells = (None if is_empty(cell) else str(cell) for cell in frame[name])
+            with place(name):
+                frame[name] = [cell and plain_number(cell, ".", unit, False) for cell in cells]
+    return frame
+
+
+def _header(names: list[Any]) -> list[Any]:
+    header = [find(name, KNOWN) or name for name in names]
+    for name in header:
+        if header.count(name) > 1:
+            raise InputError(f"the column {quote(name)} is there twice. Remove one.")
+        if (
+            name not in KNOWN
+            and not find(name, VARIABLES)
+            and not _LOOKS_MEANT.fullmatch(str(name))
+        ):
+            for nearest in difflib.get_close_matches(str(name).lower(), KNOWN, 1, 0.86):
+                raise InputError(
+                    f'no column is named {quote(name)}. Did you mean "{nearest}"? If it is your '
+                    "own, give it a less similar name."
+                )
+    return header
+
+
+def _from_csv(text: str, path: Path) -> pd.DataFrame:
+    lines = text.split("\n")
+    cure = "Name the columns as the parameters: model, gpu, input_tokens, output_tokens and so on."
+    first, delimiter = find_header(lines, KNOWN, cure)
+    rows = read_rows(lines, first, delimiter)
+    titles = rows.pop(min(rows))
+    names, units = zip(*(split_unit(title, (*KNOWN, *VARIABLES)) for title in titles), strict=True)
+
+    def is_comment(row: list[str]) -> bool:
+        """A column of the user's own may have a label such as `#1`, in a row that is filled in."""
+        whole = len(row) >= len(names) or sum(map(bool, row)) > len(names) / 2
+        filled = any(row[1:]) and (whole or row[0][1:2].isdigit())
+        return row[0].startswith("#") and not (
+            filled and not find(names[0], (*PARAMETERS, *MEASURED))
+        )
+
+    rows = {n: row for n, row in rows.items() if any(row) and row != titles and not is_comment(row)}
+    for line, row in rows.items():
+        if any(row[len(names) :]):
+            raise InputError(
+                f"line {line}: it has {len(row)} cells under {len(names)} columns. Put a cell that "
+                f"contains {quote(delimiter)} in quotes."
+            )
+        row[:] = (row + [""] * len(names))[: len(names)]
+    if not rows:
+        raise InputError("there are no rows under the header. Give at least one.")
+
+    kept = [n for n, name in enumerate(names) if name or any(row[n] for row in rows.values())]
+    header = dict(zip(kept, _header([names[n] or f"column_{n + 1}" for n in kept]), strict=True))
+    numeric = [n for n, name in header.items() if name in NUMERIC]
+    mark = decimal_mark((row[n] for row in rows.values() for n in numeric), delimiter)
+    frame = pd.DataFrame(
+        {
+            name: _cells(name, {line: row[n] for line, row in rows.items()}, units[n], mark)
+            for n, name in header.items()
+        }
+    )
+    places = Places(enumerate(f"{path}: line {line}" for line in rows))
+    frame.attrs = {"folder": str(path.parent), "places": places}
+    return frame
+
+
+def _cells(name: str, cells: dict[int, str], unit: str, mark: str) -> list[Any]:
+    """A column, from its cells by line."""
+    whole = name in PARAMETERS and PARAMETERS[name].kind == "count"
+    read: dict[str, Any] = {}
+    for line, cell in cells.items():
+        if cell in read:
+            continue
+        if cell.lower() in _EMPTY[: None if name in KNOWN else 1]:
+            read[cell] = None
+        elif name not in NUMERIC:
+            read[cell] = cell
+        elif cell.lower() in ("true", "false"):
+            read[cell] = cell.lower() == "true"
+        else:
+            with place(f"line {line}: {name}"):
+                read[cell] = plain_number(
+                    cell,
+                    mark,
+                    unit,
+                    whole or (name == "batch_size" and "," in cell and mark == AS_TYPED),
+                )
+    return [read[cell] for cell in cells.values()]
+
+
+def _is_our_output(frame: pd.DataFrame) -> bool:
+    codes = {*STATUS, *map(str, range(len(STATUS)))}
+    results = [c for c in frame if c in VARIABLES or str(c).startswith("predicted_")]
+    own = "status" in frame and set(frame["status"].astype(str)) <= codes
+    return own and (set(results) != {"status", "concurrency"} or frame["status"].dtype == np.int8)
+
+
+def refuse_overwriting(frame: pd.DataFrame, names: Iterable[str] = VARIABLES) -> None:
+    """A column that has a variable's name would be ignored and then replaced, unless it is ours."""
+    for title in () if _is_our_output(frame) else frame.columns:
+        if name := find(title, names):
+            meant = "batch_size" if name == "concurrency" else f"measured_{name}"
+            cure = f"Name it {meant}" if meant in KNOWN else "Give it another name"
+            raise InputError(
+                f"the column {quote(title)} is a result of sweep, and no input. {cure}."
+            )
+
+
+def row_place(frame: pd.DataFrame, position: int) -> str:
+    """Where a row stands, for a message."""
+    label = frame.index[position]
+    return str(frame.attrs.get("places", {}).get(label, f"row {label}"))
+
+
+def is_empty(cell: object) -> bool:
+    """Whether a cell holds nothing."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or cell is pd.NA or (isinstance(cell, float | np.floating) and cell != cell)
+
+
+def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[Columns, Grid]:
+    """The points of a table, and the grid of `parameters`, which apply to every row."""
+    refuse_overwriting(frame, ["concurrency"])
+    common = Grid()
+    common.definitions.folder = Path(frame.attrs.get("folder", "."))
+    common.update(parameters)
+    for name in common.sizes:
+        raise InputError(f"{name}: with a table it takes one value. Put several in its rows.")
+    given = {name: values.reshape(1) for name, values in common.values.items()}
+    for name in (
+        column for column in frame.columns if column in PARAMETERS.keys() - common.values.keys()
+    ):
+        read: dict[str, Any] = {}
+        keys = [repr(cell) for cell in frame[name]]
+        for position, (key, cell) in enumerate(zip(keys, frame[name], strict=True)):
+            if key not in read:
+                with place(row_place(frame, position)):
+                    read[key] = (
+                        blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
+                    )
+        given[name] = as_column(name, [read[key] for key in keys])
+
+    for name in REQUIRED:
+        if name not in given and not (name in LENGTHS and "trace" in given):
+            flag = PARAMETERS[name].flag
+            raise InputError(
+                f"{name} is missing. Add that column, or give it for all rows with {flag}."
+            )
+
+    if "trace" in given and _is_our_output(frame):  # Its lengths are those of the trace.
+        for name in given.keys() & LENGTHS:
+            given[name] = np.where(given["trace"] == "", given[name], np.nan)
+
+    def first_rows(count: int) -> Columns:
+        return complete({n: v[:count] for n, v in given.items()}, (count,), common.definitions)
+
+    try:
+        return first_rows(len(frame)), common
+    except InputError as error:
+        failure, good, bad = error, 0, len(frame)
+    while bad - good > 1:  # Find the first row that makes no sense.
+        middle = (good + bad) // 2
+        try:
+            first_rows(middle)
+            good = middle
+        except InputError as error:
+            bad, failure = middle, error
+    raise InputError(f"{row_place(frame, bad - 1)}: {failure}")
+
+
+def with_parameters(frame: pd.DataFrame, common: Grid) -> pd.DataFrame:
+    """The table, with a column for each parameter that applies to every row."""
+    return frame.assign(**{name: coordinate(name, v).item() for name, v in common.values.items()})

@@ -1,1 +1,0 @@
-"""GPUs, and the engines that run on them."""

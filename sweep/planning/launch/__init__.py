@@ -1,1 +1,0 @@
-"""Scripts that start the deployment that a point describes."""

@@ -1,1 +1,0 @@
-"""Requests replayed step by step, as a check on the closed forms."""

@@ -1,0 +1,1 @@
+"""Datasets and their files; selection, Pareto fronts and the ranking."""

@@ -1,0 +1,111 @@
+"""`run` and `evaluate`: a grid to a dataset, and a table to a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep.evidence.error_bars import ERRORS, error_columns
+from sweep.execution.blocks import Blocks, effort
+from sweep.execution.gather import gather
+from sweep.execution.stream import connect, stream
+from sweep.execution.tiling import Tiling, flat_tiling, tiling
+from sweep.grids.columns import Columns
+from sweep.grids.grid import Grid
+from sweep.grids.tables import (
+    TableLike,
+    read_table,
+    refuse_overwriting,
+    table_columns,
+    with_parameters,
+)
+from sweep.inputs.errors import place
+from sweep.inputs.files import PathLike, as_path
+from sweep.results import reader
+from sweep.results.dataset import assemble
+
+
+def run(
+    grid: reader.GridLike = None,
+    *,
+    out: PathLike | None = None,
+    scheduler: Any = None,
+    compress: bool = False,
+    **parameters: Any,
+) -> xr.Dataset:
+    """Sweep a grid.
+
+    `grid` is a TOML file, a dict of the same keys, or a saved result; `parameters` override it.
+    Each parameter takes a value, which fixes it, or a list or range, which makes it a dimension.
+    With `out`, blocks stream into that netCDF file, which is returned opened lazily. `scheduler`
+    is a Dask client or address.
+    """
+    checked = reader.load_grid(grid, parameters)
+    if out is None:
+        return compute(checked, scheduler)
+    save(checked, out, scheduler, compress)
+    return reader.open(out)
+
+
+def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
+    """The blocks of some of a grid's variables. Their boxes are the same whichever those are."""
+    work: float = effort(grid.columns)
+    few = len(grid.variables) <= 4 and not grid.sensitivities
+    if work == 1 and few and "search" not in grid.columns.traits:
+        work = 1 / 2  # Such points cost so little that the time to start a block would show.
+    tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes, work)
+    return _blocks(grid.columns, tiles, variables, grid.sensitivities)
+
+
+def _blocks(
+    columns: Columns, tiles: Tiling, variables: tuple[str, ...], sensitivities: tuple[str, ...]
+) -> Blocks:
+    bars = error_columns(columns) if set(variables) & set(ERRORS) else None
+    return Blocks(columns, tiles, variables, sensitivities, bars)
+
+
+def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:
+    """The grid's result in memory."""
+    plan = blocks_for(grid, grid.variables)
+    with connect(scheduler) as client:
+        return assemble(grid, gather(plan, stream(plan, range(len(plan.boxes)), client)))
+
+
+def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
+    """The grid's result in a file."""
+    from sweep.results.writer import write
+
+    with place("out"):
+        path = as_path(out)
+    with connect(scheduler) as client:
+        write(grid, blocks_for(grid, grid.variables), path, compress, client)
+
+
+def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
+    """Predict one point for each row of a table, and return it with the variables added.
+
+    `table` is a DataFrame, a list of dicts or a CSV file whose columns are named as the parameters.
+    An empty cell is the default, and `parameters` apply to every row. Other columns are kept.
+    """
+    frame = read_table(table)
+    columns, options = table_columns(frame, parameters)
+    refuse_overwriting(frame)
+    variables = options.select_variables(columns)
+    plan = _blocks(columns, flat_tiling(columns.shape), variables, options.sensitivities)
+    arrays = gather(plan, stream(plan, range(len(plan.boxes))))
+    predicted = _flatten_sensitivities(arrays, options.sensitivities)
+    return with_parameters(frame, options).assign(**predicted)
+
+
+def _flatten_sensitivities(
+    arrays: dict[str, np.ndarray], wrt: tuple[str, ...]
+) -> dict[str, np.ndarray]:
+    """One column of a table for each parameter along `wrt`."""
+    flat: dict[str, np.ndarray] = {}
+    for name, values in arrays.items():
+        if name.endswith("_sensitivity"):
+            flat |= {f"{name}_{parameter}": values[..., i] for i, parameter in enumerate(wrt)}
+        else:
+            flat[name] = values
+    return flat

@@ -1,0 +1,1 @@
+"""Requests simulated step by step, as a check on the analytical model."""

@@ -1,0 +1,63 @@
+"""The product's step times as plain functions, which a scheduler can call at every step."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sweep.formulas.tables import KNOTS, RankTables
+
+_KNOTS: list[float] = KNOTS.tolist()
+_LAST = len(_KNOTS) - 1
+
+
+def curve(at_knots: ArrayLike) -> Callable[[float], float]:
+    """Straight lines between the knots."""
+    values = np.asarray(at_knots, float)
+    slopes = np.diff(values) / np.diff(KNOTS)
+    lines = [
+        (0.0, 0.0),
+        *zip((values[:-1] - slopes * KNOTS[:-1]).tolist(), slopes.tolist(), strict=True),
+    ]
+
+    def at(x: float) -> float:
+        start, slope = lines[bisect_right(_KNOTS, x, 1, _LAST)]
+        return start + slope * x
+
+    return at
+
+
+class Steps:
+    """The times and sizes of one attention rank's share of one micro-batch."""
+
+    def __init__(self, tables: RankTables) -> None:
+        mixed, per_token = np.asarray(tables.mixed, float), np.asarray(tables.per_token, float)
+        self.decoding = cache(curve(tables.decoding))
+        self.per_sequence = curve(tables.per_sequence)
+        self.cache = curve(tables.cache)
+        self._per_token = curve(per_token)
+        trapezoids = np.diff(KNOTS) * (per_token[1:] + per_token[:-1]) / 2
+        self._up_to = np.r_[0, np.cumsum(trapezoids)].tolist()
+        self._at_knot = per_token.tolist()
+
+        @cache
+        def beside(sequences: int) -> Callable[[float], float]:
+            above = bisect_right(_KNOTS, sequences, 1, _LAST)
+            part = (sequences - _KNOTS[above - 1]) / (_KNOTS[above] - _KNOTS[above - 1])
+            return curve(mixed[above - 1] * (1 - part) + mixed[above] * part)
+
+        self.mixed = beside
+        """For so many sequences that decode, the seconds of a step by its prompt tokens."""
+        self.schedulers = int(tables.ranks * tables.stages)  # in a replica
+        self.capacity = float(tables.capacity / tables.stages)
+        self.max_batched_tokens = float(tables.max_batched_tokens)
+        self.max_running = max(float(tables.max_running), 1)
+        self.reserves_output, self.speed = bool(tables.reserves_output), float(tables.speed)
+
+    def attention(self, tokens: float) -> float:
+        """The seconds that context adds to the first `tokens` of a prompt."""
+        knot = bisect_right(_KNOTS, tokens, 1, _LAST) - 1
+        rest = (self._at_knot[knot] + self._per_token(tokens)) * (tokens - _KNOTS[knot]) / 2
+        return self._up_to[knot] + rest

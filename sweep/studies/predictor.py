@@ -1,0 +1,86 @@
+"""`predictor`: one point as a pure JAX function."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sweep.execution import points
+from sweep.formulas.point import differentiable
+from sweep.formulas.records import Features, Point, Settings
+from sweep.grids.columns import Columns, is_set
+from sweep.grids.grid import one_point
+from sweep.inputs.errors import InputError, choose, listing, place
+from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.values import read_value
+from sweep.inputs.variables import computed
+from sweep.results.reader import GridLike, load_grid
+
+NUMERIC = tuple(name for name in Settings._fields if PARAMETERS[name].kind in ("count", "number"))
+_NEEDS_SETTING = ("percentile", "request_rate", "gpu_budget")
+"""The code for these is there only if the point itself has them."""
+
+_MOST_HALVINGS = np.array(24, np.int32)
+_differentiable = jax.jit(differentiable, static_argnames="features")
+
+
+def predictor(grid: GridLike = None, **parameters: Any) -> Callable[..., dict[str, Array]]:
+    """A function from numeric parameters, as keywords in base units, to a dict of one point's
+    variables. It works under `jax.jit`, `vmap`, `grad`, `jacfwd` and `jacrev`.
+
+    A parameter that a call leaves out keeps the value given here.
+    """
+    checked = one_point(load_grid(grid, parameters), "predictor")
+    columns, point = checked.columns, points.point(checked.columns)
+    names = computed(columns.traits)
+
+    def predict(**values: Any) -> dict[str, Array]:
+        features = features_with(columns, values)
+        variables = with_values(point, features, {n: _checked(n, v) for n, v in values.items()})
+        return {name: variables[name] for name in names}
+
+    return predict
+
+
+def _checked(name: str, value: Any) -> Any:
+    """A value that JAX is tracing cannot be looked at. Counts may be fractions here."""
+    if isinstance(value, jax.core.Tracer) or np.ndim(value):
+        return value
+    parameter = replace(PARAMETERS[name], kind="number", word="", plausible=(0, math.inf))
+    with place(name):
+        return read_value(parameter, np.asarray(value).item())
+
+
+def features_with(columns: Columns, names: Any) -> Features:
+    """Those of some points, once the parameters `names` are free to change."""
+    for name in names:
+        cure = f"These can change: {listing(NUMERIC, 99)}. Give others beside the model."
+        if choose(name, NUMERIC, "numeric parameter", cure) != name:
+            raise InputError(f"{name}: write it as in the manual. {cure}")
+        if name in _NEEDS_SETTING and not is_set(columns[name]).all():
+            raise InputError(
+                f"{name}: give it a first value beside the model, so that it can change."
+            )
+        if name in SPLIT_ONLY and "split" not in columns.traits:
+            raise InputError(f'{name}: it needs two pools. Set serving = "disaggregated".')
+    features = points.features(columns)
+    return features._replace(
+        varying=features.varying or bool({"input_cv", "output_cv"} & set(names)),
+        search=features.search and "batch_size" not in names,
+    )
+
+
+def with_values(point: Point, features: Features, values: dict[str, Any]) -> dict[str, Array]:
+    """The variables of a point with some settings replaced, in JAX's default precision."""
+    settings = point.settings._replace(**values)
+    point = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), point._replace(settings=settings))
+    if any(jnp.ndim(value) for value in values.values()):
+        raise InputError(
+            "a predictor takes one value of each parameter. Map over several with jax.vmap."
+        )
+    return _differentiable(point, _MOST_HALVINGS, features=features)
