@@ -4,7 +4,9 @@ A row's constants are products of factors: its engine's, its GPU generation's an
 logarithms that is a sum, and each factor has a normal prior around zero.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +24,8 @@ from sweep.grids.columns import Columns, is_set
 NOISE = {"ttft": 0.1, "tpot": 0.07, "throughput": 0.09, "energy_per_token": 0.15}
 """How far a good prediction may be off; errors beyond that weigh less and less."""
 
-LOW, TYPICAL, HIGH = (
-    np.log([getattr(c, key) for c in CONSTANTS.values()]) for key in ("low", "typical", "high")
-)
+LOW = np.log([constant.low for constant in CONSTANTS.values()])
+HIGH = np.log([constant.high for constant in CONSTANTS.values()])
 SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
 """How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
 
@@ -40,10 +41,10 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Reading:
     """A direct measurement of one constant: the sum of some factors' logarithms is `value`."""
 
-    factors: tuple[str, ...]
+    factors: Sequence[Any]  # their names
     constant: int
     value: float
     noise: float
@@ -53,7 +54,7 @@ class Problem:
     """Measured rows, and the factors that explain them."""
 
     def __init__(
-        self, frame: pd.DataFrame, columns: Columns, start: np.ndarray, factors: dict[str, Factor]
+        self, frame: pd.DataFrame, columns: Columns, start: np.ndarray, factors: dict[Any, Factor]
     ) -> None:
         """`start` has the logarithms of each row's constants, with every factor at one."""
         self.start, self.names = start, list(factors)
@@ -74,23 +75,21 @@ class Problem:
                 (rows, jax.device_put(whole), points.halvings(point, features), features)
             )
 
-    def fit(
-        self, weights: np.ndarray, evidence: tuple[Evidence, ...] = ()
-    ) -> dict[str, np.ndarray]:
+    def fit(self, weights: np.ndarray, readings: Sequence[Reading] = ()) -> dict[Any, np.ndarray]:
         """The logarithms of the factors that best explain the rows, each with its weight.
 
         Levenberg and Marquardt's method, on the normal equations, in units of the priors' spread.
-        The unknowns are only those mixtures of factors that some row or evidence depends on.
+        The unknowns are only those mixtures of factors that some row or reading depends on.
         """
-        direct = np.array([np.isin(self.names, item.factors) for item in evidence])
+        direct = np.array([[name in item.factors for name in self.names] for item in readings])
         sums = np.vstack([self.patterns, direct.reshape(-1, len(self.names))]) * self.spreads
         basis = linalg.orth(sums.T)
-        by_pattern, by_evidence = np.split(sums @ basis, [len(self.patterns)])
+        by_pattern, by_reading = np.split(sums @ basis, [len(self.patterns)])
         size = basis.shape[1] * len(SPREAD)
-        lines = np.zeros((len(evidence), basis.shape[1], len(SPREAD)))
-        for line, mixture, item in zip(lines, by_evidence, evidence, strict=True):
+        lines = np.zeros((len(readings), basis.shape[1], len(SPREAD)))
+        for line, mixture, item in zip(lines, by_reading, readings, strict=True):
             line[:, item.constant] = mixture * SPREAD[item.constant] / item.noise
-        lines, targets = lines.reshape(-1, size), [item.value / item.noise for item in evidence]
+        lines, targets = lines.reshape(-1, size), [item.value / item.noise for item in readings]
         prior_curvature = np.eye(size) + lines.T @ lines
 
         def expand(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

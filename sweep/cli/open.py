@@ -15,7 +15,7 @@ MAX_ROWS = 10
 def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> None:
     """Summarise a saved result."""
     from sweep.presentation.caveats import caveats, ways_out
-    from sweep.results import summary
+    from sweep.results import ranking, summary
     from sweep.results.reader import open_lazily
     from sweep.results.recorded import check_whole
     from sweep.results.selection import dimensions
@@ -31,7 +31,7 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         say(f"{counts.get('ok', 0):,} feasible\n")
         rows = [[status, f"{n:,}", f"{n / points:.1%}"] for status, n in counts.items()]
         show_table(["status", "points", "share"], rows)
-        target, notes = summary.goal(result), []
+        target, notes = ranking.goal(result), []
         if points == 1 and target:
             _show_point(result)
             notes = _notes(result.squeeze())

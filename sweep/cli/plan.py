@@ -19,6 +19,8 @@ from sweep.cli.output import (
 )
 from sweep.inputs.files import is_netcdf
 
+MAX_OBSTACLES = 3
+
 
 @flags.with_parameters("workloads", "workload", "title")
 def plan(
@@ -47,15 +49,11 @@ def plan(
         show_texts(plans.overview(planned))
         say()
         obstacles = [f"{case.title}: {case.obstacle}" for case in planned.cases if case.obstacle]
-        paragraphs(
-            [
-                *obstacles * (len(obstacles) < 4),
-                *planned.table.attrs["notes"][: bool(planned.assumed)],
-                *plans.footnotes(planned),
-            ]
-        )
+        if len(obstacles) > MAX_OBSTACLES:  # The overview has the gist of each.
+            obstacles = []
+        paragraphs([*obstacles, *planned.assumptions, *plans.footnotes(planned)])
     elif (case := planned.cases[0]).obstacle:
-        paragraphs([f"No deployment works. {case.obstacle}", *planned.table.attrs["notes"][:-1]])
+        paragraphs([f"No deployment works. {case.obstacle}", *planned.assumptions])
     else:
         paragraphs(plans.recommendation(case))
         say(f"\nThe best on each GPU, of {planned.searched:,} tried:")

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,12 +21,15 @@ from sweep.cli.output import (
 )
 from sweep.inputs.units import show
 
+if TYPE_CHECKING:
+    from sweep.simulation.simulate import Simulation
+
 
 @flags.with_parameters("workloads", "workload")
 def simulate(
     parameters: dict[str, Any],
     grid: GridArgument = None,
-    requests: Annotated[str, typer.Option(metavar="COUNT", help="How many to replay.")] = "20000",
+    requests: Annotated[str, typer.Option(metavar="COUNT", help="How many to simulate.")] = "20000",
     replicas: Annotated[str, typer.Option(metavar="COUNT", help="They are fed in turn.")] = "1",
     seed: Annotated[str, typer.Option(metavar="NUMBER", help="Of the random draws.")] = "0",
     plot: Annotated[
@@ -35,7 +38,7 @@ def simulate(
     form: FormatFlag = Format.table,
     out: TableFile = None,
 ) -> None:
-    """Replay one point's requests step by step, beside the closed form."""
+    """Simulate one point's requests step by step, beside the analytical model."""
     destination, merged = (
         Destination(form, out, grid, parameters.get("trace")),
         flags.merged(grid, parameters),
@@ -47,53 +50,65 @@ def simulate(
 
         files.check_format(plot)
         check_output(plot, grid)
-    replay = Simulation.checked(merged, {}, requests, replicas, seed)
-    table = replay.run()
+    simulation = Simulation.checked(merged, {}, requests, replicas, seed)
+    table = simulation.run()
     destination.send_frame(table, {"arrival": "s"})
     if destination.wants_text:
-        _show_replay(replay, table)
+        _show(simulation, table)
     if plot:
-        limits = {metric: replay.point[f"{metric}_limit"] for metric in ("ttft", "tpot")}
+        limits = {metric: simulation.point[f"{metric}_limit"] for metric in ("ttft", "tpot")}
         files.save(timeline.timeline_figure(table, limits), plot)
         tell(f"Wrote {plot}")
 
 
-def _show_replay(replay: Any, table: Any) -> None:
+def _show(simulation: "Simulation", table: Any) -> None:
     from sweep.evidence.notes import EQUAL_LENGTHS
     from sweep.simulation.simulate import settled
 
-    point, steady = replay.point, settled(table)
-    load = "in a closed loop" if replay.closed else f"at {show(replay.rate)} a second"
-    how = {"trace": ", with the trace's own times", "poisson": ", at random"}.get(
-        table.attrs["arrivals"], ""
-    )
-    pools = (
-        f"{replay.prefills} prefill and {replay.decoders} decode"
-        if replay.prefills
-        else replay.decoders
-    )
-    say(f"{len(table):,} requests {load}{how}. Replicas: {pools}.\n")
-    rows, mean = [], replay.analytical()
-    for percentile in [
-        math.nan,
-        *sorted({50, 90, 99, *[point["percentile"]] * (point["percentile"] > 0)}),
-    ]:
-        tail = percentile > 0
-        closed = (replay.analytical(percentile) if not replay.closed else {}) if tail else mean
-        cells = [f"p{percentile:g}" if tail else "mean"]
-        for metric in ("ttft", "tpot"):
-            seen = steady[metric].quantile(percentile / 100) if tail else steady[metric].mean()
-            cells += [show(float(seen), "s"), show(closed.get(metric, math.nan), "s")]
-        rows.append(cells)
-    show_table(["", "TTFT replayed", "TTFT closed form", "TPOT replayed", "TPOT closed form"], rows)
-    early, overloaded = len(table) - len(steady), math.isnan(mean["ttft"])
-    uneven = not replay.closed and (replay.traced or replay.decoders > 1)
-    notes = {
-        f"Raise --requests to replay the trace's other {replay.omitted:,}.": replay.omitted,
-        f"The first {early:,} requests, which met emptier replicas, are not counted.": early,
-        "The replicas cannot carry this, so the queue grows while the replay lasts.": overloaded,
-        "The closed form takes Poisson arrivals at each replica, without bursts or turns.": uneven,
-        EQUAL_LENGTHS: not (point["input_cv"] or point["output_cv"]),
-    }
+    point, steady = simulation.point, settled(table)
+    say(f"{len(table):,} requests {_load(simulation)}. Replicas: {_replicas(simulation)}.\n")
+
+    mean, percentiles = simulation.analytical(), {50, 90, 99}
+    if point["percentile"] > 0:
+        percentiles.add(point["percentile"])
+    rows = [_row("mean", steady.mean(), mean)]
+    for percentile in sorted(percentiles):
+        predicted = {} if simulation.closed else simulation.analytical(percentile)
+        rows.append(_row(f"p{percentile:g}", steady.quantile(percentile / 100), predicted))
+    show_table(["", "TTFT simulated", "TTFT analytical", "TPOT simulated", "TPOT analytical"], rows)
+
+    notes = []
+    if simulation.omitted:
+        notes.append(f"Raise --requests to simulate the trace's other {simulation.omitted:,}.")
+    if early := len(table) - len(steady):
+        notes.append(f"The first {early:,} requests, which met emptier replicas, are not counted.")
+    if math.isnan(mean["ttft"]):
+        notes.append("The replicas cannot carry this, so the queue grows for as long as it lasts.")
+    if not simulation.closed and (simulation.traced or simulation.decoders > 1):
+        notes.append(
+            "The analytical model takes Poisson arrivals at each replica, without bursts or turns."
+        )
+    if not (point["input_cv"] or point["output_cv"]):
+        notes.append(EQUAL_LENGTHS)
     say()
-    paragraphs([note for note, applies in notes.items() if applies])
+    paragraphs(notes)
+
+
+def _load(simulation: "Simulation") -> str:
+    if simulation.closed:
+        return "in a closed loop"
+    how = "with the trace's own times" if simulation.traced else "at random"
+    return f"at {show(simulation.rate)} a second, {how}"
+
+
+def _replicas(simulation: "Simulation") -> str:
+    if simulation.prefills:
+        return f"{simulation.prefills} prefill and {simulation.decoders} decode"
+    return str(simulation.decoders)
+
+
+def _row(statistic: str, simulated: Any, predicted: dict[str, float]) -> list[str]:
+    cells = [statistic]
+    for metric in ("ttft", "tpot"):
+        cells += [show(float(simulated[metric]), "s"), show(predicted.get(metric, math.nan), "s")]
+    return cells

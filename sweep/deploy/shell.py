@@ -14,13 +14,13 @@ from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.files import check_writable, replacing
-from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 
 NOT_RUN = "This has not been run on a GPU."
 _RECORDED = (
     *("model", "gpu", "engine", "weight_dtype", "kv_dtype", "tp", "pp", "expert_parallel"),
     *("attention_dp", "context_parallel", "expert_balancing", "batch_overlap", "serving"),
-    *("max_batched_tokens", "memory_utilization", "draft_tokens", *SPLIT_ONLY),
+    *("max_batched_tokens", "memory_utilization", "draft_tokens", *DISAGGREGATED_ONLY),
 )
 
 
@@ -53,7 +53,7 @@ def _recorded(point: dict[str, Any], disaggregated: bool) -> list[str]:
     for name in _RECORDED:
         value, is_text = point[name], PARAMETERS[name].is_text
         is_given = bool(value) if is_text else not math.isnan(value)
-        if is_given and (disaggregated or name not in SPLIT_ONLY):
+        if is_given and (disaggregated or name not in DISAGGREGATED_ONLY):
             words.append(shlex.quote(f"sweep_{name}={value if is_text else f'{value:.12g}'}"))
     return words
 

@@ -91,7 +91,7 @@ def point(columns: Columns, few: bool = False) -> Point:
         model=model,
         settings=Settings(*(_setting(name, columns) for name in Settings._fields)),
         decode=machine(columns["gpu"]),
-        prefill=machine(prefill_gpus(columns)) if "split" in columns.traits else None,
+        prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
         errors=None,
     )
@@ -126,6 +126,13 @@ def prefill_gpus(columns: Columns) -> np.ndarray:
     """The prefill pool's GPU."""
     gpus = {name: columns[name] for name in ("gpu", "prefill_gpu")}
     return prefill_values(gpus, _or_else)["gpu"]
+
+
+def with_prefill_defaults(rows: pd.DataFrame) -> pd.DataFrame:
+    """A table of points, with the blanks in its `prefill_tp` and so on filled in."""
+    parameters = {name: rows[name].to_numpy() for name in PARAMETERS if name in rows}
+    filled = prefill_values(parameters, _or_else)
+    return rows.assign(**{f"prefill_{name}": values for name, values in filled.items()})
 
 
 def _or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from sweep.grids.definitions import NAMED, Definitions
 from sweep.inputs.errors import Faults, InputError, listing, place, warn
-from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS, REQUIRED
 from sweep.inputs.traffic.slos import SLO_KEYS
 from sweep.inputs.units import show
 
@@ -108,7 +108,7 @@ class Columns:
         traits = {
             "search": not is_set(self["batch_size"]).all(),
             "fleet": self.uses("request_rate") or self.uses("gpu_budget"),
-            "split": "disaggregated" in self.names("serving"),
+            "disaggregated": "disaggregated" in self.names("serving"),
         }
         return {name for name, holds in traits.items() if holds}
 
@@ -236,8 +236,8 @@ def _check_traffic(columns: Columns) -> None:
 
 
 def _check_pools(columns: Columns) -> None:
-    split_only = [name for name in SPLIT_ONLY if columns.uses(name)]
-    if split_only and "split" not in columns.traits:
+    split_only = [name for name in DISAGGREGATED_ONLY if columns.uses(name)]
+    if split_only and "disaggregated" not in columns.traits:
         raise InputError(
             f'{split_only[0]}: it applies to serving = "disaggregated" alone. '
             "Set that, or leave it out."

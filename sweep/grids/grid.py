@@ -27,12 +27,12 @@ from sweep.inputs.gpus import FIGURES
 from sweep.inputs.models.sources import model_catalog
 from sweep.inputs.parameters import (
     DIFFERENTIABLE,
+    DISAGGREGATED_ONLY,
     HARDWARE,
     LENGTHS,
     PARAMETERS,
     REQUIRED,
     SCALES,
-    SPLIT_ONLY,
 )
 from sweep.inputs.values import MAX_NAMES, check_distinct, read_value, read_values
 from sweep.inputs.variables import NEEDS, VARIABLES, applicable
@@ -116,7 +116,9 @@ class Grid:
     def forget_prefill_pool(self, keep: Container[str] = ()) -> None:
         """Drop what was said of a prefill pool, once the grid is narrowed to points without one."""
         if not self.is_split:
-            self.values = {n: v for n, v in self.values.items() if n not in SPLIT_ONLY or n in keep}
+            self.values = {
+                n: v for n, v in self.values.items() if n not in DISAGGREGATED_ONLY or n in keep
+            }
 
     def read(self, name: str, given: Any) -> np.ndarray:
         """Check a parameter's value or axis."""

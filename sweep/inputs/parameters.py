@@ -220,7 +220,7 @@ DIFFERENTIABLE = (
     *("network_bandwidth", "overhead_scale"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
-SPLIT_ONLY = (
+DISAGGREGATED_ONLY = (
     *(name for name in PARAMETERS if name.startswith("prefill_")),
     *("decode_workers", "kv_transfer_bandwidth"),
 )

@@ -29,7 +29,7 @@ class Variable:
 NEEDS = {
     "search": 'batch_size = "max"',
     "fleet": "request_rate or gpu_budget",
-    "split": 'serving = "disaggregated"',
+    "disaggregated": 'serving = "disaggregated"',
     "slopes": "sensitivities",
 }
 
@@ -56,13 +56,18 @@ _TABLE = (
     Variable("status", "1", "Whether the point runs and keeps its limits", flags=STATUS),
     Variable("limited_by", "1", "What stops the batch from growing", ("search",), flags=LIMITED_BY),
     Variable("replicas", "1", "Replicas in the fleet", ("fleet",)),
-    Variable("prefill_replicas", "1", "Prefill replicas in the fleet", ("fleet", "split")),
+    Variable("prefill_replicas", "1", "Prefill replicas in the fleet", ("fleet", "disaggregated")),
     Variable("fleet_gpus", "1", "GPUs in the fleet", ("fleet",)),
     Variable("fleet_cost_per_hour", "USD/h", "Cost of the fleet", ("fleet",)),
     Variable(
         "fleet_request_throughput", "requests/s", "Rate that the fleet can carry", ("fleet",), True
     ),
-    Variable("prefill_replicas_per_decode", "1", "Prefill replicas per decode replica", ("split",)),
+    Variable(
+        "prefill_replicas_per_decode",
+        "1",
+        "Prefill replicas per decode replica",
+        ("disaggregated",),
+    ),
     _extra("kv_capacity", "bytes", "Room for the cache on the fullest GPU", True),
     _extra("power_draw", "W", "Mean power of one GPU"),
     _extra("throughput_per_megawatt", "tokens/s", "Output throughput per provisioned MW", True),

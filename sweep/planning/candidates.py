@@ -2,40 +2,43 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from sweep.engines.registry import REAL_ENGINES
 from sweep.grids.grid import Grid
 from sweep.inputs.gpus import GpuSpec
+from sweep.results.ranking import GPUS_IN_A_HOST as HOST
 
-LAYOUT = ("tp", "pp", "expert_parallel", "attention_dp")
+
+class Layout(NamedTuple):
+    """How a replica is spread over its GPUs."""
+
+    tp: int
+    pp: int
+    expert_parallel: int
+    attention_dp: int
+
+
+LAYOUT = Layout._fields
 SWITCHES = ("context_parallel", "expert_balancing", "batch_overlap")
 PREFILL = tuple(f"prefill_{name}" for name in (*LAYOUT, "max_batched_tokens"))
 WORKERS = ("prefill_workers", "decode_workers")
 SEARCHED = (
-    "gpu",
-    "engine",
-    "serving",
-    *LAYOUT,
-    *SWITCHES,
-    "max_batched_tokens",
-    "draft_tokens",
-    *PREFILL,
-    *WORKERS,
+    *("gpu", "engine", "serving", *LAYOUT, *SWITCHES),
+    *("max_batched_tokens", "draft_tokens", *PREFILL, *WORKERS),
 )
 
-HOST = 8
 WIDE = (16, 24, 32, 48, 64, 72, 96, 144)
 """Widths beyond a host, for experts alone: whole hosts, or whole trays of a rack."""
-BUDGETS = {
-    "continuous": (512, 1024, 2048, 4096, 8192, 16384),
+MAX_BATCHED_TOKENS = {
+    "aggregated": (512, 1024, 2048, 4096, 8192, 16384),
     "prefill": (2048, 8192, 16384),
     "decode": (4096,),
 }
-"""Tokens per step and rank."""
-DRAFTS = (0, 1, 2, 3)
+"""For each attention rank, by the replica's role."""
+DRAFT_TOKENS = (0, 1, 2, 3)
 
 
 class Options:
@@ -49,70 +52,98 @@ class Options:
         """The user's values, or else the default ones."""
         return self.given.get(name) or list(default)
 
-    def machines(self, price_lists: set[str], priced: bool) -> list[tuple[str, str]]:
-        """GPUs and engines. Those not named must be priced and calibrated."""
+    def any_given(self, names: Iterable[str]) -> bool:
+        """Whether the user set one of these parameters."""
+        return any(name in self.given for name in names)
+
+    def machines(self, price_lists: set[str], own_price: bool) -> list[tuple[str, str]]:
+        """Pairs of GPU and engine. A GPU that was not named must be priced and calibrated."""
         defined, pairs = self.definitions, []
         engines = [defined.name("engine", name) for name in self.of("engine", REAL_ENGINES)]
         for name, engine in product(self.of("gpu", defined.gpus), engines):
             gpu, profile = defined.gpus[name], defined.engines[engine]
-            known = profile.is_calibrated(gpu) or not profile.generations
-            known &= priced or any(gpu.price_on(prices) >= 0 for prices in price_lists)
-            if known or "gpu" in self.given:
+            calibrated = profile.is_calibrated(gpu) or not profile.generations
+            priced = own_price or any(gpu.price_on(prices) >= 0 for prices in price_lists)
+            if "gpu" in self.given or (calibrated and priced):
                 pairs.append((name, engine))
         return pairs
 
-    def layouts(self, gpu: GpuSpec, prefix: str = "") -> list[tuple[Any, ...]]:
-        """Values of LAYOUT. Those that the user did not ask for keep to what people deploy."""
-        domain = gpu.scale_up_domain
-        widest = HOST if gpu.topology == "pcie" else domain if domain > HOST else WIDE[-1]
-        defaults = ([1, 2, 4, HOST, *(n for n in WIDE if n <= widest)], (1, 2, 4), (0, 1), (0, 1))
-        names = [prefix + name for name in LAYOUT]
-        own_tp, own_pp, own_experts, own_ranks = (name in self.given for name in names)
-        return [
-            (tp, pp, experts, ranks)
-            for tp, pp, experts, ranks in product(*map(self.of, names, defaults))
-            if (own_tp or tp <= 2 * HOST or (experts and ranks))
-            and (own_pp or pp == 1 or (tp <= HOST and not ranks))
-            and (tp > 1 or ((own_experts or not experts) and (own_ranks or not ranks)))
-        ]
-
     def pools(self, machines: Sequence[tuple[str, str]], prefix: str = "") -> pd.DataFrame:
-        """Every layout on every machine."""
+        """Every layout on every machine. With the prefix `prefill_`, those of a prefill pool."""
         rows = [
             (gpu, engine, *layout)
             for gpu, engine in machines
-            for layout in self.layouts(self.definitions.gpus[gpu], prefix)
+            for layout in self._layouts(self.definitions.gpus[gpu], prefix)
         ]
         return pd.DataFrame(rows, columns=["gpu", "engine", *LAYOUT])
 
-    def with_budgets(self, rows: pd.DataFrame, role: str) -> pd.DataFrame:
-        """Each row with each token budget."""
+    def _layouts(self, gpu: GpuSpec, prefix: str) -> list[Layout]:
+        widths = [1, 2, 4, HOST, *(tp for tp in WIDE if tp <= _widest(gpu))]
+        defaults = {
+            "tp": widths,
+            "pp": (1, 2, 4),
+            "expert_parallel": (0, 1),
+            "attention_dp": (0, 1),
+        }
+        values = [self.of(prefix + name, defaults[name]) for name in LAYOUT]
+        given = {name for name in LAYOUT if prefix + name in self.given}
+        layouts = map(Layout._make, product(*values))
+        return [layout for layout in layouts if _unusual(layout) <= given]
+
+    def with_max_batched_tokens(self, rows: pd.DataFrame, role: str) -> pd.DataFrame:
+        """Each row with each `max_batched_tokens` that suits its role."""
         name = "prefill_max_batched_tokens" if role == "prefill" else "max_batched_tokens"
-        rows = crossed(rows, "max_batched_tokens", self.of(name, BUDGETS[role]))
+        rows = crossed(rows, "max_batched_tokens", self.of(name, MAX_BATCHED_TOKENS[role]))
         if name not in self.given:
-            shares = {
-                n: profile.limits[-1].shares_budget
-                for n, profile in self.definitions.engines.items()
-            }
-            shared = (rows["engine"].map(shares) > 0) & (rows["attention_dp"] > 0)
-            rows["max_batched_tokens"] *= rows["tp"].where(shared, 1)
+            # Some engines divide the figure among the attention ranks.
+            engines = self.definitions.engines
+            divides = {n: bool(profile.limits[-1].shares_budget) for n, profile in engines.items()}
+            divided = rows["engine"].map(divides).astype(bool) & (rows["attention_dp"] > 0)
+            rows["max_batched_tokens"] *= rows["tp"].where(divided, 1)
         return rows
 
-    def with_switches(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Each row with the switches and drafts that can help it. Rows say what their model has."""
-        engine = rows["engine"].map({n: p.engine for n, p in self.definitions.engines.items()})
-        rows = rows.assign(switchable=engine != "trtllm")
-        useful = {
-            "context_parallel": "switchable and attention_dp == 0 and tp > kv_heads",
-            "expert_balancing": f"expert_parallel > 0 and attention_dp > 0 and tp >= {HOST}",
-            "batch_overlap": f"switchable and expert_parallel * attention_dp > 0 and tp >= {HOST}",
-            "draft_tokens": "draft_head",
-        }
-        for name, condition in useful.items():
-            rows = crossed(rows, name, self.of(name, DRAFTS if name == "draft_tokens" else (0, 1)))
+    def with_features(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Each row with and without the switches and the speculative decoding that can help it."""
+        for name in (*SWITCHES, "draft_tokens"):
+            values = DRAFT_TOKENS if name == "draft_tokens" else (0, 1)
+            rows = crossed(rows, name, self.of(name, values))
             if name not in self.given:
-                rows = rows.query(f"{name} == 0 or ({condition})")
+                engines = self.definitions.engines
+                lacking = [n for n, profile in engines.items() if name in profile.spec.lacks]
+                useful = _can_help(rows)[name] & ~rows["engine"].isin(lacking)
+                rows = rows[(rows[name] == 0) | useful]
         return rows
+
+
+def _widest(gpu: GpuSpec) -> float:
+    """The largest tp to try: a host on PCIe, a rack where there is one, else many hosts."""
+    if gpu.topology == "pcie":
+        return HOST
+    return gpu.scale_up_domain if gpu.scale_up_domain > HOST else WIDE[-1]
+
+
+def _unusual(layout: Layout) -> set[str]:
+    """The parameters whose values nobody deploys in this layout, and only a user may ask for."""
+    wide_ep = layout.expert_parallel and layout.attention_dp
+    is_unusual = {
+        "tp": layout.tp > 2 * HOST and not wide_ep,
+        "pp": layout.pp > 1 and (layout.tp > HOST or layout.attention_dp),
+        "expert_parallel": layout.tp == 1 and layout.expert_parallel,
+        "attention_dp": layout.tp == 1 and layout.attention_dp,
+    }
+    return {name for name in LAYOUT if is_unusual[name]}
+
+
+def _can_help(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each feature, the rows that may gain by it. Rows say what their model has."""
+    wide_ep = (rows["expert_parallel"] > 0) & (rows["attention_dp"] > 0) & (rows["tp"] >= HOST)
+    cache_is_copied = (rows["attention_dp"] == 0) & (rows["tp"] > rows["kv_heads"])
+    return {
+        "context_parallel": cache_is_copied,
+        "expert_balancing": wide_ep,
+        "batch_overlap": wide_ep,
+        "draft_tokens": rows["draft_head"],
+    }
 
 
 def crossed(rows: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFrame:

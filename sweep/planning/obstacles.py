@@ -6,30 +6,27 @@ import pandas as pd
 from sweep.deploy.capacity import longest_request
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns
-from sweep.planning.search import Search
+from sweep.planning.space import Space
 from sweep.results.selection import label
 
 CV_STEP = 0.05
 
 
-def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
-    """For one case, from the deployments that start, or else from those that do not."""
-    rows = tried[tried["case"] == case]
-    if "replay" in rows and rows["replay"].notna().any():
+def obstacle(space: Space, rows: pd.DataFrame, refused: pd.DataFrame) -> str:
+    """For one case, from the deployments that start, or else from the layouts that do not."""
+    if "verdict" in rows and rows["verdict"].notna().any():
         order = ["status", "fleet_gpus"] if "fleet_gpus" in rows else ["status", "score"]
-        return str(rows.sort_values(order, ascending=[False, True])["replay"].dropna().iloc[0])
+        return str(rows.sort_values(order, ascending=[False, True])["verdict"].dropna().iloc[0])
     if rows.empty or rows["tpot"].isna().all():
-        return _none_starts(
-            search, pd.concat([rows, search.refused[search.refused["case"] == case]])
-        )
+        return _none_starts(space, pd.concat([rows, refused]))
 
     cause = "Every deployment is too slow"
-    point, cures = search.columns(rows.iloc[:1]).row(), []
+    point, cures = space.columns(rows.iloc[:1]).row(), []
     if len(over := rows[rows["status"] == Status.OVER_BUDGET]):
         least = over.loc[over["fleet_gpus"].idxmin()]
-        cause = f"It takes {least['fleet_gpus']:,.0f} GPUs, which is over the budget"
+        cause = f"It takes {least['fleet_gpus']:,.0f} GPUs, which is over the GPU budget"
         cures.append(f"raise gpu_budget to {least['fleet_gpus']:,.0f} ({least['gpu']})")
-    # A point that misses a limit has the latencies of a single request.
+    # A point that misses an SLO has the latencies of a single request.
     late = rows[rows["status"].isin([Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED])]
     late = late[~(late["gpu_count"] > point["gpu_budget"])]
     if len(late):
@@ -41,17 +38,17 @@ def obstacle(search: Search, tried: pd.DataFrame, case: int) -> str:
             if nearest[m] > point[f"{m}_limit"]
         ]
         cures.append(
-            f"raise {' and '.join(limits)}, which {nearest['gpu']} keeps at the lightest load"
+            f"raise {' and '.join(limits)}, which {nearest['gpu']} meets at the lightest load"
         )
     return f"{cause}. The least change: {', or '.join(cures)}."
 
 
-def _none_starts(search: Search, rows: pd.DataFrame) -> str:
+def _none_starts(space: Space, rows: pd.DataFrame) -> str:
     if rows.empty:
         return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
     statuses = set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
-        return _too_long(search.columns(rows.iloc[:1]))
+        return _too_long(space.columns(rows.iloc[:1]))
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]

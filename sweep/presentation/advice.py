@@ -42,7 +42,7 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     choice = configuration(first, shown)
     aim, unit = GOAL_WORDS[target]
     amount = f"{show_number(first[target])} {unit}"
-    why = f"Of the configurations that keep every limit, it gives {aim}: {amount}."
+    why = f"Of the configurations that meet every SLO, it gives {aim}: {amount}."
     runner_up = ""
     if len(best) > 1 and first[target]:
         gap = abs(best[target][1] / first[target] - 1)
@@ -86,21 +86,25 @@ def _starting_point(points: xr.Dataset, best: pd.Series) -> pd.Series:
 def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
     """The figures that compare the choices."""
     swept, hardware = summary.choices(points), summary.swept_hardware(points)
+    if not swept:
+        return []
     if len(hardware) > 1:
         priced = hardware[0] in summary.priced_hardware(points)
         metric = target if priced or "throughput" not in points else "throughput"
         return [partial(surfaces.heatmap, metric=metric, x=hardware[0], y=hardware[1])]
     if {"gpu", "prefill_gpu"} <= set(swept):
-        split = {"serving": "disaggregated"}
-        return [partial(surfaces.heatmap, metric=target, x="prefill_gpu", y="gpu", select=split)]
+        disaggregated = {"serving": "disaggregated"}
+        return [
+            partial(surfaces.heatmap, metric=target, x="prefill_gpu", y="gpu", select=disaggregated)
+        ]
     if not summary.is_at_tpot_limit(points):
-        return [fronts.pareto, fronts.throughput] * bool(swept)
+        return [fronts.pareto, fronts.throughput]
     bars = [
         partial(surfaces.line, metric=target, x=name)
         for name in ("gpu", "prefill_gpu")
         if name in swept
     ]
-    return [*bars, fronts.pareto] * bool(swept)
+    return [*bars, fronts.pareto]
 
 
 def _experience(row: pd.Series) -> str:
@@ -138,8 +142,8 @@ def _binds(row: pd.Series) -> str:
     return " ".join(words)
 
 
-def _helps(gains: pd.Series, split: bool) -> str:
-    output = "throughput per GPU, over both pools," if split else "throughput"
+def _helps(gains: pd.Series, disaggregated: bool) -> str:
+    output = "throughput per GPU, over both pools," if disaggregated else "throughput"
     gains = gains[gains >= 0.001].sort_values(ascending=False)
     if gains.empty:
         return "None of the hardware figures looked at would raise its throughput."

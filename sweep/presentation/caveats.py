@@ -12,10 +12,10 @@ from sweep.inputs.gpus import DEFAULT_LINK, GpuSpec
 from sweep.inputs.units import show
 from sweep.inputs.variables import STATUS
 from sweep.results.pareto import COSTS, price_warnings
+from sweep.results.ranking import goal
 from sweep.results.recorded import definitions_of
 from sweep.results.selection import label
 from sweep.results.sources import DatasetSource
-from sweep.results.summary import goal
 
 _NEAREST = {
     "ttft_limit_missed": ("ttft", "Of those that miss the TTFT limit, the quickest takes {}."),

@@ -7,8 +7,9 @@ from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
 from sweep.inputs.units import show_number
 from sweep.planning.candidates import SEARCHED
-from sweep.planning.plan import Case, Plan, complexity
+from sweep.planning.plan import Case, Plan
 from sweep.presentation.wording import GOAL_WORDS, demand, readable
+from sweep.results.ranking import complexity
 from sweep.results.selection import configuration, in_words, label
 
 MAX_GPUS = 6
@@ -16,16 +17,21 @@ _LAYOUT = [name for name in SEARCHED if name not in ("gpu", "serving")]
 
 
 def layout(row: pd.Series, varied: list[str]) -> str:
-    """Such as `sglang, tp 8, expert parallel, budget 8,192`."""
+    """Such as `sglang, tp 8, expert parallel, max batched tokens 8,192`."""
     return configuration(row, [name for name in (*_LAYOUT, *varied) if name in row])
 
 
 def _briefly(row: pd.Series) -> str:
-    """Such as `vllm, tp 4`, or `vllm, 3 x 2 prefill + 1 x 8 decode` in replicas times GPUs."""
+    """Such as `vllm, tp 4`, or `vllm, 3P (TP2) + 1D (TP8)` for prefill and decode workers."""
     if row["serving"] != "disaggregated":
         return configuration(row, ["engine", "tp", "pp"])
-    prefill = f"{row['prefill_workers']:.0f} x {row['prefill_tp'] * row['prefill_pp']:.0f} prefill"
-    decode = f"{row['decode_workers']:.0f} x {row['tp'] * row['pp']:.0f} decode"
+
+    def pool(workers: float, role: str, tp: float, pp: float) -> str:
+        stages = f" PP{pp:.0f}" if pp > 1 else ""
+        return f"{workers:.0f}{role} (TP{tp:.0f}{stages})"
+
+    prefill = pool(row["prefill_workers"], "P", row["prefill_tp"], row["prefill_pp"])
+    decode = pool(row["decode_workers"], "D", row["tp"], row["pp"])
     return f"{row['engine']}, {prefill} + {decode}"
 
 
@@ -36,15 +42,15 @@ def _varied(case: Case) -> list[str]:
 
 
 def _size(row: pd.Series) -> str:
-    split = row["serving"] == "disaggregated"
-    unit = row["decode_workers"] if split else 1
+    disaggregated = row["serving"] == "disaggregated"
+    unit = row["decode_workers"] if disaggregated else 1
     decoders = row["replicas"] if row.get("fleet_gpus", 0) > 0 else unit
     gpus = row["fleet_gpus"] if row.get("fleet_gpus", 0) > 0 else row["gpu_count"] * unit
     words = f"{gpus:,.0f} {row['gpu']}"
-    if split and (other := row.get("prefill_gpu", row["gpu"])) != row["gpu"]:
+    if disaggregated and (other := row.get("prefill_gpu", row["gpu"])) != row["gpu"]:
         own = decoders * row["tp"] * row["pp"]
         words = f"{own:,.0f} {row['gpu']} and {gpus - own:,.0f} {other} for prefill"
-    return words + f" as {decoders / unit:,.0f} replicas" * bool(decoders > unit)
+    return f"{words} as {decoders / unit:,.0f} replicas" if decoders > unit else words
 
 
 def _amount(row: pd.Series, goal: str) -> str:
@@ -75,13 +81,14 @@ def recommendation(case: Case) -> list[str]:
 
 
 def best_of_each_gpu(case: Case) -> pd.DataFrame:
-    """As text. Those within the best one's error bar are marked as a tie."""
+    """A table of text. Those within the best one's error bar are marked as a tie."""
     rows = case.table.drop_duplicates("gpu").head(MAX_GPUS)
     wanted = dict.fromkeys(["gpu", case.goal, "fleet_gpus", "ttft", "tpot", "limited_by"])
     table = readable(rows[[name for name in wanted if name in rows]])
     gaps = (rows[case.goal] / rows[case.goal].iloc[0] - 1).abs().to_numpy()
-    tied = (gaps <= rows["throughput_error"].iloc[0]) & (gaps >= 0) & (len(rows) > 1)
-    table["GPU"] += [" (tie)" * bool(tie and tied.sum() > 1) for tie in tied]
+    tied = gaps <= rows["throughput_error"].iloc[0]
+    if tied.sum() > 1:
+        table.loc[tied, "GPU"] += " (tie)"
     return table.assign(layout=[_briefly(row) for _, row in rows.iterrows()])
 
 
@@ -91,7 +98,7 @@ def facts(case: Case, assumed: dict[str, float]) -> list[str]:
     lines = [
         f"It is bound by {Bound(best.get('limited_by', 0)).meaning}, at "
         f"{show_number(best['concurrency'])} requests in flight for each replica. "
-        f"{case.replay}".strip()
+        f"{case.verdict}".strip()
     ]
     money = [
         f"{show_number(best[name])} {words}"
@@ -102,12 +109,14 @@ def facts(case: Case, assumed: dict[str, float]) -> list[str]:
         )
         if best[name] >= 0
     ]
-    lines += [f"At full load: {', '.join(money)}."] * bool(money)
+    if money:
+        lines.append(f"At full load: {', '.join(money)}.")
     point = pd.Series(columns.row())
     lines.append(
         f"{demand(point)} Prices are {'your own' if point['price'] >= 0 else point['price_list']}."
     )
-    lines += [f"Not given, and so assumed: {in_words(assumed)}."] * bool(assumed)
+    if assumed:
+        lines.append(f"Not given, and so assumed: {in_words(assumed)}.")
     return lines + point_notes(columns, best.to_dict())
 
 
@@ -134,11 +143,12 @@ def overview(planned: Plan) -> pd.DataFrame:
 
 
 def footnotes(planned: Plan) -> list[str]:
-    """For `overview`."""
+    """The notes under an `overview`."""
     notes = [
-        "Users are requests in flight within the limits. Context is the longest single request "
+        "Users are requests in flight within the SLOs. Context is the longest single request "
         "that the deployment holds. Plan one case alone for its full layout and its error bars."
     ]
     columns = planned.cases[0].columns
-    equal = columns.uses("percentile") and not columns.varying
-    return notes + [EQUAL_LENGTHS] * equal
+    if columns.uses("percentile") and not columns.varying:
+        notes.append(EQUAL_LENGTHS)
+    return notes

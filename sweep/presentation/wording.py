@@ -89,7 +89,8 @@ def demand(row: pd.Series) -> str:
         for m, v in limits.items()
         if isinstance(v, float) and v < np.inf
     ]
-    words += [f"Limits on the {statistic}: {listing(stated)}."] * bool(stated)
+    if stated:
+        words.append(f"SLOs on the {statistic}: {listing(stated)}.")
     if row.get("request_rate", 0) > 0:
         words.append(f"The load is {label('request_rate', row['request_rate'])}.")
     if row["prefix_hit_rate"] > 0:

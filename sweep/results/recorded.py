@@ -13,7 +13,7 @@ from sweep.grids.columns import blank
 from sweep.grids.definitions import NAMED, Definitions
 from sweep.grids.grid import DEPLOYMENT, Grid, restored
 from sweep.inputs.errors import InputError, listing, place
-from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.results.dataset import skeleton
 from sweep.version import FORMAT_VERSION, __version__
 
@@ -159,7 +159,7 @@ def _reconciled(grid: Grid, result: xr.Dataset) -> Grid:
         for name, parameter in PARAMETERS.items():
             if name not in result.coords or name in result.dims or parameter.is_text == figures:
                 continue
-            if name in SPLIT_ONLY and not grid.is_split and "serving" not in changes:
+            if name in DISAGGREGATED_ONLY and not grid.is_split and "serving" not in changes:
                 continue
             found = result[name].variable
             wanted = (

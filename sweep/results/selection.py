@@ -10,7 +10,7 @@ import xarray as xr
 
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.errors import InputError, as_table, choose, listing, place, quote
-from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.inputs.units import show
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import unit_of
@@ -79,7 +79,7 @@ def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
         options = listing(label(name, value) for value in values[:13])
         raise InputError(
             f"{quote(wanted)} is not in the result. The nearest is {label(name, values[nearest])}; "
-            f"it has {options}{'...' * (len(values) > 13)}."
+            f"it has {options}{'...' if len(values) > 13 else ''}."
         )
     return np.flatnonzero(values == values[nearest]).tolist()
 
@@ -121,9 +121,6 @@ _SHORT = {
     "batch_size": "batch",
     "prefill_gpu": "prefill on",
     "kv_dtype": "kv",
-    "max_batched_tokens": "budget",
-    "prefill_max_batched_tokens": "prefill budget",
-    "draft_tokens": "drafts",
 }
 _NONE = {"pp": 1, "prefill_pp": 1, "draft_tokens": 0}
 """Values at which a feature is off, and not worth a word."""
@@ -137,11 +134,12 @@ def configuration(point: Mapping[str, Any], choices: Iterable[str]) -> str:
         if (
             pd.isna(value)
             or value == _NONE.get(name)
-            or (name in SPLIT_ONLY and point.get("serving") != "disaggregated")
+            or (name in DISAGGREGATED_ONLY and point.get("serving") != "disaggregated")
         ):
             continue
         if name in PARAMETERS and PARAMETERS[name].kind == "switch":
-            words += [word] * bool(value)
+            if value:
+                words.append(word)
         elif isinstance(value, str) and name not in _SHORT:
             words.append(value)
         else:

@@ -11,8 +11,9 @@ import xarray as xr
 from sweep.execution.gather import predict_rows
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.parameters import HARDWARE, SCALES
-from sweep.inputs.variables import STATUS, VARIABLES
+from sweep.inputs.variables import STATUS
 from sweep.results.pareto import front_table
+from sweep.results.ranking import goal, ranked, sign
 from sweep.results.recorded import grid_of, record_of
 from sweep.results.run import compute
 from sweep.results.selection import cases, dimensions, in_words, is_condition, values_at
@@ -55,32 +56,6 @@ def choices(result: xr.Dataset) -> list[str]:
     return [name for name in dimensions(result) if not is_condition(name)]
 
 
-def goal(result: xr.Dataset) -> str | None:
-    """The variable that says best which configuration to buy."""
-    priced = "price" in result.coords and bool(result["price"].notnull().any())
-    wanted = ["cost_per_million_tokens"] * priced + [
-        "throughput_per_gpu",
-        "throughput",
-        "tpot",
-        "ttft",
-    ]
-    if _is_set(result, "request_rate"):
-        wanted = ["fleet_cost_per_hour"] * priced + ["fleet_gpus", *wanted]
-    elif _is_set(result, "gpu_budget"):
-        wanted.insert(0, "fleet_request_throughput")
-    return next((name for name in wanted if name in result), None)
-
-
-def _is_set(result: xr.Dataset, name: str) -> bool:
-    """Whether every point has a value; one workload may leave out what another gives."""
-    return name in result.coords and bool(np.isfinite(result[name]).all())
-
-
-def sign(name: str) -> int:
-    """1 for a variable to minimise, -1 for one to maximise."""
-    return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
-
-
 def is_searched(result: xr.Dataset) -> bool:
     """Whether the batch is "max"."""
     return "batch_size" in result.coords and result["batch_size"].dtype.kind in "UO"
@@ -97,9 +72,7 @@ def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> p
     """The front of `target` against TPOT, best `target` first."""
     objectives = {name: sign(name) for name in (target, "tpot") if name in result}
     front = front_table(DatasetSource(result), objectives, by or [])
-    order = objectives | ({"ttft": 1} if "ttft" in front else {})  # which breaks ties
-    front = front.sort_values(list(order), ascending=[s > 0 for s in order.values()], kind="stable")
-    return front.drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
+    return ranked(front, target).drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
 
 
 def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
@@ -142,7 +115,9 @@ def described(result: xr.Dataset) -> list[str]:
     listed = [
         n for n in record_of(result).get("listed", ()) if n in result.coords and result[n].ndim
     ]
-    unsaid = (DEPLOYMENT, "max_load", *["serving"] * bool(listed))
+    unsaid = [DEPLOYMENT, "max_load"]
+    if listed:  # A plan's worker counts show which deployments are disaggregated.
+        unsaid.append("serving")
     return [name for name in (*listed, *choices(result)) if name not in unsaid]
 
 
@@ -169,16 +144,18 @@ def priced_hardware(result: xr.Dataset) -> list[str]:
 
 def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> list[str]:
     """The columns worth showing of some of a result's points."""
-    solved = "limited_by" in front or "batch_size" not in dimensions(result)
-    fleet = (
-        ("replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput")
-        if "replicas" in front
-        else ()
-    )
-    rates = fleet or ("prefill_replicas_per_decode", "throughput_per_gpu")
-    names = ["gpu", "engine", "serving", "tp"] if DEPLOYMENT in result.dims else dimensions(result)
-    wanted = [*(names or ["gpu"]), *["concurrency"] * solved, "ttft", "tpot", *rates]
-    wanted += ["cost_per_million_tokens"] * (not fleet) + [target, "limited_by"]
+    if DEPLOYMENT in result.dims:
+        wanted = ["gpu", "engine", "serving", "tp"]
+    else:
+        wanted = dimensions(result) or ["gpu"]
+    if "limited_by" in front or "batch_size" not in dimensions(result):
+        wanted.append("concurrency")
+    wanted += ["ttft", "tpot"]
+    if "replicas" in front:
+        wanted += ["replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput"]
+    else:
+        wanted += ["prefill_replicas_per_decode", "throughput_per_gpu", "cost_per_million_tokens"]
+    wanted += [target, "limited_by"]
     return [name for name in dict.fromkeys(wanted) if name in front and front[name].notna().any()]
 
 

@@ -77,7 +77,7 @@ class Simulation:
         self.columns, self.traced, self.seed, self.requests = columns, traced, seed, requests
         self.point = columns.row()
         self.closed = self.point["arrivals"] == "closed"
-        counted = is_set(columns["decode_workers"]).any() and "split" in columns.traits
+        counted = is_set(columns["decode_workers"]).any() and "disaggregated" in columns.traits
         self.decoders = replicas * (int(self.point["decode_workers"]) if counted else 1)
         self._prefills = replicas * int(self.point["prefill_workers"]) if counted else 0
         self.trace: Requests | None = columns.definitions.requests.get(self.point["trace"])
@@ -184,7 +184,7 @@ class Simulation:
     @property
     def prefills(self) -> int:
         """Prefill replicas: as given, or as many as match the rate."""
-        if self._prefills or "split" not in self.columns.traits:
+        if self._prefills or "disaggregated" not in self.columns.traits:
             return self._prefills
         ratio = self.analytical(self.point["percentile"])["prefill_replicas_per_decode"]
         if math.isnan(ratio):

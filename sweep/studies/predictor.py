@@ -16,7 +16,7 @@ from sweep.formulas.records import Features, Point, Settings
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import one_point
 from sweep.inputs.errors import InputError, choose, listing, place
-from sweep.inputs.parameters import PARAMETERS, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import computed
 from sweep.results.reader import GridLike, load_grid
@@ -66,7 +66,7 @@ def features_with(columns: Columns, names: Any) -> Features:
             raise InputError(
                 f"{name}: give it a first value beside the model, so that it can change."
             )
-        if name in SPLIT_ONLY and "split" not in columns.traits:
+        if name in DISAGGREGATED_ONLY and "disaggregated" not in columns.traits:
             raise InputError(f'{name}: it needs two pools. Set serving = "disaggregated".')
     features = points.features(columns)
     return features._replace(

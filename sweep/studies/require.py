@@ -131,7 +131,7 @@ def _check(grid: Grid) -> None:
         has_rate | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])
     ).all():
         raise InputError("require needs a limit to meet. Give ttft_limit, tpot_limit or slo.")
-    if "split" in columns.traits:
+    if "disaggregated" in columns.traits:
         raise InputError('serving: require sizes one replica. Use "continuous" or "static".')
     status = predict_rows(columns.replace(capacity_scale=1e6), ("status",))["status"]
     for fault in ("invalid_parallelism", "context_too_long", "batch_too_large"):

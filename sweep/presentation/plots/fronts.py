@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from sweep.inputs.errors import choose, listing, place, warn
 from sweep.presentation.plots import style, views
 from sweep.results.pareto import COSTS, front_table, price_warnings
+from sweep.results.ranking import goal, sign
 from sweep.results.selection import configuration, dimensions, label
 from sweep.results.sources import DatasetSource
-from sweep.results.summary import described, goal, is_at_tpot_limit, landmarks, sign
+from sweep.results.summary import described, is_at_tpot_limit, landmarks
 
 MAX_LABELS = 18
 

@@ -11,12 +11,12 @@ from matplotlib.patches import Patch
 
 from sweep.inputs.units import show
 from sweep.presentation.plots import style, views
+from sweep.results.ranking import goal
 from sweep.results.recorded import grid_of
 from sweep.results.selection import configuration
 from sweep.results.summary import (
     choices,
     described,
-    goal,
     is_searched,
     point_of,
     slopes_at,

@@ -15,8 +15,8 @@ from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 from sweep.presentation.plots import style, views
 from sweep.results.pareto import COSTS
+from sweep.results.ranking import sign
 from sweep.results.selection import dimensions, label
-from sweep.results.summary import sign
 
 MAX_CURVES = 40
 MAX_WRITTEN = 100

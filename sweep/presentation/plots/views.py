@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from sweep.inputs.errors import InputError, choose, listing, place
+from sweep.results.ranking import sign
 from sweep.results.recorded import check_whole
 from sweep.results.selection import cases, dimensions, in_words, positions, values_at
 from sweep.results.sources import DatasetSource, as_dataset
-from sweep.results.summary import has_equal_percentiles, sign
+from sweep.results.summary import has_equal_percentiles
 
 MAX_ALONG = 400
 """A longer axis is thinned to about this many values."""
@@ -33,7 +34,8 @@ def selected(source: Any, select: Any) -> View:
     single = {name: at for name, at in picked.items() if isinstance(at, int)}
     notes = [f"Selected: {in_words(values_at(result, single))}."] if single else []
     result = result.isel(picked)
-    notes += ["Percentiles are for equal lengths."] * has_equal_percentiles(result)
+    if has_equal_percentiles(result):
+        notes.append("Percentiles are for equal lengths.")
     return View(result.isel({d: 0 for d in dimensions(result) if result.sizes[d] == 1}), notes)
 
 

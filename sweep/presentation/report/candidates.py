@@ -10,21 +10,21 @@ import xarray as xr
 from sweep.deploy.servers import servers
 from sweep.deploy.shell import as_command
 from sweep.evidence.error_bars import bars_of
+from sweep.execution.points import with_prefill_defaults
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns, complete
 from sweep.grids.definitions import Definitions
 from sweep.grids.grid import restored
-from sweep.inputs.parameters import LENGTHS, PARAMETERS, SPLIT_ONLY
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS
 from sweep.presentation.wording import GOAL_WORDS, demand
-from sweep.results import summary
+from sweep.results import ranking, summary
 from sweep.results.pareto import front_table
+from sweep.results.ranking import WITHOUT_PRICE
 from sweep.results.recorded import definitions_of
 from sweep.results.selection import cases, configuration, dimensions, is_condition, label
 from sweep.results.sources import DatasetSource
 
 MAX_CASES, MAX_COMMANDS = 200, 1500
-PRICED = {"cost_per_million_tokens": "throughput_per_gpu", "fleet_cost_per_hour": "fleet_gpus"}
-"""Each goal that a price scales, and the goal that ranks one GPU's points alike without it."""
 SHOWN = ("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "limited_by")
 
 
@@ -34,7 +34,7 @@ def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]
     chosen: list[dict[str, Any]] = []
     parts: list[pd.DataFrame] = []
     notes, room = [], most
-    for at in _by_priority(list(cases(result, MAX_CASES))) if summary.goal(result) else ():
+    for at in _by_priority(list(cases(result, MAX_CASES))) if ranking.goal(result) else ():
         points = result.isel(at)
         goal = _goal(points)
         rows = _front(points, goal)
@@ -90,28 +90,28 @@ def _by_priority(places: list[dict[str, int]]) -> list[dict[str, int]]:
 
 def _goal(points: xr.Dataset) -> str:
     """The reader may give a price to a GPU that has none."""
-    goal = summary.goal(points) or ""
-    return next((priced for priced, other in PRICED.items() if goal == other), goal)
+    goal = ranking.goal(points) or ""
+    return next((priced for priced, other in WITHOUT_PRICE.items() if goal == other), goal)
 
 
 def _front(points: xr.Dataset, goal: str) -> pd.DataFrame:
     """Prices scale all of one GPU's points alike, so its front is the same at any price."""
-    basis = PRICED[goal] if PRICED.get(goal) in points else goal
+    basis = WITHOUT_PRICE[goal] if WITHOUT_PRICE.get(goal) in points else goal
     names = [basis, "ttft", "tpot", "throughput_per_gpu"]
     by = ["gpu", *summary.priced_hardware(points)]
     if "prefill_gpu" in points.coords:  # The two pools' prices may move apart.
         by += ["prefill_gpu", "tp", "pp"]
         names.append("replicas" if "replicas" in points else "throughput")
-    objectives = {name: summary.sign(name) for name in names if name in points}
+    objectives = {name: ranking.sign(name) for name in names if name in points}
     return front_table(DatasetSource(points), objectives, by).drop_duplicates([*by, *objectives])
 
 
 def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
     """A priced goal is `own` times the GPU's price plus `other` times the prefill GPU's."""
-    if goal not in PRICED:
+    if goal not in WITHOUT_PRICE:
         return {"own": rows[goal], "other": 0.0}
     replica = rows["tp"] * rows["pp"]
-    if PRICED[goal] not in rows:
+    if WITHOUT_PRICE[goal] not in rows:
         return {"own": rows[goal] / rows["price"], "other": 0.0}
     if goal == "fleet_cost_per_hour":
         whole, share = (
@@ -128,8 +128,9 @@ def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
 
 
 def _prefill_gpus(rows: pd.DataFrame) -> pd.Series:
-    own = rows.get("prefill_gpu", rows["gpu"])
-    return own.where((rows["serving"] == "disaggregated") & (own != ""), rows["gpu"])
+    """The GPU that prefills: in aggregated serving, the one that decodes too."""
+    prefills = with_prefill_defaults(rows).get("prefill_gpu", rows["gpu"])
+    return prefills.where(rows["serving"] == "disaggregated", rows["gpu"])
 
 
 def _prefill_prices(rows: pd.DataFrame, definitions: Definitions) -> pd.Series:
@@ -146,8 +147,8 @@ def _case(points: xr.Dataset, at: list[int], goal: str) -> dict[str, Any]:
         "at": at,
         "aim": GOAL_WORDS[goal][0],
         "unit": GOAL_WORDS[goal][1],
-        "priced": goal in PRICED,
-        "sign": summary.sign(goal),
+        "priced": goal in WITHOUT_PRICE,
+        "sign": ranking.sign(goal),
         "limits": {
             m: v if isinstance(v, float) and v < math.inf else None for m, v in limits.items()
         },
@@ -174,7 +175,7 @@ def _columns(rows: pd.DataFrame, definitions: Definitions) -> Columns:
     if "trace" in given:
         given |= {name: np.where(given["trace"] == "", given[name], np.nan) for name in LENGTHS}
     if "disaggregated" not in given["serving"]:
-        given = {name: values for name, values in given.items() if name not in SPLIT_ONLY}
+        given = {name: values for name, values in given.items() if name not in DISAGGREGATED_ONLY}
     given.pop("max_load")
     columns = complete(given, (len(rows),), definitions)
     return columns.replace(peak_flops=rows["peak_flops"], max_load=rows["max_load"])

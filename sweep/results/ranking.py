@@ -1,0 +1,85 @@
+"""Which configuration is the best: the goal that ranks them, and the order among equals."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sweep.grids.columns import Columns
+from sweep.inputs.variables import VARIABLES
+
+WITHOUT_PRICE = {
+    "cost_per_million_tokens": "throughput_per_gpu",
+    "fleet_cost_per_hour": "fleet_gpus",
+}
+"""Each goal that a price scales, and the goal that ranks one GPU's points alike without it."""
+
+UNPRICED = 1e15
+"""The factor that puts the scores of points without a price behind all others."""
+
+FEATURES = (
+    *("expert_parallel", "attention_dp", "context_parallel", "expert_balancing"),
+    *("batch_overlap", "draft_tokens"),
+)
+GPUS_IN_A_HOST = 8
+
+
+def goals(has_rate: bool, has_gpu_budget: bool) -> list[str]:
+    """The variables to rank by. The first is the goal, and the rest serve a result without it."""
+    per_token = ["cost_per_million_tokens", "throughput_per_gpu", "throughput", "tpot", "ttft"]
+    if has_rate:
+        return ["fleet_cost_per_hour", "fleet_gpus", *per_token]
+    if has_gpu_budget:
+        return ["fleet_request_throughput", *per_token]
+    return per_token
+
+
+def goal(result: xr.Dataset) -> str | None:
+    """The variable of a result that says best which configuration to buy."""
+
+    def all_have(name: str) -> bool:
+        return name in result.coords and bool(np.isfinite(result[name]).all())
+
+    priced = "price" in result.coords and bool(result["price"].notnull().any())
+    for name in goals(all_have("request_rate"), all_have("gpu_budget")):
+        if name in result and (priced or name not in WITHOUT_PRICE):
+            return name
+    return None
+
+
+def goal_of_each(columns: Columns) -> np.ndarray:
+    """The goal of each point, since one workload may have a rate where another has none."""
+    first_goal = np.vectorize(lambda *given: goals(*given)[0], otypes=[object])
+    found = first_goal(columns["request_rate"] > 0, columns["gpu_budget"] > 0)
+    return np.broadcast_to(found, columns.shape)
+
+
+def sign(name: str) -> int:
+    """1 for a variable to minimise, -1 for one to maximise."""
+    return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
+
+
+def score(rows: pd.DataFrame, goal: str) -> pd.Series:
+    """The goal as a cost: the lower, the better. Rows without a price come last, by their GPUs."""
+    values = rows[goal].astype(np.float32)
+    costs = values if sign(goal) > 0 else 1 / values
+    if goal in WITHOUT_PRICE and WITHOUT_PRICE[goal] in rows:
+        return costs.fillna(UNPRICED * score(rows, WITHOUT_PRICE[goal]))
+    return costs
+
+
+def complexity(rows: pd.DataFrame) -> pd.Series:
+    """How much there is to set up and to go wrong, in units of one feature turned on."""
+    features = (rows.filter(FEATURES).astype(float) > 0).sum(axis=1)
+    disaggregated = rows["serving"] == "disaggregated"
+    pipelined, multi_host = rows["pp"] > 1, rows["tp"] > GPUS_IN_A_HOST
+    return features + 4 * disaggregated + 2 * pipelined + 2 * multi_host
+
+
+def ranked(rows: pd.DataFrame, goal: str) -> pd.DataFrame:
+    """Best first. Of equals the simpler leads, then that with more headroom, then the faster."""
+    keys = {"score": score(rows, goal), "complexity": complexity(rows)}
+    for name in ("throughput_per_gpu", "tpot", "ttft"):
+        if name in rows:
+            keys[name] = score(rows, name)
+    order = np.lexsort([key.to_numpy() for key in reversed(keys.values())])
+    return rows.iloc[order]
