@@ -1,10 +1,13 @@
 """Rewrite the tables between `<!-- NAME -->` and `<!-- end -->` in the docs from the code."""
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sweep.engines.constants import CONSTANTS
+import sweep
+from sweep.engines.constants import GROUPS
+from sweep.engines.registry import ENGINES, REAL_ENGINES
 from sweep.inputs.models.families import FAMILIES
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.variables import NEEDS, VARIABLES, Variable, unit_of
@@ -26,8 +29,50 @@ def unit(name: str) -> str:
 
 def needs(variable: Variable) -> str:
     """What a run must have for the variable to be in its result."""
-    named = ["its name in outputs"] * variable.on_request
-    return ", and ".join([*(NEEDS[need] for need in variable.needs), *named])
+    wanted = [NEEDS[need] for need in variable.needs]
+    if variable.on_request:
+        wanted.append("its name in outputs")
+    return ", and ".join(wanted)
+
+
+def constants() -> str:
+    """A table for each group."""
+    parts = []
+    for title, group in GROUPS.items():
+        rows = ((c.name, c.meaning, f"{c.ideal:g}", f"{c.low:g} to {c.high:g}") for c in group)
+        parts += [f"### {title}", table("Constant | Meaning | `ideal` | Range", rows)]
+    return "\n\n".join(parts)
+
+
+def engine_flags() -> str:
+    """Each of our parameters that an engine has a flag for, with every engine's."""
+    engines, rows = [ENGINES[name] for name in REAL_ENGINES], []
+    for name in PARAMETERS:
+        flags = [[f"`{f.name}`" for f in e.flags if f.parameter == name] for e in engines]
+        if any(flags):
+            rows.append((name, *(", ".join(own) or "none" for own in flags)))
+    return table(" | ".join(["Parameter", *(engine.title for engine in engines)]), rows)
+
+
+def documented(name: str, function: Callable[..., object]) -> str:
+    """A function's section, from its signature and its docstring."""
+    arguments = inspect.signature(function).parameters.values()
+    signature = inspect.Signature([a.replace(annotation=a.empty) for a in arguments])
+    text, _, rest = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+    described, _, returned = rest.partition("\n\nReturns:\n")
+    entries = re.findall(r"^    (\S+): (.*(?:\n {8}.*)*)", described, re.MULTILINE)
+    rows = ((argument, " ".join(words.split())) for argument, words in entries)
+    parts = [f"## {name}", f"`sweep.{name}{signature}`", text, table("Argument | Meaning", rows)]
+    if returned:
+        parts.append(f"**Returns:** {' '.join(returned.split())}")
+    return "\n\n".join(parts)
+
+
+def public_functions() -> dict[str, Callable[..., object]]:
+    """By their names under `sweep`."""
+    members = {name: getattr(sweep, name) for name in sweep.__all__}
+    members |= {f"plot.{name}": getattr(sweep.plot, name) for name in sweep.plot.__all__}
+    return {name: member for name, member in members.items() if inspect.isfunction(member)}
 
 
 def sections() -> dict[str, str]:
@@ -43,14 +88,12 @@ def sections() -> dict[str, str]:
         for name, parameter in PARAMETERS.items()
     )
     variables = ((name, v.long_name, unit(name), needs(v)) for name, v in VARIABLES.items())
-    constants = (
-        (name, c.meaning, f"{c.ideal:g}", f"{c.low:g} to {c.high:g}")
-        for name, c in CONSTANTS.items()
-    )
     return {
         "parameters": table("Parameter | Meaning | Unit | Default | Kind", parameters),
         "variables": table("Variable | Meaning | Unit | Only with", variables),
-        "constants": table("Constant | Meaning | `ideal` | Range", constants),
+        "constants": constants(),
+        "flags": engine_flags(),
+        "api": "\n\n".join(documented(*item) for item in public_functions().items()),
         "families": ", ".join(f"`{name}`" for name in sorted(FAMILIES)),
     }
 

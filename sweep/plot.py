@@ -1,8 +1,7 @@
-"""Figures of a result. Each function takes a dataset or its file, and returns the matplotlib axes.
+"""Figures of a result. Each function returns the matplotlib axes that it drew on.
 
-`select` picks values of coordinates, as in `{"gpu": "h100-sxm"}`. Of the dimensions that a figure
-does not show, choices are reduced to their best point and conditions are held at their middle
-value; a note on the figure says which.
+Of the dimensions that a figure does not show, choices are reduced to their best point and
+conditions are held at their middle value; a note on the figure says which.
 """
 
 from sweep.presentation.plots.fronts import pareto, throughput

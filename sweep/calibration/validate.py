@@ -19,12 +19,17 @@ from sweep.grids.tables import table_columns, with_parameters
 
 
 def validate(table: Measurements, **parameters: Any) -> pd.DataFrame:
-    """Predict each measured run, and return the table with `predicted_*` and `error_*` columns.
+    """Compare measured runs with their predictions.
 
-    `table` is a DataFrame, or one or several files: CSV, Excel, or the results of a benchmark
-    tool. `parameters` apply to every row. An error is predicted / measured - 1. It is 1 for a
-    run that is predicted not to work, and NaN for a row with a reason in `exclude`. In a closed
-    loop with more users than the cache holds, the others wait.
+    In a closed loop with more users than the cache holds, the others wait.
+
+    Args:
+        table: A DataFrame, or one or several files: CSV, Excel, or the results of a benchmark tool.
+        **parameters: Values for every row.
+
+    Returns:
+        The table with `predicted_*` and `error_*` columns. An error is predicted / measured - 1. It
+        is 1 for a run that is predicted not to work, and NaN for a row with a reason in `exclude`.
     """
     frame = read_measurements(table, parameters)
     columns, common = table_columns(frame, parameters)

@@ -29,7 +29,7 @@ def calibrate(
     check_output(out, *files)
     left_out = sweep.calibrate(files, out=out, **parameters)
     show_as_read(left_out)
-    say("\nAbsolute error on rows left out of the fit:")
+    say("\nAbsolute error on held-out rows:")
     show_errors(left_out, None)
     before = ", ".join(
         f"{metric} {error:.1%}" for metric, error in left_out.attrs["error_before"].items()

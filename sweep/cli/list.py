@@ -79,11 +79,8 @@ def _show_trace(path: str) -> None:
 
     requests = read_requests(Path(path))
     trace, rows = summarise(requests), []
-    say(
-        f"{trace.requests:,} requests"
-        + f", and {trace.skipped:,} skipped" * bool(trace.skipped)
-        + "\n"
-    )
+    skipped = f", and {trace.skipped:,} skipped" if trace.skipped else ""
+    say(f"{trace.requests:,} requests{skipped}\n")
     for side in ("input", "output"):
         lengths = getattr(requests, f"{side}_tokens")
         marks = np.percentile(

@@ -33,11 +33,13 @@ def show_errors(validated: Any, by: str | None) -> None:
 
     rows = [
         [
-            *[row["group"]] * bool(by),
+            row["group"],
             row["metric"],
             str(row["rows"]),
             *(f"{row[name]:.1%}" for name in ("median", "mean", "p90")),
         ]
         for row in error_statistics(validated, by).to_dict("records")
     ]
-    show_table([*[str(by)] * bool(by), "metric", "rows", "median", "mean", "p90"], rows)
+    headings = [str(by), "metric", "rows", "median", "mean", "p90"]
+    first = 0 if by else 1
+    show_table(headings[first:], [row[first:] for row in rows])

@@ -94,9 +94,9 @@ def _best(points: Any, target: str) -> tuple[str, Any]:
     from sweep.results import summary
 
     limited = any(points[name] < math.inf for name in ("ttft_limit", "tpot_limit"))
-    within = "that meet the limits" if limited else "with no latency limit set"
+    within = "that meet the SLOs" if limited else "with no latency SLO set"
     if target == "fleet_request_throughput":
-        heading = "Largest fleets within the budget"
+        heading = "Largest fleets within the GPU budget"
     elif target.startswith("fleet"):
         heading = f"Cheapest fleets {within}"
     elif summary.is_at_tpot_limit(points) or {"prefill_gpu", "deployment"} & set(points.dims):

@@ -23,7 +23,7 @@ def require(
     form: FormatFlag = Format.table,
     out: TableFile = None,
 ) -> None:
-    """Find the least hardware with which one replica meets the limits."""
+    """Find the least hardware with which one replica meets the SLOs."""
     from sweep.results.reader import load_grid
     from sweep.studies.require import clearing_gpus, least_hardware
 

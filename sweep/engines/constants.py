@@ -1,4 +1,7 @@
-"""The fitted constants that turn a datasheet roofline into a real engine's times."""
+"""The fitted constants that turn a datasheet roofline into a real engine's times.
+
+Stored profiles name them, so one cannot be renamed or retired without a migration.
+"""
 
 from dataclasses import dataclass
 
@@ -20,59 +23,63 @@ class Constant:
 
 
 # fmt: off
-_TABLE = (
+# Used in formulas/step/operations.py.
+_GEMMS = (
     Constant("compute_efficiency", 1, 0.2, 0.7, 1,
-             "share of the 16-bit peak rate that a matrix product reaches"),
+             "share of the 16-bit peak rate that a GEMM reaches"),
     Constant("memory_efficiency", 1, 0.3, 0.85, 1,
-             "share of the memory bandwidth that a matrix product reaches"),
+             "share of the memory bandwidth that a GEMM reaches"),
     Constant("narrow_compute", 1, 0.5, 0.9, 1.2,
-             "efficiency kept at each doubling of the peak rate by a narrower type"),
+             "efficiency kept at each doubling of the peak rate by quantisation"),
     Constant("widened_compute", 1, 0.2, 0.75, 1,
-             "compute efficiency kept when 4-bit weights are widened inside the product"),
+             "compute efficiency kept when 4-bit weights are dequantised inside the GEMM"),
     Constant("small_weight_memory", 1, 0.4, 0.85, 1,
-             "memory efficiency that a dense product keeps with 4-bit weights"),
+             "memory efficiency that a dense GEMM keeps with 4-bit weights"),
     Constant("blockwise_compute", 1, 0.4, 0.85, 1.2,
              "compute efficiency kept when FP8 weights have a scale for each block"),
     Constant("overlap_loss", 0, 0.02, 0.2, 0.8,
              "share of the shorter of compute and memory time that the longer does not hide"),
+    Constant("elementwise_traffic", 1, 0.2, 1, 4,
+             "traffic of norms, activations and residuals, relative to one plain kernel each"),
+)
+
+# Used in formulas/step/operations.py.
+_ATTENTION = (
     Constant("attention_compute", 1, 0.2, 0.8, 1.5,
-             "attention's compute efficiency, relative to a matrix product's"),
+             "attention's compute efficiency, relative to a GEMM's"),
     Constant("attention_memory", 1, 0.3, 0.95, 1.15,
              "attention's memory efficiency, likewise"),
     Constant("narrow_attention", 0, 0.05, 0.5, 1,
              "share of FP8's higher rate that attention gains on an FP8 cache"),
     Constant("latent_compute", 1, 0.4, 1.2, 3,
-             "latent attention's compute efficiency in decode, relative to other attention's"),
-    Constant("latent_memory", 1, 0.3, 0.9, 1.3, "its memory efficiency, likewise"),
+             "MLA's compute efficiency in decode, relative to other attention's"),
+    Constant("latent_memory", 1, 0.3, 0.9, 1.3, "MLA's memory efficiency, likewise"),
     Constant("head_tile", 0, 16, 40, 128,
-             "queries of a sequence, over a GPU's heads, that latent attention pads to in decode"),
+             "queries of a sequence, over a GPU's heads, that MLA pads to in decode"),
     Constant("sparse_head_tile", 0, 16, 64, 128,
-             "heads that it pads each token to, where its kernel also serves sparse prefill"),
+             "heads that MLA pads each token to, where its kernel also serves sparse prefill"),
     Constant("sparse_efficiency", 1, 0.15, 0.7, 1.5,
              "efficiency that attention keeps when it gathers the entries that an indexer chose"),
     Constant("state_efficiency", 1, 0.01, 0.05, 1,
              "compute efficiency of linear attention, relative to other attention's"),
-    Constant("elementwise_traffic", 1, 0.2, 1, 4,
-             "traffic of norms, activations and residuals, relative to one plain kernel each"),
-    Constant("routing_traffic", 0, 0.3, 2.5, 12,
-             "passes over each routed token, to sort it to its experts and sum what they return"),
-    Constant("link_efficiency", 1, 0.2, 0.7, 1,
-             "share of a link's or the network's bandwidth that a collective reaches"),
-    Constant("network_efficiency", 1, 0.3, 0.8, 1.4,
-             "an all-reduce's share of the network, relative to that"),
-    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the share over PCIe"),
+)
+
+# Used in formulas/step/operations.py and step/routing.py.
+_MOE = (
     Constant("expert_compute", 1, 0.5, 0.85, 1.1,
-             "wide experts' compute efficiency, relative to a dense product's"),
+             "wide experts' compute efficiency, relative to a dense GEMM's"),
     Constant("expert_memory", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise"),
     Constant("widened_memory", 1, 0.4, 0.85, 1.1,
-             "what they keep of that in the kernels that widen 4-bit weights"),
+             "what experts keep of that in the kernels that dequantise 4-bit weights"),
     Constant("expert_half_width", 0, 32, 250, 4096,
              "width of an expert's slice at which it computes at half that efficiency"),
     Constant("expert_padding", 0, 1, 32, 128,
              "rows of padding for each expert that is read"),
     Constant("widened_padding", 1, 0.05, 0.3, 1,
-             "share of that padding in the kernels that widen 4-bit weights, whose tiles are small",
+             "share of that padding in the kernels that dequantise 4-bit weights in small tiles",
              0.1),
+    Constant("routing_traffic", 0, 0.3, 2.5, 12,
+             "passes over each routed token, to sort it to its experts and sum what they return"),
     Constant("routing_skew", 0, 0.02, 2, 20,
              "how unevenly popular the experts are, so that a batch reads fewer"),
     Constant("skew_power", 1, 0.2, 0.8, 2,
@@ -82,23 +89,17 @@ _TABLE = (
     Constant("expert_imbalance", 1, 1, 1.15, 1.5,
              "extra rows on the fullest GPU from popular experts, per doubling of the GPUs"),
     Constant("imbalance_reach", 65536, 2, 8, 64, "GPUs beyond which that imbalance stops growing"),
+)
+
+# Used in formulas/step/overheads.py and step/pool.py.
+_COMMUNICATION = (
+    Constant("link_efficiency", 1, 0.2, 0.7, 1,
+             "share of a link's or the network's bandwidth that a collective reaches"),
+    Constant("network_efficiency", 1, 0.3, 0.8, 1.4,
+             "an all-reduce's share of the network, relative to that"),
+    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the share over PCIe"),
     Constant("dispatch_traffic", 1, 0.3, 0.75, 1.5,
              "bytes of an all-to-all, relative to 16-bit tokens both ways"),
-    Constant("expert_layer_overhead", 0, 1e-6, 3e-5, 4e-4,
-             "seconds of routing and sorting, per layer of experts", 0.3),
-    Constant("kernel_overhead", 0, 1e-6, 4e-6, 2e-5,
-             "seconds to launch and drain one kernel"),
-    Constant("attention_kernels", 6, 3, 6, 12, "kernels of a layer of attention", 0.3),
-    Constant("latent_kernels", 6, 2, 6, 14, "further kernels of latent attention", 0.5),
-    Constant("indexer_kernels", 5, 3, 12, 24, "further kernels of an indexer of entries", 0.5),
-    Constant("state_kernels", 6, 3, 8, 20, "kernels of a layer of linear attention or Mamba", 0.5),
-    Constant("stream_kernels", 2, 1, 4, 10,
-             "kernels that mix parallel residual streams around a block"),
-    Constant("shared_expert_kernels", 3, 0.5, 2.5, 8,
-             "kernels of a shared expert that the routed ones do not hide", 0.5),
-    Constant("quantize_overhead", 0, 2e-7, 3e-6, 2e-5,
-             "seconds to narrow a product's input", 0.3),
-    Constant("blockwise_overhead", 1, 0.5, 1.3, 3, "factor on that where scales are by block"),
     Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
              "seconds of a small collective between two GPUs"),
     Constant("network_hops", 3, 1, 20, 300,
@@ -113,9 +114,32 @@ _TABLE = (
              "the same on a mesh, over PCIe or over the network"),
     Constant("pipeline_bubble", 0, 0.04, 0.15, 0.6,
              "share that uneven stages and gaps add to a step, per doubling of the stages"),
-    Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
+)
+
+# Used in formulas/step/overheads.py.
+_KERNEL_LAUNCHES = (
+    Constant("expert_layer_overhead", 0, 1e-6, 3e-5, 4e-4,
+             "seconds of routing and sorting, per layer of experts", 0.3),
+    Constant("kernel_overhead", 0, 1e-6, 4e-6, 2e-5,
+             "seconds to launch and drain one kernel"),
+    Constant("attention_kernels", 6, 3, 6, 12, "kernels of a layer of attention", 0.3),
+    Constant("latent_kernels", 6, 2, 6, 14, "further kernels of MLA", 0.5),
+    Constant("indexer_kernels", 5, 3, 12, 24, "further kernels of an indexer of entries", 0.5),
+    Constant("state_kernels", 6, 3, 8, 20, "kernels of a layer of linear attention or Mamba", 0.5),
+    Constant("stream_kernels", 2, 1, 4, 10,
+             "kernels that mix parallel residual streams around a block"),
+    Constant("shared_expert_kernels", 3, 0.5, 2.5, 8,
+             "kernels of a shared expert that the routed ones do not hide", 0.5),
+    Constant("quantize_overhead", 0, 2e-7, 3e-6, 2e-5,
+             "seconds to quantise a GEMM's input", 0.3),
+    Constant("blockwise_overhead", 1, 0.5, 1.3, 3, "factor on that where scales are by block"),
     Constant("prefill_kernel_overhead", 0, 1e-6, 1.5e-5, 2e-4,
              "seconds to launch a kernel outside a captured graph, in a step with a prompt"),
+)
+
+# Used in formulas/step/overheads.py and serving/replica.py.
+_SCHEDULER = (
+    Constant("step_overhead", 0, 1e-5, 5e-4, 1e-2, "seconds of scheduling, per step"),
     Constant("sequence_overhead", 0, 1e-7, 3e-6, 2e-4,
              "seconds of sampling and bookkeeping, per sequence and step"),
     Constant("request_overhead", 0, 1e-4, 1e-2, 0.2,
@@ -127,11 +151,19 @@ _TABLE = (
     Constant("gathering_steps", 0, 0.02, 0.4, 8,
              "further steps while prompts are gathered, per square root of the other users"),
     Constant("rank_gathering_steps", 0, 1, 10, 100, "further steps while attention ranks align"),
+)
+
+# Used in formulas/step/operations.py.
+_SPECULATIVE_DECODING = (
     Constant("draft_layers", 1, 0.7, 1.5, 6, "mean layers' weights that a draft token passes"),
     Constant("draft_experts", 0, 0.3, 1, 4,
              "layers for which a draft reads as many experts as its step does"),
     Constant("draft_logits", 0, 0.2, 0.9, 1, "share of the vocabulary that a draft is scored on"),
     Constant("draft_overhead", 0, 2e-5, 3e-4, 3e-3, "seconds of launches, per draft and step"),
+)
+
+# Used in formulas/serving/disaggregation.py.
+_DISAGGREGATED_SERVING = (
     Constant("decode_pool_overhead", 1, 0.5, 0.95, 1.3,
              "fixed costs of a replica that only decodes, relative to one that also prefills"),
     Constant("prefill_pack", 1024, 1024, 16384, 65536,
@@ -144,10 +176,25 @@ _TABLE = (
              "time from a prefill's end until its cache arrives, over that at the link's rate"),
     Constant("handoff_overhead", 0, 2e-3, 3e-2, 0.3, "seconds to hand a request over"),
     Constant("handoff_steps", 0, 0.3, 3, 20, "decode steps that pass meanwhile"),
+)
+
+# Used in formulas/serving/spending.py.
+_POWER = (
     Constant("idle_power", 1, 0.1, 0.22, 0.5, "share of the rated power that a waiting GPU draws"),
     Constant("compute_power", 0, 0.2, 0.7, 2.5, "further share at the peak compute rate"),
     Constant("memory_power", 0, 0.2, 0.8, 2, "further share at the full memory bandwidth"),
 )
 # fmt: on
 
-CONSTANTS = {constant.name: constant for constant in _TABLE}
+GROUPS = {
+    "GEMMs and elementwise kernels": _GEMMS,
+    "Attention": _ATTENTION,
+    "MoE": _MOE,
+    "Communication": _COMMUNICATION,
+    "Kernel launches": _KERNEL_LAUNCHES,
+    "Scheduler and front end": _SCHEDULER,
+    "Speculative decoding": _SPECULATIVE_DECODING,
+    "Disaggregated serving": _DISAGGREGATED_SERVING,
+    "Power": _POWER,
+}
+CONSTANTS = {constant.name: constant for group in GROUPS.values() for constant in group}

@@ -1,4 +1,4 @@
-"""How far off a prediction may be, going by the left-out runs of its kind."""
+"""How far off a prediction may be, going by the held-out runs of its kind."""
 
 import math
 from collections.abc import Iterator
@@ -17,15 +17,15 @@ from sweep.inputs.models.spec import ModelSpec
 METRICS = ("ttft", "tpot", "throughput")
 ERRORS = tuple(f"{metric}_error" for metric in METRICS)
 COVERED = 0.8
-"""The share of left-out runs that an error bar holds."""
+"""The share of held-out runs that an error bar holds."""
 
 
-def kind(split: bool, drafts: bool, new_generation: bool, new_blocks: bool) -> str:
-    """Such as `split pools, drafts, new generation`."""
+def kind(disaggregated: bool, drafts: bool, new_generation: bool, new_blocks: bool) -> str:
+    """A key of a profile's `error_bars`, such as `split pools, drafts, new generation`."""
     traits = compress(
         ("drafts", "new generation", "new blocks"), (drafts, new_generation, new_blocks)
     )
-    return ", ".join(["split pools" if split else "one pool", *traits])
+    return ", ".join(["split pools" if disaggregated else "one pool", *traits])
 
 
 def kinds() -> Iterator[tuple[bool, ...]]:
@@ -39,12 +39,12 @@ def blocks_of(model: ModelSpec) -> set[str]:
 
 
 def _error_bars(
-    profile: Profile, model: ModelSpec, gpus: list[GpuSpec], split: bool, drafts: bool
+    profile: Profile, model: ModelSpec, gpus: list[GpuSpec], disaggregated: bool, drafts: bool
 ) -> dict[str, float]:
     """The three variables. They are NaN for a profile without error bars."""
     new_generation = not all(map(profile.is_calibrated, gpus))
     new_blocks = not blocks_of(model) <= set(profile.blocks)
-    bars = profile.error_bars.get(kind(split, drafts, new_generation, new_blocks), {})
+    bars = profile.error_bars.get(kind(disaggregated, drafts, new_generation, new_blocks), {})
     return {f"{metric}_error": bars.get(metric, math.nan) for metric in METRICS}
 
 
@@ -52,9 +52,13 @@ def error_columns(columns: Columns, dtype: type = np.float32) -> dict[str, Any]:
     """The points' error bars, by variable."""
     defined = columns.definitions
 
-    def bars(engine: str, model: str, gpu: str, other: str, split: bool, drafts: bool) -> Any:
-        gpus = [defined.gpus[name] for name in (gpu, other if split else gpu)]
-        return _error_bars(defined.engines[engine], defined.models[model], gpus, split, drafts)
+    def bars(
+        engine: str, model: str, gpu: str, other: str, disaggregated: bool, drafts: bool
+    ) -> Any:
+        gpus = [defined.gpus[name] for name in (gpu, other if disaggregated else gpu)]
+        return _error_bars(
+            defined.engines[engine], defined.models[model], gpus, disaggregated, drafts
+        )
 
     names = (columns[name] for name in ("engine", "model", "gpu"))
     kinds = columns["serving"] == "disaggregated", columns["draft_tokens"] > 0

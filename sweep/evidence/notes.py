@@ -31,12 +31,10 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
     bars = bars_of(columns).iloc[0]
     if not math.isnan(bars["tpot_error"]):
         figures = listing(f"{text} {bars[f'{m}_error']:.0%}" for m, text in METRICS.items())
-        notes.append(
-            f"Expected error: four in five left-out runs of this kind were within {figures}."
-        )
+        notes.append(f"Expected error (80% interval of held-out runs of this kind): {figures}.")
     elif errors := profile.left_out_error:
         figures = listing(f"{text} {errors[m]:.0%}" for m, text in METRICS.items() if m in errors)
-        notes.append(f"Expected error of its profile, at the median of left-out runs: {figures}.")
+        notes.append(f"Expected error of its profile, at the median of held-out runs: {figures}.")
     if profile.spec.is_real and (spare := _spare_bytes(columns, variables)) < TIGHT:
         notes.append(
             f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each "
@@ -44,7 +42,7 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
         )
     if point["draft_tokens"]:
         notes.append(
-            f"Drafts are assumed to be accepted at a rate of {point['acceptance_rate']:.0%} "
+            f"Speculative decoding assumes an acceptance rate of {point['acceptance_rate']:.0%} "
             "(acceptance_rate)."
         )
     if point["percentile"] > 0 and not (point["input_cv"] or point["output_cv"]):

@@ -57,7 +57,7 @@ def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
         mlp=mlp,
         experts=experts,
         drafter=None,
-        narrow_cache=cache_width < 2,
+        quantized_cache=cache_width < 2,
     )
 
 
@@ -77,7 +77,7 @@ def _attention(layers: list[AttentionLayer], cache_width: float) -> Numbers:
         first,
         layers=len(layers),
         cached_layers=sum(not layer.reuses_cache for layer in layers),
-        entry_bytes=first.cache * cache_width + first.narrow_extra * (cache_width < 2),
+        entry_bytes=first.cache * cache_width + first.quantized_extra * (cache_width < 2),
         whole_weights=sum(layer.whole_weights for layer in layers) / len(layers),
         span=min(first.span, UNLIMITED),
         kept=min(first.span, UNLIMITED) if first.is_windowed else UNLIMITED,

@@ -15,7 +15,7 @@ TINY = 1e-12
 INSTANT = 1e-9
 """The shortest time. Unlike TINY, its fourth power is still a float32."""
 NO_LIMIT = 1e9
-"""The seconds that stand for an infinite latency limit, whose slopes would be NaN."""
+"""The seconds that stand for an infinite latency SLO, whose slopes would be NaN."""
 ENDLESS = 1e30
 """A bound that nothing reaches."""
 UNSET = -1.0

@@ -23,7 +23,7 @@ class Code(IntEnum):
 class Status(Code):
     """Each meaning completes "These configurations ..."."""
 
-    OK = 0, "run and keep every limit"
+    OK = 0, "run and meet every SLO"
     INVALID_PARALLELISM = (
         1,
         "split the model in a way that an engine would refuse",
@@ -34,21 +34,21 @@ class Status(Code):
     WEIGHTS_DO_NOT_FIT = (
         3,
         "have too little memory for the model",
-        "To fit the weights, raise tp or pp, or narrow weight_dtype.",
+        "To fit the weights, raise tp or pp, or quantise them with weight_dtype.",
     )
     KV_CACHE_DOES_NOT_FIT = (
         4,
         "have too little memory for that many requests",
-        "To fit the cache, lower batch_size, raise tp, or narrow kv_dtype.",
+        "To fit the cache, lower batch_size, raise tp, or quantise it with kv_dtype.",
     )
     BATCH_TOO_LARGE = (
         5,
-        "have more requests than the token budget allows",
+        "have more requests than max_batched_tokens allows",
         "Raise max_batched_tokens to at least the batch.",
     )
     TTFT_LIMIT_MISSED = 6, "are too slow to the first token"
     TPOT_LIMIT_MISSED = 7, "are too slow between tokens"
-    OVER_BUDGET = 8, "need more GPUs than the budget"
+    OVER_BUDGET = 8, "need more GPUs than the GPU budget"
     UNSUPPORTED = (
         9,
         "have an engine that does not run on their GPU",
@@ -62,8 +62,8 @@ class Bound(Code):
     NONE = 0, "the batch that was given"
     MEMORY = 1, "GPU memory: it cannot hold more requests at once"
     MAX_BATCH_SIZE = 2, "the engine's cap on requests at once"
-    TTFT_LIMIT = 3, "the limit on the time to first token"
-    TPOT_LIMIT = 4, "the limit on the time per token"
+    TTFT_LIMIT = 3, "the SLO on the time to first token"
+    TPOT_LIMIT = 4, "the SLO on the time per token"
     MAX_LOAD = 5, "the headroom kept for bursts of traffic"
     TRANSFER_LINK = 6, "the link that carries each prompt's cache between the pools"
     PREFILL_POOL = 7, "the prefill pool: it cannot read prompts any faster"

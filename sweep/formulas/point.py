@@ -71,13 +71,13 @@ def _by_arrivals(point: Point, results: list[Variables]) -> Variables:
 
 
 def _on_the_limit(deployment: Deployment, solution: Solution, times: Timing) -> Timing:
-    """A fractional batch sits on its binding limit. The search stops a hair short, and a front
+    """A fractional batch sits on its binding SLO. The search stops a hair short, and a front
     would take that noise for a trade-off."""
 
     def met(code: Bound, value: Array, limit: Array) -> Array:
         binds = (solution.limited_by == code) & (value > 0.999 * limit) | (value > limit)
         # float32 may round a limit up.
-        return jnp.where(solution.keeps_limits & binds, limit * (1 - 1e-6), value)
+        return jnp.where(solution.meets_slos & binds, limit * (1 - 1e-6), value)
 
     return times._replace(
         ttft=met(Bound.TTFT_LIMIT, times.ttft, deployment.settings.ttft_limit),

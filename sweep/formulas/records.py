@@ -18,7 +18,7 @@ class Weights(NamedTuple):
 
     total: Array
     width: Array  # mean bytes per weight, scales included
-    narrow: Array  # share of the weights that compute at the checkpoint's low precision
+    quantized: Array  # share of the weights that compute at the checkpoint's low precision
     eight_bit: Array  # share that compute in FP8 beside those
     blockwise: Array  # share that have a scale for each block
     blocks: Array  # of scales along the side that tp cuts; 0 if any cut will do
@@ -93,7 +93,7 @@ class Mlp(NamedTuple):
 
 
 class Drafter(NamedTuple):
-    """Speculation: the model's own MTP head, or else one as large as a mean layer."""
+    """Speculative decoding: the model's own MTP head, or else one as large as a mean layer."""
 
     tokens: Array  # per step
     stored_layers: Array
@@ -122,7 +122,7 @@ class Model(NamedTuple):
     table_weights: Array  # embeddings, which are looked up and not multiplied
     small_weights: Array  # norms and biases
     vision_weights: Array  # held in memory, and never run
-    narrow_cache: Array  # it is 8 bits wide or less
+    quantized_cache: Array  # it is 8 bits wide or less
 
 
 class Gpu(NamedTuple):
@@ -337,7 +337,7 @@ class Features(NamedTuple):
     fleet: bool
     overlap: bool
     varying: bool  # lengths
-    queue: bool  # users whom one pool cannot hold wait, as they did in a measured run
+    queue: bool  # users whom a replica cannot hold wait, as they did in a measured run
     sensitivities: tuple[str, ...]
     unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
 

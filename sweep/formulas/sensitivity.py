@@ -41,8 +41,8 @@ class Expansion(NamedTuple):
         cls, point: Point, features: Features, arrivals: int, solution: Solution
     ) -> "Expansion":
         """In a closed loop it is at the real batch, up to the next, whose pressure is one."""
-        # Where even one request misses a limit, the batch stays at one.
-        responds = solution.keeps_limits | (solution.limited_by == Bound.MEMORY)
+        # Where even one request misses an SLO, the batch stays at one.
+        responds = solution.meets_slos | (solution.limited_by == Bound.MEMORY)
         binding, batch = jnp.where(responds, solution.limited_by, 0.0), solution.load
         whole = cls(point, features, arrivals, batch, binding)
         if arrivals != CLOSED or not features.search:

@@ -199,7 +199,7 @@ def _apply_presets(values: dict[str, np.ndarray], definitions: Definitions) -> N
                 {show(v, PARAMETERS[key].unit) for v in implied[is_set(implied)].tolist()}
             )
             raise InputError(
-                f"{key}: the slo preset sets it to {shown}. Leave {key} out, or give the limits "
+                f"{key}: the slo preset sets it to {shown}. Leave {key} out, or give the SLOs "
                 "without slo."
             )
         values[key] = _filled(implied, own)

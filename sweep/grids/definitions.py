@@ -176,9 +176,14 @@ class Definitions:
 
 
 def describe(model: PathLike, *, models: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A model's `total_params` and `active_params`, its `layer_mix`, and the size of its cache.
+    """Count a model's parameters and the size of its KV cache.
 
-    `model` is a catalog name, a config.json or its folder, a Hub id, or a name in `models`.
+    Args:
+        model: A catalog name, a config.json or its folder, a Hub id, or a name in `models`.
+        models: Your own definitions by name, as under `[models]` in a grid file.
+
+    Returns:
+        Its `total_params` and `active_params`, its `layer_mix`, and the size of its cache.
     """
     definitions = Definitions()
     definitions.define(models=models)

@@ -77,7 +77,7 @@ class GpuSpec(Record):
 
     def rate(self, dtype: str) -> float:
         """The rate at which weights of `dtype` compute: the 16-bit one without units for it."""
-        if dtype == "mxfp8":  # Microscaled 8-bit products need the units that FP4 came with.
+        if dtype == "mxfp8":  # Microscaled 8-bit GEMMs need the units that FP4 came with.
             dtype = "fp8" if "fp4" in self.flops else "bf16"
         if dtype == "nvfp4" and self.maker not in ("nvidia", ""):  # Others' FP4 is MXFP4.
             dtype = "bf16"

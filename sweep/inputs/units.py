@@ -136,7 +136,9 @@ def plain_number(cell: str, mark: str, unit: str, whole: bool) -> float | str:
         mark = "." if group[1] == "," else ","  # As a fraction it would be refused.
     number = _plain_digits(digits, cell, mark)
     if suffix:  # Four decimals cannot be mistaken for a group.
-        return f"{number}{'0' * bool(_GROUP_OR_DECIMALS.fullmatch(number))}{exponent} {suffix}"
+        if _GROUP_OR_DECIMALS.fullmatch(number):  # or its three decimals would read as thousands
+            number += "0"
+        return f"{number}{exponent} {suffix}"
     plain = number + exponent
     return int(plain) if plain.isdecimal() and len(plain) < 18 else float(plain)
 

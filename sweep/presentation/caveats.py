@@ -18,9 +18,9 @@ from sweep.results.selection import label
 from sweep.results.sources import DatasetSource
 
 _NEAREST = {
-    "ttft_limit_missed": ("ttft", "Of those that miss the TTFT limit, the quickest takes {}."),
-    "tpot_limit_missed": ("tpot", "Of those that miss the TPOT limit, the quickest takes {}."),
-    "over_budget": ("fleet_gpus", "The smallest fleet that keeps the limits has {} GPUs."),
+    "ttft_limit_missed": ("ttft", "Of those that miss the TTFT SLO, the quickest takes {}."),
+    "tpot_limit_missed": ("tpot", "Of those that miss the TPOT SLO, the quickest takes {}."),
+    "over_budget": ("fleet_gpus", "The smallest fleet that meets the SLOs has {} GPUs."),
 }
 
 

@@ -13,7 +13,7 @@ GOAL_WORDS = {
     "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
     "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
     "fleet_gpus": ("the smallest fleet", "GPUs"),
-    "fleet_request_throughput": ("the most traffic within the budget", "requests per second"),
+    "fleet_request_throughput": ("the most traffic within the GPU budget", "requests per second"),
     "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
     "throughput": ("the most output", "tokens per second"),
     "tpot": ("the fastest tokens", "seconds per token"),
@@ -75,7 +75,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def demand(row: pd.Series) -> str:
-    """The traffic and the limits."""
+    """The traffic and the SLOs."""
     varying = row.get("input_cv", 0) > 0 or row.get("output_cv", 0) > 0
     lengths = f"{row['input_tokens']:,.0f} tokens in and {row['output_tokens']:,.0f} out"
     words = [

@@ -75,7 +75,8 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
         if name in figures and not present.all():
             implied[name] = (np.where(present, values, figures[name]), ("gpu",))
         elif present.any() or name in ("batch_size", "percentile"):
-            sources = ("workload",) * (name in by_workload) + ("trace",) * (name in LENGTHS)
+            gives = {"workload": by_workload, "trace": LENGTHS}
+            sources = tuple(source for source, names in gives.items() if name in names)
             implied[name] = (coordinate(name, values), sources)
     return implied | {"calibrated": (calibrated(columns), ("gpu", "engine"))}
 

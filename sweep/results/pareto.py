@@ -32,12 +32,21 @@ def pareto(
     scheduler: Any = None,
     **parameters: Any,
 ) -> pd.DataFrame:
-    """The `ok` points that no other point beats in every objective, ties included.
+    """Find the `ok` points that no other point beats in every objective, ties included.
 
-    `source` is a dataset, a result file, or a grid as `run` takes it, which is then streamed and
-    not stored. The objectives are variables or numeric coordinates; by default the cost and `tpot`
-    are minimised. There is one front for each combination of conditions, or of the coordinates in
-    `by`. `select` first narrows coordinates to a value or a list.
+    Args:
+        source: A dataset, a result file, or a grid as `run` takes it, which is then streamed and
+            not stored.
+        minimize: Variables or numeric coordinates to minimise. With no objective at all, these are
+            the cost and `tpot`.
+        maximize: Those to maximise.
+        by: Coordinates whose combinations each get a front; by default the conditions.
+        select: A value or a list for some coordinates, to which the source is first cut down.
+        scheduler: A Dask client, or its address, that computes a grid's blocks.
+        **parameters: Values that override a grid's.
+
+    Returns:
+        A row for each point of a front, with its coordinates and variables.
     """
     with connect(scheduler) as client:
         opened = open_source(source, select, parameters, client)

@@ -58,7 +58,14 @@ def open_lazily(path: PathLike) -> xr.Dataset:
 
 
 def open(path: PathLike) -> xr.Dataset:
-    """Open a result in Dask chunks, so that reductions work on files larger than memory."""
+    """Open a saved result or plan.
+
+    Args:
+        path: A netCDF file written by this release or an earlier one.
+
+    Returns:
+        A dataset in Dask chunks, so that reductions work on files larger than memory.
+    """
     result = open_lazily(path)
     status = result.get("status")
     if status is None or not status.ndim:

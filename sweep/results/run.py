@@ -34,12 +34,18 @@ def run(
     compress: bool = False,
     **parameters: Any,
 ) -> xr.Dataset:
-    """Sweep a grid.
+    """Predict every point of a grid.
 
-    `grid` is a TOML file, a dict of the same keys, or a saved result; `parameters` override it.
-    Each parameter takes a value, which fixes it, or a list or range, which makes it a dimension.
-    With `out`, blocks stream into that netCDF file, which is returned opened lazily. `scheduler`
-    is a Dask client or address.
+    Args:
+        grid: A TOML file, a dict of the same keys, or a saved result to run again.
+        out: A netCDF file. Blocks stream into it, so the grid may be larger than memory.
+        scheduler: A Dask client, or its address, that computes the blocks.
+        compress: Whether to compress `out`, which makes it smaller and slower to write.
+        **parameters: They override the grid's. A value fixes a parameter, and a list or a range
+            makes it a dimension.
+
+    Returns:
+        A dataset with a dimension for each swept parameter. With `out`, that file, opened lazily.
     """
     checked = reader.load_grid(grid, parameters)
     if out is None:
@@ -83,10 +89,15 @@ def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
 
 
 def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
-    """Predict one point for each row of a table, and return it with the variables added.
+    """Predict one point for each row of a table.
 
-    `table` is a DataFrame, a list of dicts or a CSV file whose columns are named as the parameters.
-    An empty cell is the default, and `parameters` apply to every row. Other columns are kept.
+    Args:
+        table: A DataFrame, a list of dicts, or a CSV or Excel file, whose columns are named as the
+            parameters. An empty cell is the default.
+        **parameters: Values for every row.
+
+    Returns:
+        The table with the variables added. Its other columns are kept.
     """
     frame = read_table(table)
     columns, options = table_columns(frame, parameters)

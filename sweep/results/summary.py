@@ -62,7 +62,7 @@ def is_searched(result: xr.Dataset) -> bool:
 
 
 def is_at_tpot_limit(result: xr.Dataset) -> bool:
-    """Whether every batch grew toward one TPOT limit, so that a front against TPOT is noise."""
+    """Whether every batch grew toward one TPOT SLO, so that a front against TPOT is noise."""
     limit = result.coords.get("tpot_limit")
     one_limit = limit is not None and limit.size == 1 and math.isfinite(limit.item())
     return one_limit and is_searched(result)

@@ -1,4 +1,4 @@
-"""`simulate`: the requests of one point, drawn and replayed."""
+"""`simulate`: the requests of one point, drawn and served step by step."""
 
 import math
 from dataclasses import replace
@@ -34,17 +34,28 @@ def simulate(
     seed: int = 0,
     **parameters: Any,
 ) -> pd.DataFrame:
-    """Replay one point step by step, and return a row for each request.
+    """Simulate the engine's scheduler for one point, step by step.
 
     The load is `request_rate` over all `replicas`, the trace's own times, or `batch_size` users for
-    each replica. `attrs["arrivals"]` says which it was.
+    each replica.
+
+    Args:
+        grid: A grid file, a dict of parameters or a saved result, with one value of each.
+        requests: How many to simulate.
+        replicas: How many share the load, in turn.
+        seed: That of the random arrivals and lengths.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        A row for each request, with its `arrival`, lengths, `ttft` and `tpot`. `attrs["arrivals"]`
+        says which kind of load it was.
     """
     return Simulation.checked(grid, parameters, requests, replicas, seed).run()
 
 
 def without_trace_times(grid: Grid) -> tuple[Grid, set[str]]:
-    """A grid that the closed form can take, and those of its workloads that had asked for a trace's
-    own times. A grid without workloads has one named ""."""
+    """A grid that the analytical model can take, and those of its workloads that had asked for a
+    trace's own times. A grid without workloads has one named ""."""
     own, values = grid.values.get("arrivals", np.array("")), grid.values
     if "trace" in own.flat:
         if own.size > 1:
@@ -115,7 +126,7 @@ class Simulation:
         columns = grid.columns
         if "static" in columns.names("serving"):
             raise InputError(
-                'serving: a static batch has no queue to replay. Use `run`, or "continuous".'
+                'serving: a static batch has no queue to simulate. Use `run`, or "continuous".'
             )
         lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan, "request_rate": np.nan}
         status = Status(predict_rows(columns.replace(**lone), ("status",))["status"].item())
@@ -144,7 +155,7 @@ class Simulation:
 
     @property
     def omitted(self) -> int:
-        """The requests of a trace that are not replayed."""
+        """The requests of a trace that are not simulated."""
         lines = len(self.trace.input_tokens) if self.traced and self.trace else 0
         return max(lines - self.requests, 0)
 

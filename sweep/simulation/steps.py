@@ -1,4 +1,4 @@
-"""The product's step times as plain functions, which a scheduler can call at every step."""
+"""The formulas' step times as plain functions, which a scheduler can call at every step."""
 
 from bisect import bisect_right
 from collections.abc import Callable

@@ -22,11 +22,16 @@ UNITS = {"ops": "FLOP", "bytes": "bytes", "compute_time": "s", "memory_time": "s
 
 
 def explain(grid: GridLike = None, **parameters: Any) -> pd.DataFrame:
-    """One row for each phase and operation of one point: one step, over all layers, on one GPU.
+    """Show where one point's time goes.
 
-    `bound` is compute, memory, communication or overhead. `attrs` holds the point's variables, the
-    GPU's rates in each phase (`roofs`) the engine's launch `command`, and `notes` on how far to
-    trust the point.
+    Args:
+        grid: A grid file, a dict of parameters or a saved result, with one value of each.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        A row for each phase and operation, over all layers, on one GPU. `bound` is compute, memory,
+        communication or overhead. `attrs` holds the point's variables, the GPU's rates in each
+        phase (`roofs`), the engine's launch `command`, and `notes` on how far to trust the point.
     """
     return explain_grid(one_point(load_grid(grid, parameters), "explain"))
 

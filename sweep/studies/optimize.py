@@ -45,17 +45,27 @@ def optimize(
     constraints: Sequence[Formula] = (),
     **parameters: Any,
 ) -> xr.Dataset:
-    """The grid's result at the best values of the parameters in `vary`, each within (low, high).
+    """Find the best values of continuous parameters, such as a chip's figures, by their gradients.
 
-    `price` (USD per GPU-hour) and each constraint (kept at or below 0) are JAX functions of the
-    varied parameters, by keyword. The objective, by default `cost_per_million_tokens`, is the
-    geometric mean over the grid's conditions of the best over its choices.
+    The objective is the geometric mean over the grid's conditions of the best over its choices.
 
-    `attrs` has the `objective` and the `active` bounds and constraints. The coordinate `loss` says
-    by what share each condition is worse than on a chip made for it alone.
+    Args:
+        grid: As for `run`.
+        vary: The parameters to choose, each with its `(low, high)`.
+        price: USD per GPU-hour, as a JAX function of the varied parameters, by keyword.
+        minimize: The variable to minimise; by default `cost_per_million_tokens`.
+        maximize: A variable to maximise instead.
+        constraints: Functions like `price`, each of which is kept at or below 0.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        The grid's result at the best values. `attrs` has the `objective` and the `active` bounds
+        and constraints. The coordinate `loss` says by what share each condition is worse than on a
+        chip made for it alone.
     """
     bounds = _read_bounds(vary)
-    for name in bounds.keys() & {*parameters, *["price"] * (price is not None)}:
+    fixed = set(parameters) if price is None else {*parameters, "price"}
+    for name in bounds.keys() & fixed:
         raise InputError(f"{name}: it is both varied and given. Remove one of the two.")
     start = {name: high for name, (_, high) in bounds.items()}
     checked = load_grid(grid, parameters).variant({n: np.array(v) for n, v in start.items()})
@@ -65,11 +75,9 @@ def optimize(
         )
     if "batch_size" in bounds and "closed" in checked.columns.names("arrivals"):
         raise InputError('vary: batch_size: a closed loop has whole users. Leave it at "max".')
-    kept = (
-        list(constraints)
-        if isinstance(constraints, Iterable)
-        else [constraints] * bool(constraints)
-    )
+    if not isinstance(constraints, Iterable):
+        constraints = [constraints] if constraints else []
+    kept = list(constraints)
     design = _Design(checked, bounds, price, kept, *_read_objective(checked, minimize, maximize))
 
     conditions = design.scores.shape[1]
@@ -256,7 +264,7 @@ class _Design:
         }
         return solvers.minimize(
             function, start, jac=True, method="SLSQP", bounds=[(0, 1)] * len(start),
-            constraints=[kept] * bool(len(self.margins(start))),
+            constraints=[kept] if len(self.margins(start)) else [],
             options={"maxiter": 40, "ftol": 1e-7},
         ).x.clip(0, 1)  # fmt: skip
 
@@ -325,5 +333,5 @@ class _Design:
             )
         return InputError(
             f"nothing is feasible: no design tried serves every condition ({listing(reasons)}). "
-            "Widen the bounds, loosen the limits or the constraints, or add layouts."
+            "Widen the bounds, loosen the SLOs or the constraints, or add layouts."
         )

@@ -25,15 +25,21 @@ NUMERIC = tuple(name for name in Settings._fields if PARAMETERS[name].kind in ("
 _NEEDS_SETTING = ("percentile", "request_rate", "gpu_budget")
 """The code for these is there only if the point itself has them."""
 
-_MOST_HALVINGS = np.array(24, np.int32)
+_MAX_HALVINGS = np.array(24, np.int32)
 _differentiable = jax.jit(differentiable, static_argnames="features")
 
 
 def predictor(grid: GridLike = None, **parameters: Any) -> Callable[..., dict[str, Array]]:
-    """A function from numeric parameters, as keywords in base units, to a dict of one point's
-    variables. It works under `jax.jit`, `vmap`, `grad`, `jacfwd` and `jacrev`.
+    """Make one point's prediction into a JAX function.
 
-    A parameter that a call leaves out keeps the value given here.
+    Args:
+        grid: A grid file, a dict of parameters or a saved result, with one value of each.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        A function from numeric parameters, as keywords in base units, to a dict of variables. A
+        parameter that a call leaves out keeps the value given here. It works under `jax.jit`,
+        `vmap`, `grad`, `jacfwd` and `jacrev`.
     """
     checked = one_point(load_grid(grid, parameters), "predictor")
     columns, point = checked.columns, points.point(checked.columns)
@@ -83,4 +89,4 @@ def with_values(point: Point, features: Features, values: dict[str, Any]) -> dic
         raise InputError(
             "a predictor takes one value of each parameter. Map over several with jax.vmap."
         )
-    return _differentiable(point, _MOST_HALVINGS, features=features)
+    return _differentiable(point, _MAX_HALVINGS, features=features)

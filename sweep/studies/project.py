@@ -28,10 +28,21 @@ def project(
     prefill_compute_share: float | str | None = None,
     **parameters: Any,
 ) -> xr.Dataset:
-    """The throughput to expect on `to_gpu`, given `measured_throughput` at one point on `gpu`.
+    """Carry a throughput that you measured on one GPU over to others.
 
     With a compute share given, this is Amdahl's rule at an unchanged TPOT. Without, the full model
     runs the same point on both GPUs and supplies the ratio; a batch that no longer fits shrinks.
+
+    Args:
+        grid: The point that was measured, as a grid file, a dict of parameters or a saved result.
+        measured_throughput: Its output tokens per second, on `gpu`.
+        to_gpu: The GPU to project to, or a list.
+        decode_compute_share: The share of decode time that compute bounds, as you profiled it.
+        prefill_compute_share: The same for prefill.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        A dataset with the `throughput` to expect on each of `to_gpu`.
     """
     for name, value in (("measured_throughput", measured_throughput), ("to_gpu", to_gpu)):
         if value is None:

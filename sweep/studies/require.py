@@ -1,4 +1,4 @@
-"""The least hardware that meets the limits."""
+"""The least hardware that meets the SLOs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,11 +26,17 @@ MAX_POINTS = 20_000
 
 
 def require(grid: GridLike = None, **parameters: Any) -> xr.Dataset:
-    """The least `memory_bandwidth` at each `peak_flops`, and the `memory_capacity` needed.
+    """Find the least hardware with which one replica meets the SLOs.
 
-    The figures are per GPU, for one replica that keeps the limits at `batch_size` or carries
-    `request_rate`. `gpu` supplies the links and the engine's constants. The bandwidth is NaN where
-    none is enough; the capacity serves every `peak_flops` that has a bandwidth.
+    Args:
+        grid: As for `run`, with an SLO and with `batch_size` or `request_rate`. Its `gpu` supplies
+            the links and the engine's constants.
+        **parameters: Values that override the grid's.
+
+    Returns:
+        For each GPU of the replica, the least `memory_bandwidth` at each `peak_flops`, and the
+        `memory_capacity` needed. The bandwidth is NaN where none is enough; the capacity serves
+        every `peak_flops` that has a bandwidth.
     """
     return least_hardware(load_grid(grid, parameters))
 
@@ -57,7 +63,7 @@ def least_hardware(grid: Grid) -> xr.Dataset:
     bandwidth = MARGIN * _least(
         lambda b: meets(memory_bandwidth=b, memory_capacity=plenty), BANDWIDTHS, columns
     )
-    # Where no bandwidth is enough, the capacity is still that of the load without its limits.
+    # Where no bandwidth is enough, the capacity is still that of the load without its SLOs.
     hopeless = np.isnan(bandwidth)[..., None]
     limits = {
         name: np.where(hopeless, np.inf, probing[name]) for name in ("ttft_limit", "tpot_limit")
@@ -130,7 +136,7 @@ def _check(grid: Grid) -> None:
     if not (
         has_rate | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])
     ).all():
-        raise InputError("require needs a limit to meet. Give ttft_limit, tpot_limit or slo.")
+        raise InputError("require needs an SLO to meet. Give ttft_limit, tpot_limit or slo.")
     if "disaggregated" in columns.traits:
         raise InputError('serving: require sizes one replica. Use "continuous" or "static".')
     status = predict_rows(columns.replace(capacity_scale=1e6), ("status",))["status"]

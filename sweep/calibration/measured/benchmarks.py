@@ -43,9 +43,13 @@ def read_benchmarks(text: str, path: Path, given: dict[str, Any]) -> list[dict[s
 def _row(run: Run, where: str) -> dict[str, Any]:
     if not (run.completed and run.input_tokens and run.output_tokens):
         raise InputError("no request completed, so there is nothing to compare. Repeat the run.")
-    failed = f"{run.failed:,.0f} requests failed, so its figures may look better than they are"
-    for doubt in (*run.doubts, *[failed] * bool(run.failed)):
+    for doubt in run.doubts:
         warn(f"{where}: {doubt}.")
+    if run.failed:
+        warn(
+            f"{where}: {run.failed:,.0f} requests failed, so its figures may look better than "
+            "they are."
+        )
     settings = dict(run.settings)
     if known := catalog_checkpoint(str(settings["model"])):
         settings["model"], settings["weight_dtype"] = known

@@ -131,7 +131,7 @@ def _inferencex(run: dict[str, Any], given: dict[str, Any]) -> Run:
     """Its summary of a run, whose throughput counts prompt and output tokens together."""
     if run.get("disagg") or run.get("is_multinode"):
         raise InputError(
-            "this summary is of split pools. Give them as a CSV table, with worker counts."
+            "this summary is of disaggregated serving. Give it as a CSV table, with worker counts."
         )
     times, gpus, users = _latencies(run), figure(run, "tp") or 1, figure(run, "conc") or 1
     total, doubts = (figure(run, "tput_per_gpu") or 0) * gpus, []

@@ -152,7 +152,7 @@ def _matched_pool(
 ) -> tuple[Array, Array]:
     """The TTFT with a matched prefill pool, and that pool's replicas for each decode replica.
 
-    Its capacity equals the users' demand where wait^2 = wait_per_odds x round. A TTFT limit may
+    Its capacity equals the users' demand where wait^2 = wait_per_odds x round. A TTFT SLO may
     ask for a shorter wait. Then replicas = rate x held / load, where 1 / load = 1 + 1 / odds.
     """
     balanced = jnp.sqrt(pool.wait_per_odds * (cycle.ttft + cycle.holding) + TINY**2)

@@ -1,4 +1,4 @@
-"""A latency over the requests: its mean, its percentiles and the share that misses a limit."""
+"""A latency over the requests: its mean, its percentiles and the share that misses an SLO."""
 
 from typing import NamedTuple
 

@@ -61,7 +61,7 @@ def outcome(
     fixed, batch = is_set(settings.batch_size), settings.batch_size
     if features.search:
         # The level that stands for one request finds it only to within the bisection's last step.
-        lone = ~solution.keeps_limits & (jnp.abs(times.in_flight - 1) < 1e-3)
+        lone = ~solution.meets_slos & (jnp.abs(times.in_flight - 1) < 1e-3)
         batch = jnp.where(fixed, batch, jnp.where(lone, 1.0, times.in_flight))
     # Where users wait for room, they hold none.
     waits = (settings.serving == DISAGGREGATED) & is_set(settings.decode_workers)
@@ -72,8 +72,8 @@ def outcome(
 
     faults = _faults(deployment, holding)
     runs = ~reduce(or_, faults.values())
-    faults[Status.TTFT_LIMIT_MISSED] = ~solution.keeps_limits & ~(times.ttft <= settings.ttft_limit)
-    faults[Status.TPOT_LIMIT_MISSED] = ~solution.keeps_limits & ~(times.tpot <= settings.tpot_limit)
+    faults[Status.TTFT_LIMIT_MISSED] = ~solution.meets_slos & ~(times.ttft <= settings.ttft_limit)
+    faults[Status.TPOT_LIMIT_MISSED] = ~solution.meets_slos & ~(times.tpot <= settings.tpot_limit)
     timed = performance(deployment, times)
     if features.fleet:
         ratio = jnp.asarray(times.prefill_replicas)

@@ -33,7 +33,7 @@ from sweep.formulas.traffic.lengths import mean
 from sweep.formulas.traffic.request import Request
 
 QUEUE_SHARE = 0.9
-"""Of the slack in the TTFT limit, what a matched prefill pool's queue may take. The rest is left
+"""Of the slack in the TTFT SLO, what a matched prefill pool's queue may take. The rest is left
 for the wait for the KV cache."""
 MAX_SLOWDOWN = 5.0
 """A matched pool allows for hand-off steps up to this many times as long as a lone request's."""
@@ -98,7 +98,7 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
 
 
 def matched_odds(deployment: Deployment, features: Features) -> Array:
-    """The highest load of the prefill pool, up to `max_load`, that keeps the TTFT limit."""
+    """The highest load of the prefill pool, up to `max_load`, that meets the TTFT SLO."""
     settings, passing = deployment.settings, handoff(deployment)
     server, _ = _prefill_server(deployment)
     percentile = settings.percentile if features.tails else None

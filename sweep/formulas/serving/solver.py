@@ -1,4 +1,4 @@
-"""Find the load of a replica: the batch that was asked for, or the most that the limits allow."""
+"""Find the load of a replica: the batch that was asked for, or the most that the SLOs allow."""
 
 from typing import NamedTuple
 
@@ -24,11 +24,11 @@ from sweep.formulas.serving.timing import Timing
 
 HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
 LIGHTEST_BATCH = 0.01
-"""With Poisson arrivals, limits that only a replica idler than this keeps count as missed."""
+"""With Poisson arrivals, SLOs that only a replica idler than this meets count as missed."""
 LEVELS_BELOW = 12.0
 """How far below the lightest load the search starts, where the batch may be smaller still."""
 STEP_BACK = 2e-4
-"""From the level found, so that its batch still keeps the limits when it is given as a number."""
+"""From the level found, so that its batch still meets the SLOs when it is given as a number."""
 
 _SERVE = {
     (CLOSED, STATIC): closed.static,
@@ -44,7 +44,7 @@ class Solution(NamedTuple):
 
     load: Array
     limited_by: Array
-    keeps_limits: Array  # known from the search, so that rounding cannot contradict it
+    meets_slos: Array  # known from the search, so that rounding cannot contradict it
 
 
 def deploy(point: Point, features: Features) -> Deployment:
@@ -100,7 +100,7 @@ def _first_exceeded(shares: dict[Bound, Array]) -> Array:
 
 
 def largest_batch(deployment: Deployment, features: Features, halvings: Array) -> Solution:
-    """Bisect on whole batches. `halvings` is the bits of the largest cap, or 0 without limits."""
+    """Bisect on whole batches. `halvings` is the bits of the largest cap, or 0 without SLOs."""
     replica, settings = deployment.replica, deployment.settings
     cap = smaller(replica.memory.cap, replica.batch_cap)
     by_memory = replica.memory.cap < replica.batch_cap
@@ -108,20 +108,20 @@ def largest_batch(deployment: Deployment, features: Features, halvings: Array) -
         (cap, jnp.where(by_memory, float(Bound.MEMORY), float(Bound.MAX_BATCH_SIZE)))
     )
 
-    def keeps_limits(batch: Array, reason: Array) -> tuple[Array, Array]:
+    def meets_slos(batch: Array, reason: Array) -> tuple[Array, Array]:
         times = timing(deployment, features, CLOSED, smaller(batch, cap))
         missed = _first_exceeded(pressures(deployment, times, CLOSED))
         # The last batch to fail is always the one after the answer.
         return missed == 0, jnp.where(missed == 0, reason, missed)
 
     lowest, width = jnp.where(halvings > 0, 1.0, cap), lax.shift_left(1, halvings).astype(cap.dtype)
-    batch, reason = bisect(keeps_limits, lowest, width, halvings, by_cap.astype(cap.dtype))
+    batch, reason = bisect(meets_slos, lowest, width, halvings, by_cap.astype(cap.dtype))
     batch = smaller(batch, cap)
     fixed = is_set(settings.batch_size)
     return Solution(
         load=jnp.where(fixed, settings.batch_size, batch),
         limited_by=jnp.where(fixed, float(Bound.NONE), jnp.where(batch >= cap, by_cap, reason)),
-        keeps_limits=~fixed & (batch > 1),
+        meets_slos=~fixed & (batch > 1),
     )
 
 
@@ -129,14 +129,14 @@ class _LevelSearch(NamedTuple):
     """What the bisection of `highest_level` has learnt."""
 
     rounds: Array
-    batch: Array  # the mean batch to look for; unset while the limits are looked for
+    batch: Array  # the mean batch to look for; unset while the SLOs are looked for
     reason: Array  # the bound that was exceeded last
 
 
 def highest_level(deployment: Deployment, features: Features) -> Solution:
-    """Bisect on the level of Poisson traffic, for a given mean batch or for the limits.
+    """Bisect on the level of Poisson traffic, for a given mean batch or for the SLOs.
 
-    The first round tries the lightest load. If even that misses a limit, the other rounds look for
+    The first round tries the lightest load. If even that misses an SLO, the other rounds look for
     a batch of one request, at which the point is then reported.
     """
     settings, lightest = deployment.settings, _lightest_level(deployment)
@@ -163,11 +163,11 @@ def highest_level(deployment: Deployment, features: Features) -> Solution:
     )
     # The range is doubled, since the first round, which never passes, halves it too.
     level, search = bisect(passes, lowest, 2 * (HIGHEST_LEVEL - lowest), LEVEL_STEPS + 1, start)
-    keeps_limits = ~is_set(search.batch)
+    meets_slos = ~is_set(search.batch)
     return Solution(
-        load=level - STEP_BACK * keeps_limits,
+        load=level - STEP_BACK * meets_slos,
         limited_by=jnp.where(fixed, float(Bound.NONE), search.reason),
-        keeps_limits=keeps_limits,
+        meets_slos=meets_slos,
     )
 
 

@@ -27,7 +27,7 @@ class Timing(NamedTuple):
     prefill: Step
     decode: Step
     prefilling: Array  # the share of its time that a replica which prefills spends in such steps
-    # The shares in use of what the limits allow. With varying lengths, they are of the requests
+    # The shares in use of what the SLOs allow. With varying lengths, they are of the requests
     # that may miss the limit, which a search can have without solving for a percentile.
     ttft_use: Array
     tpot_use: Array

@@ -55,12 +55,12 @@ def matmul(
     return Operation(
         ops={rows: 2 * weights},
         bytes={reads: weights * kind.width, rows: activations * ACTIVATION},
-        op_time=_product_time(pool, kind),
+        op_time=_gemm_time(pool, kind),
         byte_time=pool.byte_time(pool.engine.small_weight_memory**small),
     )
 
 
-def _product_time(pool: Pool, kind: Weights) -> Array:
+def _gemm_time(pool: Pool, kind: Weights) -> Array:
     """Seconds per operation, over the precisions that a class of weights computes in."""
     gpu, engine = pool.gpu, pool.engine
 
@@ -71,15 +71,15 @@ def _product_time(pool: Pool, kind: Weights) -> Array:
         )
 
     speedup = gpu.weight_flops / gpu.half_flops
-    narrow = jnp.where(speedup == 1, 0.0, kind.narrow)
+    quantized = jnp.where(speedup == 1, 0.0, kind.quantized)
     eight_bit = jnp.where(gpu.eight_bit_speedup == 1, 0.0, kind.eight_bit)
-    # Small weights on a GPU without units for them are widened inside the product.
+    # Small weights on a GPU without units for them are dequantised inside the GEMM.
     small = larger((ACTIVATION - kind.width) / (ACTIVATION - 0.5), 0)
-    widened = engine.widened_compute ** jnp.where(narrow + eight_bit > 0, 0.0, small)
+    dequantized = engine.widened_compute ** jnp.where(quantized + eight_bit > 0, 0.0, small)
     return (
-        narrow * sped_up(speedup)
+        quantized * sped_up(speedup)
         + eight_bit * sped_up(gpu.eight_bit_speedup)
-        + (1 - narrow - eight_bit) * pool.op_time(gpu.half_flops, widened)
+        + (1 - quantized - eight_bit) * pool.op_time(gpu.half_flops, dequantized)
     )
 
 
@@ -129,8 +129,8 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
     key = attention.layers * attention.entry_bytes / pool.layout.cache_split(attention)
     token = layers * (attention.query + attention.output) * ACTIVATION
 
-    narrowed = model.narrow_cache * engine.narrow_attention
-    compute = engine.attention_compute * (1 + narrowed * (pool.gpu.eight_bit_speedup - 1))
+    gained = model.quantized_cache * engine.narrow_attention
+    compute = engine.attention_compute * (1 + gained * (pool.gpu.eight_bit_speedup - 1))
     memory, found = engine.attention_memory, {}
 
     def kernel(ops: Terms, traffic: Terms, compute: Array, memory: Array) -> Operation:
@@ -188,7 +188,7 @@ def _state_update(state: State, pool: Pool) -> Operation:
 def _up_and_down(
     pool: Pool, model: Model, kind: Weights, weights: Array, hidden: Array, inner: Array, *per: Per
 ) -> tuple[Operation, Operation]:
-    """The products up to the inner width (two of them if gated) and back down."""
+    """The GEMMs up to the inner width (two of them if gated) and back down."""
     ups = 1 + model.gated
     matrix = weights / (ups + 1)
     return (
@@ -216,23 +216,23 @@ def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
 
     slices, one = pool.layout.tp / pool.layout.expert_groups, _expert_weights(experts, pool.layout)
     hidden, inner = experts.layers * experts.hidden, experts.layers * experts.width / slices
-    products = _up_and_down(
+    gemms = _up_and_down(
         pool, model, experts.weights, one, hidden, inner, Per.EXPERT_ROW, Per.EXPERT
     )
     # Each expert's rows are padded to whole tiles, and a thin slice gives each tile little to do.
     thinness = 1 + engine.expert_half_width * slices / larger(experts.width, 1)
-    native = (experts.weights.narrow > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
-    widened = (experts.weights.width < 1) & ~native
-    padding = engine.expert_padding * jnp.where(widened, engine.widened_padding, 1.0)
-    memory = engine.expert_memory * jnp.where(widened, engine.widened_memory, 1.0)
+    native = (experts.weights.quantized > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
+    dequantized = (experts.weights.width < 1) & ~native
+    padding = engine.expert_padding * jnp.where(dequantized, engine.widened_padding, 1.0)
+    memory = engine.expert_memory * jnp.where(dequantized, engine.widened_memory, 1.0)
     up, down = (
         Operation(
-            ops=product.ops | {Per.EXPERT: product.ops[Per.EXPERT_ROW] * padding},
-            bytes=product.bytes,
-            op_time=product.op_time * thinness / engine.expert_compute,
+            ops=gemm.ops | {Per.EXPERT: gemm.ops[Per.EXPERT_ROW] * padding},
+            bytes=gemm.bytes,
+            op_time=gemm.op_time * thinness / engine.expert_compute,
             byte_time=pool.byte_time(memory),
         )
-        for product in products
+        for gemm in gemms
     )
     router = matmul(pool, unquantised, routers, scores, Per.TOKEN)
     sorting = _sorting(experts, pool)

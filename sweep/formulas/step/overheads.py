@@ -167,15 +167,15 @@ def _latent_layers(model: Model) -> Array:
     return smaller(layers, model.mixer_layers)
 
 
-def _narrowings(model: Model, pool: Pool) -> Array | int:
-    """The products whose input is narrowed first: two in each block."""
+def _quantizations(model: Model, pool: Pool) -> Array | int:
+    """The GEMMs whose input is quantised first: two in each block."""
     gpu = pool.gpu
     blocks = [(model.mixer_in, model.mixer_layers + _latent_layers(model) / 2)]
     blocks += [(block.weights, block.layers) for block in (model.mlp, model.experts) if block]
-    narrow, eight_bit = gpu.weight_flops > gpu.half_flops, gpu.eight_bit_speedup > 1
+    quantized, eight_bit = gpu.weight_flops > gpu.half_flops, gpu.eight_bit_speedup > 1
     return 2 * sum(
         layers
-        * (kind.narrow * narrow + kind.eight_bit * eight_bit)
+        * (kind.quantized * quantized + kind.eight_bit * eight_bit)
         * pool.engine.blockwise_overhead**kind.blockwise
         for kind, layers in blocks
     )
@@ -185,7 +185,7 @@ def fixed_costs(model: Model, pool: Pool) -> Terms:
     """Scheduling, kernel launches and sampling, which faster hardware does not shorten."""
     engine, kernels = pool.engine, _kernels(model, pool)
     each_pass = kernels * engine.kernel_overhead
-    each_pass += _narrowings(model, pool) * engine.quantize_overhead
+    each_pass += _quantizations(model, pool) * engine.quantize_overhead
     if model.experts:
         each_pass += model.experts.layers * engine.expert_layer_overhead
     costs = {

@@ -90,7 +90,7 @@ class Pool(NamedTuple):
         return self.gpu.memory_capacity * self.scales.capacity_scale
 
     def op_time(self, flops: Array, relative: Array | float = 1.0) -> Array:
-        """Seconds per operation, for a kernel `relative` times as efficient as a matrix product."""
+        """Seconds per operation, for a kernel `relative` times as efficient as a GEMM."""
         efficiency = self.engine.compute_efficiency * relative
         return 1 / flops / (self.scales.compute_scale * efficiency)
 

@@ -46,7 +46,7 @@ class AttentionLayer:
     compression: int = 1  # tokens per entry
     latent: bool = False
     wide_norm: bool = False  # queries and keys are normalised over all heads at once
-    narrow_extra: int = 0  # bytes that an entry of a narrow cache has beyond its elements
+    quantized_extra: int = 0  # bytes that an entry of a quantised cache has beyond its elements
     indexer: IndexerLayer | None = None
     reuses_cache: bool = False
 
@@ -175,12 +175,12 @@ def latent_attention(config: Config, sparse: bool = False) -> AttentionLayer:
         latent=True,
         kind="sparse" if sparse else "full",
         # Sparse kernels keep the rotary part in 16 bits, and a 32-bit scale for each 128 elements.
-        narrow_extra=sparse * (rope + rank // 32),
+        quantized_extra=sparse * (rope + rank // 32),
     )
 
 
 def with_indexer(layer: AttentionLayer, config: Config, pooled: int = 1) -> AttentionLayer:
-    """Sparse latent attention that makes its own choice, among keys for each `pooled` tokens."""
+    """Sparse MLA that makes its own choice, among keys for each `pooled` tokens."""
     hidden, heads, width = (
         config.hidden,
         config.size("index_n_heads"),

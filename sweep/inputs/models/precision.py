@@ -16,7 +16,7 @@ class WeightClass(NamedTuple):
 
     total: float = 0
     width: float = 2
-    narrow: float = 0
+    quantized: float = 0
     eight_bit: float = 0
     blockwise: float = 0
     blocks: float = 0
@@ -60,7 +60,9 @@ def count_weights(
         weights[name] = WeightClass(
             total=count,
             width=math.fsum(f.width * share for f, share in shares.items()) or 2,
-            narrow=sum(share for f, share in shares.items() if f.compute == main.compute != "bf16"),
+            quantized=sum(
+                share for f, share in shares.items() if f.compute == main.compute != "bf16"
+            ),
             eight_bit=sum(share for f, share in others.items() if f.compute in ("fp8", "mxfp8")),
             blockwise=sum(share for f, share in shares.items() if f.block),
             blocks=blocks[name],

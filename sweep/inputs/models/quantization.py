@@ -14,12 +14,12 @@ class Format:
 
     dtype: str
     width: float  # bytes per weight, scales included
-    activations: str = ""  # their precision in the product, where it is not that of the weights
+    activations: str = ""  # their precision in the GEMM, where it is not that of the weights
     block: int = 0  # the side of a square of weights that share a scale
 
     @property
     def compute(self) -> str:
-        """The precision that the product runs in, on a GPU that has units for it."""
+        """The precision that the GEMM runs in, on a GPU that has units for it."""
         return self.activations or self.dtype
 
 
@@ -154,7 +154,7 @@ def _exceptions(config: Config) -> list[Rule]:
 
 
 def _quark(table: dict[str, Any]) -> Format:
-    """Weights that are narrowed in stages end in the last one's type."""
+    """Weights that are quantised in stages end in the last one's type."""
 
     def last(key: str) -> Config:
         stages = table.get(key) or {}
@@ -200,7 +200,7 @@ def _format(method: str, config: Config) -> Format:
     if "nvfp4" in method or "mxfp4" in method:
         return replace(
             FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"],
-            activations="bf16" * ("a16" in method),
+            activations="bf16" if "a16" in method else "",
         )
     unnamed = not method and config.get("bits")  # as MLX writes it
     if "awq" in method or method in ("gptq", "auto-round") or unnamed:

@@ -57,7 +57,8 @@ def read_model(path: Path, hub_id: str = "") -> ModelSpec:
         if beside is not None:
             beside = as_table(beside, f'{QUANTIZATION_FILE} as {{"quantization": ...}}')
             keys["quantization_config"] = beside.get("quantization", beside)
-        return ModelSpec(keys, hub_id or str(path.parent.resolve()) * (path.name == "config.json"))
+        folder = str(path.parent.resolve()) if path.name == "config.json" else ""
+        return ModelSpec(keys, hub_id or folder)
 
 
 def download_model(hub_id: str) -> ModelSpec:

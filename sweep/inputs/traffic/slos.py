@@ -1,4 +1,4 @@
-"""Named presets for latency limits."""
+"""Named presets for latency SLOs."""
 
 from functools import cache
 from typing import Any

@@ -23,11 +23,16 @@ def pareto(
     select: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The Pareto front of two variables, with its configurations labelled.
+    """Draw the Pareto front of two variables, with its configurations labelled.
 
-    `y` is the cost by default, and `x` is TPOT, or TTFT where every point sits at one TPOT limit.
+    Args:
+        dataset: A result, or its file.
+        x: By default `tpot`, or `ttft` where every point sits at one TPOT SLO.
+        y: By default the cost.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
     """
-    # A limit on what an axis shows is no assumption to hold: its values trace out the front.
+    # An SLO on what an axis shows is no assumption to hold: its values trace out the front.
     limits = [f"{name}_limit" for name in (x or "tpot", y)]
     result, notes = views.hold_conditions(views.selected(dataset, select), limits)
     x = x or ("ttft" if is_at_tpot_limit(result) and "ttft" in result else "tpot")
@@ -70,7 +75,14 @@ def pareto(
 def throughput(
     dataset: Any, *, by: str | None = None, select: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """For each GPU or value of `by`, the most throughput per GPU at each speed that a user sees."""
+    """Draw the most throughput per GPU at each speed that a user sees.
+
+    Args:
+        dataset: A result, or its file.
+        by: The dimension whose values each get a curve; by default `gpu`.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     view = views.selected(dataset, select)
     with place("by"):
         by = choose(

@@ -47,11 +47,19 @@ def _explained(dataset: Any, select: Any) -> tuple[pd.DataFrame, list[str]]:
     point, notes = _best_point(dataset, select)
     table = explain_grid(grid_of(point))
     status = table.attrs["status"]
-    return table, notes + [f"This point is not ok: {status}."] * (status != "ok")
+    if status != "ok":
+        notes = [*notes, f"This point is not ok: {status}."]
+    return table, notes
 
 
 def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
-    """How TTFT, TPOT and throughput respond to 1% more of each parameter."""
+    """Draw how TTFT, TPOT and throughput respond to 1% more of each parameter.
+
+    Args:
+        dataset: A result, or its file. Of several points, the best is drawn.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     point, notes = _best_point(dataset, select)
     slopes = slopes_at(point)
     if slopes.isna().all(axis=None):
@@ -85,7 +93,13 @@ def sensitivities(dataset: Any, *, select: Any = None, ax: Axes | None = None) -
 
 
 def roofline(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
-    """Each operation's achieved rate against its arithmetic intensity, under the GPU's roof."""
+    """Draw each operation's rate against its arithmetic intensity, under the GPU's roof.
+
+    Args:
+        dataset: A result, or its file. Of several points, the best is drawn.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     table, notes = _explained(dataset, select)
     roofs = table.attrs["roofs"]
     table = table.assign(share=table["time"] / table.groupby("phase")["time"].transform("sum"))
@@ -142,7 +156,13 @@ def roofline(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axe
 
 
 def operations(dataset: Any, *, select: Any = None, ax: Axes | None = None) -> Axes:
-    """Each operation's share of a prefill step and of a decode step, and what bounds it."""
+    """Draw each operation's share of a prefill step and of a decode step, and what bounds it.
+
+    Args:
+        dataset: A result, or its file. Of several points, the best is drawn.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     table, notes = _explained(dataset, select)
     ax = style.new_axes(ax)
     ax.grid(axis="x", alpha=0.25)

@@ -43,8 +43,8 @@ _NAMES = {
     "pp": "Pipeline stages",
     "gpu": "GPU",
     "prefill_gpu": "Prefill GPU",
-    "ttft_limit": "TTFT limit",
-    "tpot_limit": "TPOT limit",
+    "ttft_limit": "TTFT SLO",
+    "tpot_limit": "TPOT SLO",
     "peak_flops": "Peak compute",
 }
 

@@ -29,7 +29,16 @@ def line(
     dataset: Any, metric: str = "tpot", x: str | None = None, *,
     by: str | None = None, select: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """A metric along dimension `x`, with its limits, and a curve for each GPU or value of `by`."""
+    """Draw a metric along one dimension, with its SLOs.
+
+    Args:
+        dataset: A result, or its file.
+        metric: The variable to draw.
+        x: The dimension along the bottom; by default a swept one.
+        by: The dimension whose values each get a curve; by default `gpu`.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     view = views.selected(dataset, select)
     metric, x = views.variable(view.result, metric, "metric"), views.dimension(view.result, x, "x")
     if by is not None or ("gpu" in dimensions(view.result) and x != "gpu"):
@@ -72,7 +81,7 @@ def _draw_bars(
         ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 * (len(values) > 8))
         ax.margins(y=0.22 if len(values) > 8 else 0.08)
     ax.grid(visible=False, axis="x")
-    return {"misses a limit": _HATCHED} if missed.any() else {}
+    return {"misses an SLO": _HATCHED} if missed.any() else {}
 
 
 def _draw_curves(
@@ -95,7 +104,7 @@ def _draw_curves(
             value = label(by, curve[by].item())
             entries[value if by == "gpu" else f"{by} = {value}"] = drawn
     if (best[metric].notnull() & (best["status"] > 0)).any():
-        entries["misses a limit"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
+        entries["misses an SLO"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
     return entries
 
 
@@ -107,9 +116,9 @@ def _draw_limits(
     values = np.unique(limit.values[np.isfinite(limit.values)])
     look: dict[str, Any] = {"color": "black", "ls": "--", "lw": 1}
     if limit.dims == (x,):
-        entries["limit"] = ax.plot(along, limit.values, **look)[0]
+        entries["SLO"] = ax.plot(along, limit.values, **look)[0]
     else:
-        entries |= {f"limit {label(str(limit.name), v)}": ax.axhline(v, **look) for v in values[:8]}
+        entries |= {f"SLO {label(str(limit.name), v)}": ax.axhline(v, **look) for v in values[:8]}
     return values
 
 
@@ -117,7 +126,16 @@ def heatmap(
     dataset: Any, metric: str = "tpot", x: str | None = None, y: str | None = None, *,
     select: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """A metric over two dimensions, with the infeasible region and the bottleneck's switch."""
+    """Draw a metric over two dimensions, with the infeasible region and the bottleneck's switch.
+
+    Args:
+        dataset: A result, or its file.
+        metric: The variable that the colour shows.
+        x: The dimension along the bottom; by default a swept one.
+        y: The dimension along the side; by default another.
+        select: Values of coordinates to keep, as in `{"gpu": "h100-sxm"}`.
+        ax: The axes to draw on; by default a new figure's.
+    """
     view = views.selected(dataset, select)
     metric = views.variable(view.result, metric, "metric")
     x = views.dimension(view.result, x, "x", [y] if y else [])
@@ -131,7 +149,7 @@ def heatmap(
     best, up = _lay_out(ax.yaxis, best, y)
     edges = (_edges(across, ax.get_xscale()), _edges(up, ax.get_yscale()))
     values, status = best[metric].values, best["status"].values
-    # Points that miss a limit can be far off, and would leave the others all one colour.
+    # Points that miss an SLO can be far off, and would leave the others all one colour.
     shaded = values[ok] if (ok := (status == 0) & np.isfinite(values)).sum() > 1 else values
     scale = colors.LogNorm if style.is_wide(shaded) else colors.Normalize
     norm = scale(np.nanmin(shaded), np.nanmax(shaded))
@@ -163,7 +181,7 @@ def heatmap(
             colors=[(1, 1, 1, 0.5)],
             hatches=["//"],
         )
-        entries["misses a limit"] = _HATCHED
+        entries["misses an SLO"] = _HATCHED
     if _is_numeric(best[x]) and _is_numeric(best[y]):  # No line leads from one name to the next.
         entries |= _draw_switches(ax, best, metric, across, up)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])

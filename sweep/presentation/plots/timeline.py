@@ -1,4 +1,4 @@
-"""A replay's latencies over time."""
+"""A simulation's latencies over time."""
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,7 +9,7 @@ SLICES = 60
 
 
 def timeline_figure(requests: pd.DataFrame, limits: dict[str, float]) -> Figure:
-    """Each request by its arrival, with running percentiles, the limits and the arrival rate."""
+    """Each request by its arrival, with running percentiles, the SLOs and the arrival rate."""
     figure = Figure(figsize=(style.SIZE[0], 7), layout="constrained")
     *panels, below = figure.subplots(3, 1, sharex=True, height_ratios=(3, 3, 1.4))
     slices = requests.groupby(pd.cut(requests["arrival"], SLICES), observed=True)
@@ -28,7 +28,7 @@ def timeline_figure(requests: pd.DataFrame, limits: dict[str, float]) -> Figure:
         for share, name, colour in ((0.5, "median", "#1f78b4"), (0.99, "p99", "#d95f02")):
             ax.plot(middles, slices[metric].quantile(share), color=colour, lw=1.3, label=name)
         if limit < float("inf"):
-            ax.axhline(limit, color="black", ls="--", lw=1, label="limit")
+            ax.axhline(limit, color="black", ls="--", lw=1, label="SLO")
         style.label_axis(ax.yaxis, metric, requests[metric].dropna())
         style.side_legend(ax, *ax.get_legend_handles_labels())
     span = max(requests["arrival"].max() - requests["arrival"].min(), 1e-9)
@@ -37,6 +37,6 @@ def timeline_figure(requests: pd.DataFrame, limits: dict[str, float]) -> Figure:
     )
     below.set(xlabel="Arrival (s)", ylabel="Requests/s")
     style.finish(
-        panels[0], "Latency over time", [f"{len(requests):,} requests, replayed step by step."]
+        panels[0], "Latency over time", [f"{len(requests):,} requests, simulated step by step."]
     )
     return figure

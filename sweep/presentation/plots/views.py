@@ -68,7 +68,7 @@ def dimension(result: xr.Dataset, given: str | None, role: str, taken: Sequence[
 def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[str] = ()) -> View:
     """The point with the best `metric` at each place along `shown`, block by block.
 
-    An `ok` point beats one that misses a limit, which beats one that cannot run.
+    An `ok` point beats one that misses an SLO, which beats one that cannot run.
     """
     result, notes = hold_conditions(view, shown)
     for name in shown:

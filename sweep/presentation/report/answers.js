@@ -1,4 +1,4 @@
-// What the points say at the reader's prices and limits. Nothing here touches the page.
+// What the points say at the reader's prices and SLOs. Nothing here touches the page.
 "use strict";
 
 async function loadPoints(packed) {
@@ -23,7 +23,7 @@ function goalOf(point, scene, prices) {
   return point.own * own + point.other * other;
 }
 
-// The points that keep the limits on GPUs that are switched on, best first and unpriced last.
+// The points that meet the SLOs on GPUs that are switched on, best first and unpriced last.
 function ranked(points, scene, { prices, limits, off }) {
   const keeps = (point, metric) => !(point[metric] > limits[metric] * (1 + 1e-6));
   const rank = (point) => (point.goal === null ? Infinity : scene.sign * point.goal);

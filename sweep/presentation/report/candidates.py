@@ -1,4 +1,4 @@
-"""The points that a page needs in order to answer at any prices, and under any tighter limits."""
+"""The points that a page needs in order to answer at any prices, and under any tighter SLOs."""
 
 import math
 from typing import Any

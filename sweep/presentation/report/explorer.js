@@ -81,17 +81,17 @@ class Explorer {
       const computed = scene.limits[name] ?? Infinity;
       const cure = `Run the grid again with that ${name}_limit.`;
       if (limits[name] > computed * 1.000001) {
-        notes.push(`Nothing was computed beyond a ${name.toUpperCase()} of ${time(computed)}, so a looser limit adds no points. ${cure}`);
+        notes.push(`Nothing was computed beyond a ${name.toUpperCase()} of ${time(computed)}, so a looser SLO adds no points. ${cure}`);
       } else if (limits[name] < computed * 0.999999 && scene.searched) {
-        notes.push(`Each batch was grown to the original limits. Smaller ones that keep this ${name.toUpperCase()} were not all computed, and may do better. ${cure}`);
+        notes.push(`Each batch was grown to the original SLOs. Smaller ones that meet this ${name.toUpperCase()} were not all computed, and may do better. ${cure}`);
       }
     }
     const unpriced = this.rows.filter((row) => row.goal === null).map((row) => row.gpu);
     if (unpriced.length) notes.push(`Give a price to rank ${unpriced.join(", ")}.`);
     find("missing").textContent = notes.join(" ");
-    let [name, why] = ["No configuration here keeps every limit.", ""];
+    let [name, why] = ["No configuration here meets every SLO.", ""];
     if (index < 0) name = "These conditions are not in this page.";
-    else if (best?.goal === null) name = "No GPU that keeps the limits has a price.";
+    else if (best?.goal === null) name = "No GPU that meets the SLOs has a price.";
     else if (best) {
       [name, why] = [best.name, `It gives ${scene.aim}: ${number(best.goal)} ${scene.unit}.`];
       const gap = next?.goal ? Math.abs(next.goal / best.goal - 1) : NaN;
@@ -142,7 +142,7 @@ class Explorer {
       `Its load is bound by ${this.data.bounds[point.limited_by ?? 0]}.` +
       (point.concurrency ? ` Each replica has ${number(point.concurrency)} requests in flight.` : "");
     find("bars").textContent = point.bars.tpot_error
-      ? `Four in five left-out runs of this kind were within ${errors.join(", ")}.`
+      ? `Expected error (80% interval of held-out runs of this kind): ${errors.join(", ")}.`
       : "Its engine profile has no error bars.";
     find("command").textContent = point.command || "# Left out of this page. `sweep explain` prints it for this point.";
     if (asked) find("detail").focus();

@@ -28,7 +28,7 @@ MAX_BYTES, MAX_POINTS = 9_800_000, 160_000
 MEANINGS = {
     "workload": "Named sets of the values below",
     "model": "The model that is served",
-    "gpu": "The GPUs compared; with split pools, those that decode",
+    "gpu": "The GPUs compared; in disaggregated serving, those that decode",
     "engine": "The serving software",
 }
 """Where the parameter's own help speaks of how to type it."""

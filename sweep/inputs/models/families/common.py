@@ -28,7 +28,7 @@ def assemble(
     """`small` counts a layer's norms and biases beyond two plain norms."""
     hidden, vocabulary = config.hidden, config.size("vocab_size")
     words = vocabulary * (embedding or hidden)
-    # Before each block, a small product decides how parallel streams are mixed.
+    # Before each block, a small GEMM decides how parallel streams are mixed.
     small += 2 * (2 + streams) * streams * streams * hidden * (streams > 1)
     norms = sum(bool(layer.mixer) + bool(layer.mlps or layer.experts) for layer in layers) + 1
     return Architecture(

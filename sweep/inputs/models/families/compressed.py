@@ -36,7 +36,8 @@ def _window(config: Config) -> AttentionLayer:
         kind="sliding",
         span=config.size("sliding_window"),
         latent=True,
-        narrow_extra=rope + 8,  # The rotary part stays 16-bit, and each 64 elements have a scale.
+        quantized_extra=rope
+        + 8,  # The rotary part stays 16-bit, and each 64 elements have a scale.
     )
     split = {
         "q_b_proj": rank * heads * width,

@@ -89,7 +89,7 @@ def nemotron_h(config: Config) -> Architecture:
 
 
 def kimi_linear(config: Config) -> Architecture:
-    """Kimi Linear and K3: delta attention, with latent attention in every few layers."""
+    """Kimi Linear and K3: delta attention, with MLA in every few layers."""
     listed = Config(config.table("linear_attn_config")).items("kda_layers")  # counted from 1
     if listed is None and config.get("layer_types") is None:
         raise InputError(f"linear_attn_config: kda_layers is missing. {BY_HAND}")
@@ -102,7 +102,7 @@ def kimi_linear(config: Config) -> Architecture:
 
 
 def glm5_next(config: Config) -> Architecture:
-    """GLM-5.3: delta attention, sparse latent attention over pooled index keys, and streams."""
+    """GLM-5.3: delta attention, sparse MLA over pooled index keys, and streams."""
     sparse = ("deepseek_sparse_attention", "indexed_attention", "full_attention")
     kinds = layer_kinds(config, "layer_types", ("linear_attention", *sparse))
     state, latent = delta_attention(config), latent_attention(config, sparse=True)

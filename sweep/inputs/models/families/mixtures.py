@@ -1,4 +1,4 @@
-"""Large mixtures of experts: a few dense layers, then shared and routed experts."""
+"""Large MoE models: a few dense layers, then shared and routed experts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
