@@ -1,7 +1,7 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
 Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, poisson,
-replay, pareto, command, start, plan and scale. docs/performance.md describes the method.
+simulation, pareto, command, start, plan and scale. docs/performance.md describes the method.
 """
 
 import itertools
@@ -90,7 +90,7 @@ def rival() -> None:
 
 
 def expert_ratio() -> str:
-    """JAX's version, and the cost of a mixture of experts over Llama's."""
+    """JAX's version, and the cost of an MoE model over Llama's."""
     other = GRID | THREE | {"model": "qwen3-30b-a3b"}
     dense, mixture = best_of(partial(sweep.run, GRID | THREE), partial(sweep.run, other))
     return f"{version('jax')} {mixture.cpu / dense.cpu} {mixture.cpu}"
@@ -103,7 +103,7 @@ def experts() -> None:
         [sys.argv[2], "-c", code], check=True, stdout=subprocess.PIPE, text=True
     )
     for jax, ratio, seconds in (expert_ratio().split(), newest.stdout.split()):
-        name = f"A mixture of experts against Llama, JAX {jax}"
+        name = f"An MoE model against Llama, JAX {jax}"
         report(name, float(ratio), 1.7, f"{per_point(float(seconds))} a point")
 
 
@@ -147,7 +147,7 @@ def variables() -> None:
 
 
 def search() -> None:
-    """16 x 16 limits take the place of the 256 batches."""
+    """16 x 16 SLOs take the place of the 256 batches."""
     limits = {"ttft_limit": np.geomspace(0.2, 5, 16), "tpot_limit": np.geomspace(0.015, 0.2, 16)}
     fixed, most = best_of(
         partial(sweep.run, GRID | THREE),
@@ -155,7 +155,7 @@ def search() -> None:
     )
     detail = f"{per_point(most.wall)} against {per_point(fixed.wall)}"
     detail += f"; {most.cpu / fixed.cpu:.2f} in CPU time"
-    report('"max" under both limits, against a fixed batch', most.wall / fixed.wall, 8, detail)
+    report('"max" under both SLOs, against a fixed batch', most.wall / fixed.wall, 8, detail)
 
 
 def poisson() -> None:
@@ -188,7 +188,7 @@ def poisson() -> None:
     report("Varying lengths, against equal ones", varying.cpu / equal.cpu, 20, detail)
 
 
-def replay() -> None:
+def simulation() -> None:
     """Chat with varying lengths, at two thirds of what one replica can carry."""
     point = SYSTEM | {
         "tp": 4,
@@ -200,62 +200,72 @@ def replay() -> None:
     rate = sweep.run(point).request_throughput.item() * 2 / 3
     (seconds,) = best_of(partial(sweep.simulate, point, request_rate=rate), rounds=3)
     detail = f"{20000 / seconds.cpu:,.0f} requests per CPU-second"
-    report("CPU-seconds for a replay of 20,000 requests", seconds.cpu, 1, detail)
+    report("CPU-seconds to simulate 20,000 requests", seconds.cpu, 1, detail)
 
 
-def command_seconds(*commands: tuple[str, bool], rounds: int = 5) -> list[float]:
-    """The CPU time of each command over that of the imports. Each comes with whether its cache is
-    emptied before every run. They take turns, and the least time counts."""
+class Command(NamedTuple):
+    """A command line, and the most CPU time that it should take over that of the imports."""
+
+    name: str
+    line: str
+    target: float
+    empty_cache: bool = False  # before every run
+
+
+def report_commands(*commands: Command, rounds: int) -> None:
+    """They take turns with the imports, and the least time of each counts."""
     lines = [
         (["-c", "import jax, xarray"], False),
-        *((["-m", "sweep", *c.split()], e) for c, e in commands),
+        *((["-m", "sweep", *each.line.split()], each.empty_cache) for each in commands),
     ]
     times = np.zeros((rounds + 1, len(lines)))
     with tempfile.TemporaryDirectory() as folder:
-        for round_, (position, (words, empty)) in itertools.product(
+        for round_, (position, (words, empty_cache)) in itertools.product(
             range(rounds + 1), enumerate(lines)
         ):
-            cache = {"JAX_COMPILATION_CACHE_DIR": ""} | {
-                "XDG_CACHE_HOME": f"{folder}/{position}-{round_ * empty}"
+            cache = {
+                "JAX_COMPILATION_CACHE_DIR": "",
+                "XDG_CACHE_HOME": f"{folder}/{position}-{round_ if empty_cache else 0}",
             }
             before = os.times()
             done = subprocess.run(
                 [sys.executable, *words], cwd=folder, env=os.environ | cache, capture_output=True
             )
-            assert done.returncode == 2 * ("h100-smx" in words), done.stderr
+            assert done.returncode == (2 if "h100-smx" in words else 0), done.stderr
             times[round_, position] = sum(os.times()[2:4]) - sum(before[2:4])
-    least = times[1:].min(axis=0)
-    return (least[1:] / least[0]).tolist()
+    imports, *least = times[1:].min(axis=0)
+    for each, seconds in zip(commands, least, strict=True):
+        report(each.name, seconds / imports, each.target, "times the imports")
 
 
 def start() -> None:
-    """Small commands, which are all start-up and compilation."""
+    """Small commands, which are all start-up."""
     small = "run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k"
     small += " --output-tokens 256 --tpot-limit 30ms"
     more = " --request-rate 50 --percentile 99 --ttft-limit 1s --sensitivities true"
-    commands = {
-        "A first small run": (small, True, 2.5),
-        "The same run again": (small, False, 1.5),
-        "A first run with a percentile and slopes": (small + more, True, 6),
-        "A mistyped GPU, refused": (small.replace("h100-sxm,b200", "h100-smx"), True, 0.6),
-    }
-    ratios = command_seconds(*(entry[:2] for entry in commands.values()))
-    for (name, (*_, target)), ratio in zip(commands.items(), ratios, strict=True):
-        report(name, ratio, target, "times the imports")
+    report_commands(
+        Command("A first small run", small, 2.5, empty_cache=True),
+        Command("The same run again", small, 1.5),
+        Command("A first run with a percentile and slopes", small + more, 6, empty_cache=True),
+        Command("A mistyped GPU, refused", small.replace("sxm,b200", "smx"), 0.6, empty_cache=True),
+        rounds=5,
+    )
 
 
 def plan() -> None:
-    """DeepSeek-R1 over all GPUs, repeated."""
+    """Plans over all GPUs: the first on a machine, and repeated ones."""
     plain = "plan --model deepseek-r1"
-    rated = f"{plain} --request-rate 40 --percentile 90 --ttft-limit 4s --tpot-limit 25ms"
-    commands = {
-        "A plan": plain,
-        "A plan for a rate": rated,
-        "A plan for a trace": f"{rated} --trace {ROOT}/grids/chat-trace.csv",
-    }
-    ratios = command_seconds(*((line, False) for line in commands.values()), rounds=2)
-    for name, ratio in zip(commands, ratios, strict=True):
-        report(name, ratio, 6, "times the imports")
+    rated = f"{plain} --request-rate 40 --ttft-limit 4s --tpot-limit 25ms --percentile"
+    report_commands(
+        Command("A first plan, Qwen3-32B", "plan --model qwen3-32b", 3, empty_cache=True),
+        Command("A first plan for a rate at p99, DeepSeek-R1", f"{rated} 99", 8, empty_cache=True),
+        Command("A repeated plan", plain, 6),
+        Command("A repeated plan for a rate", f"{rated} 90", 6),
+        Command(
+            "A repeated plan for a trace", f"{rated} 90 --trace {ROOT}/grids/chat-trace.csv", 6
+        ),
+        rounds=2,
+    )
 
 
 def pareto() -> None:
@@ -399,7 +409,7 @@ if __name__ == "__main__":
         variables,
         search,
         poisson,
-        replay,
+        simulation,
         pareto,
         command,
         start,
