@@ -1,4 +1,4 @@
-"""A step-by-step scheduler: the slow and obvious judge of the closed forms.
+"""A step-by-step scheduler: the slow and obvious judge of the analytical model.
 
 It has a token budget, serves running requests first, and takes each step's time from the product.
 """

@@ -13,6 +13,7 @@ import sweep
 from tests.cases import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDIES = ("chip-design.md",)
 NUMBER = r"\d[\d,]*\.?\d*"
 # This suite itself, and the servers that tests/execution/test_stream.py starts.
 RUN_ELSEWHERE = ("scripts/test", "dask ")
@@ -45,7 +46,13 @@ def run_commands(text, cli):
     return printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def case(page):
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.study] if page.name in STUDIES else []
+    )
+
+
+@pytest.mark.parametrize("page", list(map(case, PAGES)))
 def test_the_examples_on_a_page(page, cli, capsys):
     shutil.copytree(ROOT / "grids", "grids")
     text, names, printed = page.read_text(encoding="utf-8"), {}, ""

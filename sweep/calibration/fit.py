@@ -74,9 +74,9 @@ class Fit:
     def _factors(self) -> dict[Group, Factor]:
         factors = {}
         for level in self.levels:
-            traits = self.traits[list(level.by)]
-            for values in sorted(set(map(tuple, traits.to_numpy()))):
-                rows = (traits == values).all(axis=1).to_numpy(bool)
+            traits = self.traits[list(level.by)].to_numpy()
+            for values in sorted(set(map(tuple, traits))):
+                rows = (traits == values).all(axis=1)
                 if all(values) and rows.sum() >= level.fewest_runs:
                     group = frozenset(zip(level.by, values, strict=True))
                     factors[group] = Factor(rows, level.spread)

@@ -27,15 +27,15 @@ def calibrate(
     import sweep
 
     check_output(out, *files)
-    left_out = sweep.calibrate(files, out=out, **parameters)
-    show_as_read(left_out)
+    held_out = sweep.calibrate(files, out=out, **parameters)
+    show_as_read(held_out)
     say("\nAbsolute error on held-out rows:")
-    show_errors(left_out, None)
+    show_errors(held_out, None)
     before = ", ".join(
-        f"{metric} {error:.1%}" for metric, error in left_out.attrs["error_before"].items()
+        f"{metric} {error:.1%}" for metric, error in held_out.attrs["error_before"].items()
     )
     say(f"\nMedian error before calibration: {before}.")
     say(
-        f"Wrote {left_out.attrs['profile']}. Use it with --engine "
-        f"{shlex.quote(left_out.attrs['profile'])}"
+        f"Wrote {held_out.attrs['profile']}. Use it with --engine "
+        f"{shlex.quote(held_out.attrs['profile'])}"
     )

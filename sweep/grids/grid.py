@@ -310,7 +310,7 @@ def merged_grid(
     for where, settings in ((name, table), ("", overrides)):
         with faults.noting(where):
             grid.update(settings)
-    named = {*grid.values, *table, *overrides}
+    named = {*grid.values, *grid.listed, *table, *overrides}
     if "trace" in named:
         named |= set(LENGTHS)
     if not named & {"workloads", "workload"}:

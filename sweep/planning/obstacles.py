@@ -48,7 +48,7 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
         return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
     statuses = set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
-        return _too_long(space.columns(rows.iloc[:1]))
+        return _too_long(space.columns(rows.iloc[:1], serving="continuous"))
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]

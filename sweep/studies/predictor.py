@@ -73,7 +73,7 @@ def features_with(columns: Columns, names: Any) -> Features:
                 f"{name}: give it a first value beside the model, so that it can change."
             )
         if name in DISAGGREGATED_ONLY and "disaggregated" not in columns.traits:
-            raise InputError(f'{name}: it needs two pools. Set serving = "disaggregated".')
+            raise InputError(f'{name}: it needs a prefill pool. Set serving = "disaggregated".')
     features = points.features(columns)
     return features._replace(
         varying=features.varying or bool({"input_cv", "output_cv"} & set(names)),

@@ -53,13 +53,13 @@ def slower_server(batches, input_tokens):
 
 
 def test_a_handful_of_runs_predicts_others():
-    left_out = sweep.calibrate(slower_server([1, 4, 16, 64, 128], 1024), out="mine.toml")
+    held_out = sweep.calibrate(slower_server([1, 4, 16, 64, 128], 1024), out="mine.toml")
     others = slower_server([2, 40, 90], 3000)
     assert (sweep.validate(others).error_tpot.abs() > 0.12).all()
     assert (sweep.validate(others, engine="mine.toml").error_tpot.abs() < 0.06).all()
     profile = tomllib.loads(Path("mine.toml").read_text())
     assert (profile["format_version"], profile["fitted_rows"]) == (1, 5)
-    median = left_out.error_tpot.abs().median()
+    median = held_out.error_tpot.abs().median()
     assert profile["left_out_error"]["tpot"] == approx(median, abs=1e-4)
 
 

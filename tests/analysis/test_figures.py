@@ -81,7 +81,7 @@ def test_a_report_stands_alone_and_keeps_text_as_text(cli):
     assert "<script" not in page and "&lt;script&gt;" in page
     links = re.findall(r'(?:src|href)="([^"]{5})', page)
     assert links and set(links) == {"data:"}
-    for fact in ("the limit on the time per token", "Expected error", "2026-", "given by the user"):
+    for fact in ("the SLO on the time per token", "Expected error", "2026-", "given by the user"):
         assert fact in page
 
 

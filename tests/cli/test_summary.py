@@ -17,10 +17,10 @@ OWN = "x = { flops = { bf16 = 2e15 }, memory_bandwidth = 8e12, memory_capacity =
     ("flags", "words"),
     [
         (f"{SPLIT} --request-rate 20", "b200"),
-        (SPLIT, "left-out runs of this kind"),
-        ("--tp 1,2 --request-rate 20", "with no latency limit set"),
+        (SPLIT, "held-out runs of this kind"),
+        ("--tp 1,2 --request-rate 20", "with no latency SLO set"),
         ("--tpot-limit 1ms", "the quickest takes"),
-        ("--request-rate 900 --gpu-budget 2", "The smallest fleet that keeps the limits has"),
+        ("--request-rate 900 --gpu-budget 2", "The smallest fleet that meets the SLOs has"),
         ("--input-tokens 200k", "llama-3.1-70b holds 131,072 tokens"),
         (f"--gpus '{OWN}' --gpu x --tp 2", "The links of x have the default"),
     ],
@@ -29,7 +29,7 @@ def test_the_summary_and_the_report_say(cli, flags, words):
     Path("grid.toml").write_text("".join(f"{key} = {POINT[key]!r}\n" for key in POINT))
     assert words in cli(f"run grid.toml -o r.nc {flags}").out
     assert cli("report r.nc").code == 0
-    assert "limit set" in words or words in Path("r.html").read_text()
+    assert "SLO set" in words or words in Path("r.html").read_text()
 
 
 def test_each_workload_is_judged_by_its_own_goal(cli):

@@ -105,8 +105,9 @@ def test_unrolled_sensitivities_agree_with_those_of_small_grids():
 
 
 def test_new_names_and_values_compile_nothing(compilations):
-    sweep.run(LARGE | {"gpu": "b200", "model": ["qwen3-30b-a3b", "llama-3.1-8b", "qwen3-8b"]})
-    sweep.run(SMALL, model="gpt-oss-20b")
+    models = {"model": ["qwen3-30b-a3b", "llama-3.1-8b", "qwen3-8b"]}
+    sweep.run(LARGE | models | {"gpu": "b200"})
+    sweep.run(SMALL | models)
     jax.jit(lambda x: x + 1)(1)
     assert compilations
     compilations.clear()

@@ -27,6 +27,7 @@ def test_a_closed_loop_follows_the_scheduler():
         assert (errors < tolerance).mean() >= 0.9, name
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "system", [SYSTEM, SYSTEM | {"model": "qwen3-32b", "gpu": "mi300x", "tp": 1}]
 )

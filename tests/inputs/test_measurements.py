@@ -130,7 +130,7 @@ def test_no_more_are_in_flight_than_were_sent():
     [
         ({"request_rate": 7.5, "burstiness": "inf"}, "constant"),
         ({"server_info": {"speculative_algorithm": "EAGLE"}}, "--draft-tokens"),
-        ({"server_info": {"disaggregation_mode": "decode"}}, "two pools"),
+        ({"server_info": {"disaggregation_mode": "decode"}}, "was disaggregated"),
         ({"server_info": {"kv_cache_dtype": "fp4_e2m1"}}, "4-bit"),
     ],
 )

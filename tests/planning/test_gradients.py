@@ -68,7 +68,7 @@ def test_a_predictor_refuses_what_it_cannot_vary():
     for value in (np.nan, -1e12, None, "fast"):
         with pytest.raises(sweep.InputError, match="memory_bandwidth"):
             predict(memory_bandwidth=value)
-    with pytest.raises(sweep.InputError, match="two pools"):
+    with pytest.raises(sweep.InputError, match="a prefill pool"):
         predict(prefill_tp=2)
     with pytest.raises(sweep.InputError, match="vmap"):
         predict(price=np.ones(2))

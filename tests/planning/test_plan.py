@@ -42,7 +42,7 @@ def test_what_is_given_is_kept_and_defaults_are_stated():
     assert "input_tokens = 1,024" in table.attrs["notes"][0]
 
 
-def test_a_fleet_keeps_its_limits_in_the_replay():
+def test_a_fleet_meets_its_slos_in_the_simulation():
     traffic = {"request_rate": 30, "percentile": 90, "input_cv": 1.0, "output_cv": 0.7}
     fixed = CHAT | traffic | {"gpu": "b200", "engine": "vllm", "serving": "continuous"}
     best = sweep.plan(**fixed, out="plan.nc").iloc[0]
@@ -109,6 +109,7 @@ def late_burst(quiet, busy):
     pd.DataFrame({"arrival": gaps.cumsum(), **lengths}).to_csv("late.csv", index=False)
 
 
+@pytest.mark.study
 def test_a_traced_fleet_is_the_least_that_keeps_the_limits_through_a_late_burst():
     late_burst(21000, 4000)
     needed = int(sweep.plan(**BURSTS, arrivals="trace").replicas[0])

@@ -59,7 +59,7 @@ def test_required_hardware_is_enough_and_a_little_less_is_not(load):
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
-    [(DEMAND, "needs a load"), (POINT | {"batch_size": 8}, "needs a limit")],
+    [(DEMAND, "needs a load"), (POINT | {"batch_size": 8}, "needs an SLO")],
 )
 def test_require_needs_a_demand(parameters, message):
     with pytest.raises(sweep.InputError, match=message):

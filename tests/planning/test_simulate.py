@@ -1,4 +1,4 @@
-"""The replay against theory, the plain scheduler and real logs; the closed form against it."""
+"""The simulation against theory, the plain scheduler and real logs; the formulas against it."""
 
 from itertools import product
 
@@ -24,7 +24,7 @@ def test_prompts_that_fill_a_step_wait_as_in_m_d_1():
         assert wait == approx(service * load / (2 * (1 - load)), rel=0.07)
 
 
-def test_the_replay_agrees_with_the_plain_scheduler():
+def test_the_simulation_agrees_with_the_plain_scheduler():
     step = scheduler.step_times(**IDEAL)
     expected = scheduler.simulate(step, 1024, 256, 2048, 20000, rate=17)
     found = settled(sweep.simulate(**IDEAL, max_batched_tokens=2048, request_rate=17))
@@ -95,7 +95,8 @@ def test_real_logs_with_one_factor_on_the_step_time(reference, log, point):
     assert minimize_scalar(worst, bounds=(0.6, 1.5), options={"xatol": 0.003}).fun < 0.05
 
 
-def test_the_closed_form_against_the_replay_on_real_traces(reference):
+@pytest.mark.study
+def test_the_analytical_model_against_the_simulation_on_real_traces(reference):
     errors = []
     traces = ("azure-conv.csv", "azure-code.csv", "arxiv.csv", "mooncake.jsonl")
     for name, budget in product(traces, (512, 2048, 8192)):
@@ -104,8 +105,12 @@ def test_the_closed_form_against_the_replay_on_real_traces(reference):
         saturation = sweep.run(**point).request_throughput.item()
         for load in (0.3, 0.6, 0.85):
             traffic = {"request_rate": load * saturation, "arrivals": "poisson"}
-            replay = Simulation.checked(point, traffic, 8000, 1, 0)
-            seen, mean, tail = settled(replay.run()), replay.analytical(), replay.analytical(99)
+            simulation = Simulation.checked(point, traffic, 8000, 1, 0)
+            seen, mean, tail = (
+                settled(simulation.run()),
+                simulation.analytical(),
+                simulation.analytical(99),
+            )
             errors.append(
                 [mean[m] / seen[m].mean() for m in ("ttft", "tpot")]
                 + [tail[m] / seen[m].quantile(0.99) for m in ("ttft", "tpot")]
