@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import tomli_w
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -46,3 +47,12 @@ def read_zeroed(path):
 def status(dataset):
     """A one-point result's status in words."""
     return dataset.status.flag_meanings.split()[dataset.status.item()]
+
+
+def engine(**constants):
+    """The file of a profile that has these constants, and is otherwise ideal."""
+    limits = {"max_batch_size": 4096, "max_batched_tokens": 65536, "memory_utilization": 1}
+    limits |= {"reserves_output": 0, "memory_reserve": 0}
+    profile = {"format_version": 1, "engine": "vllm", "constants": constants, "limits": [limits]}
+    Path("own.toml").write_text(tomli_w.dumps(profile))
+    return "own.toml"

@@ -1,5 +1,6 @@
 """Every example in the manual runs and prints what the page shows, and every grid runs."""
 
+import inspect
 import re
 import runpy
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from distributed import LocalCluster
 
 import sweep
+import sweep.plot
 from tests.cases import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -72,6 +74,15 @@ def test_the_examples_on_a_page(page, cli, capsys):
     for target, anchor in re.findall(r'(?:\]\(|src=")([^)"#]+)#?([^)"]*)', text):
         linked = (page.parent / target).read_bytes().lower()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in linked
+
+
+def test_every_public_argument_is_explained():
+    public = [getattr(module, name) for module in (sweep, sweep.plot) for name in module.__all__]
+    functions = list(filter(inspect.isfunction, public))
+    assert len(functions) > 15
+    for function in functions:
+        explained = re.findall(r"^    \**(\w+): ", inspect.getdoc(function), re.MULTILINE)
+        assert explained == list(inspect.signature(function).parameters), function.__name__
 
 
 def test_generated_tables_are_current():

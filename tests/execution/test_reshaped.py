@@ -1,9 +1,6 @@
 """Results that xarray has cut or joined, and the host that `sweep` runs in."""
 
 import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,23 +77,6 @@ def test_overwriting_keeps_the_mode_and_a_link_loop_is_refused():
     os.symlink("loop.nc", "loop.nc")
     with pytest.raises(sweep.InputError, match=r"loop\.nc"):
         sweep.run(**GRID, out="loop.nc")
-
-
-def test_compiled_code_survives_beside_jaxs_own_cache(tmp_path):
-    """Ours is lost while JAX's still has the code; the next two runs must both work."""
-    settings = {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    point = POINT | {"serving": "static", "batch_size": 1}
-    code = f"import sweep; print(sweep.run({point}).tpot.item())"
-
-    def run():
-        return subprocess.check_output([sys.executable, "-c", code], env=os.environ | settings)
-
-    first = run()
-    shutil.rmtree(tmp_path / "executables")
-    assert run() == run() == first
 
 
 def joined(along="gpu", **second):

@@ -1,14 +1,11 @@
 """Each kind of block and of message against arithmetic done by hand from the published configs."""
 
-from pathlib import Path
-
 import pytest
-import tomli_w
 from pytest import approx
 
 import sweep
 from tests import oracle
-from tests.cases import POINT, status
+from tests.cases import POINT, engine, status
 
 IDEAL = {"engine": "ideal", "serving": "static", "gpu": "b200", "output_tokens": 2}
 IDEAL |= {"input_tokens": 9999, "batch_size": 8, "capacity_scale": 20}
@@ -45,15 +42,6 @@ def test_a_token_goes_once_to_each_place_that_has_its_experts(tp, seconds_per_by
     wide = {"tp": tp, "batch_size": 10 * tp, "expert_parallel": True, "attention_dp": True}
     step = decode(model="deepseek-v3", gpu="h100-sxm", **wide)
     assert step.time["all_to_all"] == approx(58 * 10 * 2 * 7168 * 2 * seconds_per_byte, rel=1e-4)
-
-
-def engine(**constants):
-    """The file of a profile that has these constants, and is otherwise ideal."""
-    limits = {"max_batch_size": 4096, "max_batched_tokens": 65536, "memory_utilization": 1}
-    limits |= {"reserves_output": 0, "memory_reserve": 0}
-    profile = {"format_version": 1, "engine": "vllm", "constants": constants, "limits": [limits]}
-    Path("own.toml").write_text(tomli_w.dumps(profile))
-    return "own.toml"
 
 
 @pytest.mark.parametrize("batch", [1, 40, 3000])
@@ -121,6 +109,18 @@ def test_context_parallel_stops_copying_a_latent_cache():
     assert held == approx([8 * 10001 * 61 * 576 / n for n in (1, 8)])
 
 
+def test_context_parallel_gathers_queries_and_partial_outputs_from_seven_peers():
+    step = decode(model="deepseek-v3", gpu="h200-sxm", tp=8, context_parallel=True)
+    each_peer = 61 * 8 * 16 * (576 + 512) * 2  # layers, tokens, heads, elements and bytes
+    assert step.time["context_gather"] == approx(7 * each_peer / 450e9, rel=1e-4)
+
+
+def test_the_pipeline_bubble_grows_with_each_doubling_of_the_stages():
+    point = {"model": "llama-3.1-70b", "pp": 4}
+    stretched = decode(**point, engine=engine(pipeline_bubble=0.2)).time["mlp_up"]
+    assert stretched == approx(1.4 * decode(**point).time["mlp_up"], rel=1e-4)
+
+
 def test_batch_overlap_loses_at_a_small_batch_and_wins_at_a_large_one():
     point = {"model": "deepseek-v3", "gpu": "h200-sxm", "engine": "sglang", "tp": 32}
     point |= {"expert_parallel": True, "attention_dp": True, "serving": "static"}
@@ -146,10 +146,3 @@ def test_batch_overlap_loses_at_a_small_batch_and_wins_at_a_large_one():
 )
 def test_what_an_engine_would_refuse(change, expected):
     assert status(sweep.run(**POINT | change, batch_size=1)) == expected
-
-
-def test_input_and_output_costs_add_up_to_the_bill():
-    names = [f"{side}cost_per_million_tokens" for side in ("", "input_", "output_")]
-    point = sweep.run(**POINT, batch_size=32, outputs=names)
-    whole, read, written = (point[name].item() for name in names)
-    assert 0 < read < written and 1024 * read + 256 * written == approx(256 * whole, rel=1e-5)

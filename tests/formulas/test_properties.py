@@ -1,11 +1,11 @@
-"""What must hold at any point. Each example is a table of random rows, so that it compiles once."""
+"""What must hold at any point. Each example is a seeded table of 600 random rows."""
 
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -15,10 +15,7 @@ from sweep.inputs.models.sources import model_catalog
 from tests import scheduler
 from tests.cases import POINT, random_rows
 
-quick = settings(
-    max_examples=3, derandomize=True, deadline=None, database=None, phases=[Phase.generate]
-)
-seeds = st.integers(0, 2**32 - 1)
+SEEDS = range(3)
 EVERYTHING = {
     "model": list(model_catalog()),
     "gpu": list(gpu_catalog()),
@@ -50,8 +47,7 @@ def holds(kept, rows):
     assert kept.all(), rows[~kept].head(3).T.to_string()
 
 
-@quick
-@given(seeds)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_littles_law(seed):
     found = sweep.evaluate(drawn(seed)).query("status == 0 and percentile.isna()")
     assert len(found) > 40
@@ -63,8 +59,7 @@ def test_littles_law(seed):
     holds(whole | (rate * (decoding + found.ttft) >= found.concurrency * 0.998), found)
 
 
-@quick
-@given(seeds)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_latencies_never_fall_as_load_rises(seed):
     rows = drawn(seed, output_tokens=(16, 64, 900))
     light, heavy = both_ok(rows, rows.assign(batch_size=2 * rows.batch_size))
@@ -74,16 +69,15 @@ def test_latencies_never_fall_as_load_rises(seed):
     holds(heavy.tpot >= least, light.assign(heavy=heavy.tpot))
 
 
-@quick
-@given(seeds, st.sampled_from(["ttft_limit", "tpot_limit"]))
+@pytest.mark.parametrize(("seed", "limit"), [(0, "ttft_limit"), (1, "tpot_limit")])
 def test_a_looser_limit_never_lowers_throughput(seed, limit):
     rows = drawn(seed, batch_size=["max"], ttft_limit=(0.5, 3), tpot_limit=(0.02, 0.06))
     tight, loose = both_ok(rows, rows.assign(**{limit: 1.5 * rows[limit]}))
     holds(loose.throughput >= tight.throughput * 0.999, tight.assign(loose=loose.throughput))
 
 
-@quick
-@given(seeds, st.sampled_from(["compute_scale", "bandwidth_scale", "link_scale"]))
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("scale", ["compute_scale", "bandwidth_scale", "link_scale"])
 def test_better_hardware_never_hurts_a_closed_loop(seed, scale):
     rows = drawn(seed, serving=("static", "continuous", "disaggregated"), arrivals=["closed"])
     slow, fast = both_ok(rows, rows.assign(**{scale: 1.4}))
@@ -94,7 +88,7 @@ def test_better_hardware_never_hurts_a_closed_loop(seed, scale):
 SPLIT = POINT | {"serving": "disaggregated", "kv_dtype": "auto", "input_tokens": 8192}
 
 
-@settings(quick, max_examples=10)
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(st.integers(10, 200), st.sampled_from([1, 2, 4]), st.sampled_from([512, 8192]))
 def test_a_budget_is_spent_as_brute_force_would(budget, prefill_tp, prompt):
     point = SPLIT | {"tp": 4, "prefill_tp": prefill_tp, "input_tokens": prompt}

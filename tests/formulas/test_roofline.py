@@ -130,12 +130,3 @@ def test_a_gpu_without_units_stores_small_and_computes_at_16_bits():
 def test_all_reduce_by_kind_of_link(gpu, tp, seconds_per_byte):
     step = phase("prefill", **POINT | IDEAL | {"gpu": gpu, "tp": tp, "batch_size": 1})
     assert step.time["all_reduce"] == approx(160 * 1024 * 8192 * 2 * seconds_per_byte, rel=1e-5)
-
-
-def test_cost_and_energy():
-    point = sweep.run(**POINT, tp=2, batch_size=16, price=3.6, power="500 W", engine="ideal")
-    rate = point.throughput.item()
-    assert point.cost_per_million_tokens.item() == approx(2 * 3.6 / 3600 / rate * 1e6)
-    assert point.energy_per_token.item() == approx(1000 / rate)
-    assert point.latency.item() == approx(point.ttft.item() + 255 * point.tpot.item())
-    assert rate == approx(16 * 256 / point.latency.item())

@@ -32,11 +32,20 @@ def test_its_best_is_as_good_as_an_exhaustive_grids_and_reproduces():
         assert again[name].values == approx(table[name].values, rel=1e-3)
 
 
+def test_a_model_with_a_draft_head_speculates_where_that_pays():
+    point = CHAT | {"model": "deepseek-r1", "gpu": "b200", "engine": "sglang", "tpot_limit": 0.012}
+    point |= {"serving": "continuous", "tp": 8, "pp": 1}
+    best = sweep.plan(**point).iloc[0]
+    without = sweep.plan(**point, draft_tokens=0).iloc[0]
+    assert best.draft_tokens > 0
+    assert best.cost_per_million_tokens < 0.9 * without.cost_per_million_tokens
+
+
 def test_what_is_given_is_kept_and_defaults_are_stated():
     table = sweep.plan(model="llama-3.1-70b", gpu="h100-sxm", gpu_budget=8, engine="sglang")
-    assert set(table.engine) == {"sglang"} and set(
-        table.weight_dtype if "weight_dtype" in table else ["auto"]
-    ) == {"auto"}
+    assert set(table.engine) == {"sglang"}
+    weights = sweep.evaluate(table).weight_memory * table.tp * table.pp
+    assert weights.min() == approx(2 * 70.55e9, rel=0.02)  # BF16, as the checkpoint is
     assert (table.fleet_gpus <= 8).all() and table.fleet_request_throughput.is_monotonic_decreasing
     assert not table.draft_tokens.any()
     assert "input_tokens = 1,024" in table.attrs["notes"][0]
@@ -95,6 +104,23 @@ def test_launch_files_pass_a_name_as_one_word(engine, program, words, tmp_path):
     with pytest.raises(sweep.InputError, match=r"decode\.sh"):
         sweep.plan(**fixed, launch="deploy")
     assert Path("deploy/decode.sh").read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("engine", "flags"),
+    [
+        ("vllm", ["--max-num-batched-tokens 2048", "--max-num-seqs 8", "--data-parallel-size 8"]),
+        # SGLang takes these for the whole server, and divides them among its attention ranks.
+        ("sglang", ["--chunked-prefill-size 2048", "--max-running-requests 64", "--tp-size 8"]),
+        ("trtllm", ["--max_num_tokens 2048", "--max_batch_size 8", "--tp_size 8"]),
+    ],
+)
+def test_launch_files_have_the_sizes_that_were_predicted(engine, flags):
+    point = {"model": "deepseek-r1", "gpu": "b200", "tp": 8, "pp": 1, "serving": "continuous"}
+    point |= {"attention_dp": True, "max_batched_tokens": 2048, "batch_size": 64}
+    sweep.plan(**point, engine=engine, tpot_limit=1, ttft_limit=60, launch="deploy")
+    words = " ".join(Path("deploy/serve.sh").read_text().split()) + " "
+    assert [flag for flag in flags if f" {flag} " not in words] == []
 
 
 SMALL = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "engine": "vllm", "tp": 1, "pp": 1}

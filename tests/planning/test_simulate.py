@@ -14,6 +14,7 @@ from tests import scheduler
 from tests.cases import POINT
 
 IDEAL = POINT | {"engine": "ideal", "tp": 4}
+MEMORY_AND_TIMES = ["kv_capacity", "ttft", "tpot"]
 
 
 def test_prompts_that_fill_a_step_wait_as_in_m_d_1():
@@ -53,6 +54,17 @@ def test_a_full_cache_makes_requests_wait_but_loses_none():
     roomy, tight = (sweep.simulate(**point, memory_capacity=gb * 1e9) for gb in (140, 76))
     assert len(tight) == 1500 and tight.notna().all().all()
     assert tight.ttft.mean() > 3 * roomy.ttft.mean()
+
+
+def test_a_preempted_request_is_prefilled_again():
+    """The cache holds two prompts and half of their outputs, so the second request gives way."""
+    point = IDEAL | {"input_tokens": 20000, "output_tokens": 41, "max_batched_tokens": 65536}
+    alone = sweep.run(**point, batch_size=1, serving="static", outputs=MEMORY_AND_TIMES)
+    cache = 2 * 20020 * 163840 / 4
+    capacity = alone.memory_capacity - alone.kv_capacity.astype(float) + cache
+    found = sweep.simulate(**point, memory_capacity=capacity.item(), request_rate=1e6, requests=2)
+    ends = found.ttft + 40 * found.tpot
+    assert ends[1] - ends[0] == approx(alone.ttft.item() + 20 * alone.tpot.item(), rel=0.03)
 
 
 def test_the_seed_fixes_the_draw():
