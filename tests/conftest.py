@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".jax_cache"))
 os.environ["MPLBACKEND"] = "agg"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin.
+gc.set_threshold(200_000)  # As the command does, since tracing makes many small objects.
 
 
 def pytest_addoption(parser):

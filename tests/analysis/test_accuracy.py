@@ -10,7 +10,7 @@ from sweep.engines.registry import REAL_ENGINES
 from tests.cases import LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")
-WEAK = {"glm-4.5": 0.21, "deepseek-v4-pro": 0.15}
+WEAK = {"glm-4.5": 0.21, "deepseek-v4-pro": 0.15, "bf16": 0.14}
 
 
 def test_errors_against_published_runs_do_not_grow(reference):

@@ -1,6 +1,9 @@
 """Real processes that are interrupted, killed, or run out of room."""
 
+import contextlib
 import resource
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,9 +40,9 @@ main()
 JOURNAL, PARTIAL = Path(".r.nc.journal"), Path(".r.nc.partial")
 
 
-def start(*flags, slowly=False):
+def start(slowly=False):
     program = ["-c", SLOWLY] if slowly else ["-m", "sweep"]
-    command = [sys.executable, *program, "run", "grid.toml", "-o", "r.nc", *flags]
+    command = [sys.executable, *program, "run", "grid.toml", "-o", "r.nc"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **pipes)
 
@@ -58,10 +61,29 @@ def midway():
     return process
 
 
-def killed_midway():
-    process = midway()
-    process.kill()
-    finish(process)
+@pytest.fixture(scope="module")
+def left_by_a_kill(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("killed")):
+        Path("grid.toml").write_text(GRID)
+        process = midway()
+        process.kill()
+        finish(process)
+    return folder
+
+
+@pytest.fixture
+def killed_midway(left_by_a_kill):
+    for file in (JOURNAL, PARTIAL):
+        shutil.copy(left_by_a_kill / file, file)
+
+
+@pytest.fixture
+def run_again(cli):
+    def run(*flags):
+        outcome = cli(shlex.join(["run", "grid.toml", "-o", "r.nc", *flags]))
+        return outcome.code, outcome.err
+
+    return run
 
 
 def assert_whole(**changes):
@@ -78,7 +100,7 @@ def earlier(_in_a_scratch_folder):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_loses_nothing_and_resumes(stop, earlier):
+def test_a_stopped_run_loses_nothing_and_resumes(stop, earlier, run_again):
     process = midway()
     process.send_signal(stop)
     assert finish(process)[0] in (130, -signal.SIGKILL)
@@ -86,20 +108,18 @@ def test_a_stopped_run_loses_nothing_and_resumes(stop, earlier):
     with pytest.raises(sweep.InputError, match="incomplete"):
         sweep.open(PARTIAL)
 
-    code, errors = finish(start())
+    code, errors = run_again()
     assert code == 0 and "Resuming" in errors and "damaged" not in errors
     assert_whole()
 
 
 @pytest.mark.parametrize("change", ["--tp=2", "--gpus=h200-sxm = { price = 1 }"])
-def test_another_grid_or_catalog_is_not_resumed(change):
-    killed_midway()
-    assert finish(start(change)) == (0, "")
+def test_another_grid_or_catalog_is_not_resumed(change, killed_midway, run_again):
+    assert run_again(change) == (0, "")
     assert_whole(**{"tp": 2} if "tp" in change else {"gpus": {"h200-sxm": {"price": 1}}})
 
 
-def test_another_version_is_not_resumed(monkeypatch, caplog):
-    killed_midway()
+def test_another_version_is_not_resumed(monkeypatch, caplog, killed_midway):
     monkeypatch.setattr("sweep.results.writer.__version__", "99")
     with caplog.at_level("INFO", "sweep"):
         sweep.run("grid.toml", out="r.nc").close()
@@ -107,23 +127,23 @@ def test_another_version_is_not_resumed(monkeypatch, caplog):
     assert_whole()
 
 
-def test_damaged_blocks_are_computed_again():
-    killed_midway()
+def test_damaged_blocks_are_computed_again(killed_midway, run_again):
     with PARTIAL.open("rb+") as file:
         file.seek(1_000_000)
         file.write(np.ones(1000).tobytes())
-    assert finish(start())[0] == 0
+    code, errors = run_again()
+    assert code == 0 and "damaged" in errors
     assert_whole()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's files")
-def test_running_out_of_room_loses_nothing(earlier):
+def test_running_out_of_room_loses_nothing(earlier, run_again):
     process = start()
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (30_000_000, 30_000_000))
     code, errors = finish(process)
     assert code == 2 and "may be full" in errors
     assert Path("r.nc").read_bytes() == earlier
-    code, errors = finish(start())
+    code, errors = run_again()
     assert code == 0 and "Resuming" in errors
     assert_whole()
 
@@ -142,10 +162,10 @@ def test_a_disk_that_fills_up_stops_the_run_in_time(monkeypatch, caplog, earlier
     assert_whole()
 
 
-def test_a_second_run_is_turned_away():
+def test_a_second_run_is_turned_away(run_again):
     first = midway()
     first.send_signal(signal.SIGSTOP)
-    code, errors = finish(start("--tp=2"))
+    code, errors = run_again("--tp=2")
     first.send_signal(signal.SIGCONT)
     assert code == 2 and "another run is writing" in errors
     assert finish(first)[0] == 0

@@ -13,19 +13,14 @@ QUEUES = {"arrivals": ["poisson"], "percentile": ["mean", 99], "output_cv": [0, 
 SLOS = {"ttft_limit": [1, "none"], "tpot_limit": [0.03, "none"], "request_rate": [3, 200]}
 
 
-@pytest.mark.parametrize(
-    "choices",
-    [
-        {"arrivals": ["closed"], "serving": ["static", "continuous"]},
-        pytest.param(
-            QUEUES | {"serving": ["continuous", "disaggregated"]}, marks=pytest.mark.study
-        ),
-    ],
-    ids=["closed", "poisson"],
-)
-def test_it_gives_what_compiled_code_does(choices, monkeypatch):
-    models = ["llama-3.1-8b", "qwen3-30b-a3b"]
-    rows = pd.DataFrame(random_rows(300, 5, model=models, **SLOS, **choices))
+@pytest.mark.study
+def test_it_gives_what_compiled_code_does_under_poisson_arrivals(monkeypatch):
+    """`test_run.py` compares the two in a closed loop."""
+    choices = {
+        "model": ["llama-3.1-8b", "qwen3-30b-a3b"],
+        "serving": ["continuous", "disaggregated"],
+    }
+    rows = pd.DataFrame(random_rows(300, 5, **choices, **SLOS, **QUEUES))
     interpreted = sweep.evaluate(rows)
     monkeypatch.setattr(blocks, "_is_quick_to_interpret", lambda _: False)
     compiled = sweep.evaluate(rows)

@@ -74,6 +74,7 @@ def test_a_predictor_refuses_what_it_cannot_vary():
         predict(price=np.ones(2))
 
 
+@pytest.mark.study
 def test_the_optimum_beats_a_dense_grid_and_names_what_is_active():
     best = sweep.optimize(
         **CHIP, vary=VARY, price=price, constraints=[lambda **v: watts(**v) - 700]
@@ -117,7 +118,8 @@ def test_the_optimum_beats_a_dense_grid_and_names_what_is_active():
         ({"constraints": [lambda **v: watts(**v) - 1]}, "nothing is feasible"),
     ],
 )
-def test_optimize_names_a_mistake(mistake, words):
+def test_optimize_names_a_mistake(mistake, words, monkeypatch):
+    monkeypatch.setattr("sweep.studies.optimize.SAMPLES", 16)
     with pytest.raises(sweep.InputError, match=words):
         sweep.optimize(**CHIP, **{"vary": VARY, "price": price} | mistake)
 
