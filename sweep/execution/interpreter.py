@@ -62,11 +62,11 @@ def _program(
 
     def traced() -> tuple[Program, Any]:
         records = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct((), t) for t in dtypes])
-        trace = jax.make_jaxpr(partial(function, **dict(static)), return_shape=True)
         with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
-            jaxpr, shapes = trace(*records)
-        program = translate(jaxpr, {name: _parameters(f) for name, f in PRIMITIVES.items()})
-        return program, jax.tree.unflatten(jax.tree.structure(shapes), program.outputs)
+            # `lojax` has JAX's composite operations written out in primitives.
+            trace = jax.jit(partial(function, **dict(static))).trace(*records).lojax
+        program = translate(trace.jaxpr, {name: _parameters(f) for name, f in PRIMITIVES.items()})
+        return program, jax.tree.unflatten(trace.out_tree, program.outputs)
 
     identity = f"{function.__module__}{function.__name__}{structure}{dtypes}{static}"
     program, outputs = cached(identity, traced)

@@ -6,6 +6,7 @@ the primitive, under JAX's names.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,9 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert, "shift_left": np.left_shift,
     "select_n": _select,
     "convert_element_type": lambda x, *, new_dtype: x.astype(new_dtype, copy=False),
+    "bitcast_convert_type": lambda x, *, new_dtype: x.view(new_dtype),
+    "polynomial": lambda x, *terms: reduce(lambda high, low: high * x + low, reversed(terms)),
+    "fmuladd": lambda x, y, z: x * y + z,
     "reduce_sum": lambda x, *, axes: x.sum(axes, x.dtype),
     "reduce_min": lambda x, *, axes: x.min(axes),
     "reduce_max": lambda x, *, axes: x.max(axes),

@@ -7,7 +7,9 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 IDENTITIES = ("together", "stop_gradient", "copy")
-CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr"} | dict.fromkeys(
+    ("closed_call", "eval_jaxpr", "custom_jvp_call"), "call_jaxpr"
+)
 """The primitives that only call a function, and the parameter that has it."""
 
 
