@@ -5,7 +5,6 @@ kernels.csv. It prints the errors that docs/accuracy.md reports.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +114,7 @@ def joint_fit(folder: Path) -> Fit:
     tables.append(tuned_pools(folder / "wide_ep.csv"))
     frame = pd.concat(tables, ignore_index=True).assign(**dict.fromkeys(UNFITTED, np.nan))
     frame = frame[is_scored(frame)].reset_index(drop=True)
-    columns = replace(table_columns(frame, {})[0], measured=True)
+    columns = table_columns(frame, {})[0]
     starts = {engine: unfitted(engine) for engine in REAL_ENGINES}
     kernels = kernel_timings(pd.read_csv(folder / "kernels.csv"))
     return Fit(frame, columns, starts, LEVELS, weights(frame), kernels)

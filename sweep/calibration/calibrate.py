@@ -10,14 +10,18 @@ from sweep.calibration.fit import Fit, Level
 from sweep.calibration.measured.measurements import Measurements, is_scored, read_measurements
 from sweep.calibration.validate import compare, median_errors
 from sweep.engines.registry import REAL_ENGINES
+from sweep.execution.interrupts import interruptible
 from sweep.grids.tables import table_columns, with_parameters
 from sweep.inputs.errors import InputError, find, listing, place, warn
-from sweep.inputs.files import PathLike, as_path, check_writable, replacing
+from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.outputs import check_writable, protecting_inputs, replacing
 
 FOLDS = 5
+NOTICEABLE = 0.005
 LEVELS = (Level(("engine",), spread=1 / 2), Level(("generation",), spread=1 / 3))
 
 
+@protecting_inputs()
 def calibrate(
     table: Measurements, *, out: PathLike | None = None, **parameters: Any
 ) -> pd.DataFrame:
@@ -64,14 +68,29 @@ def calibrate(
             "They count as errors of 100%."
         )
 
-    fit = Fit(frame, columns, {engines[0]: start}, LEVELS, weights=usable)
-    held_out = fit.held_out_errors(folds=np.cumsum(usable) % min(FOLDS, usable.sum()))
-    profile = fit.profiles(usable)[engines[0]]
+    with interruptible():
+        fit = Fit(frame, columns, {engines[0]: start}, LEVELS, weights=usable)
+        held_out = fit.held_out_errors(folds=np.cumsum(usable) % min(FOLDS, usable.sum()))
+        profile = fit.profiles(usable)[engines[0]]
+    _warn_if_worse(median_errors(before), median_errors(held_out))
     profile = profile.model_copy(update={"left_out_error": median_errors(held_out)})
     with replacing(path) as scratch:
         scratch.write_text(profile.to_toml(), encoding="utf-8")
     held_out.attrs = frame.attrs | {"profile": str(path), "error_before": median_errors(before)}
     return held_out
+
+
+def _warn_if_worse(before: dict[str, float], after: dict[str, float]) -> None:
+    worse = [
+        f"{metric} from {error:.1%} to {after[metric]:.1%}"
+        for metric, error in before.items()
+        if after[metric] > error + NOTICEABLE
+    ]
+    if worse:
+        warn(
+            f"Calibrating made the median error on held-out rows worse: {listing(worse)}. Look for "
+            "rows that disagree, or keep the profile that you started from."
+        )
 
 
 def _rows_of_engine(frame: pd.DataFrame, engine: object) -> pd.DataFrame:

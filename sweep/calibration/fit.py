@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.calibration.least_squares import HIGH, LOW, Factor, Problem, Reading
+from sweep.calibration.measured.measurements import as_run
 from sweep.calibration.validate import compare
 from sweep.engines.constants import CONSTANTS
 from sweep.engines.profile import Profile
@@ -67,9 +68,7 @@ class Fit:
         runs = list(zip(engines, self.gpus, strict=True))
         self.traits = pd.DataFrame([_traits(engine, gpu) for engine, gpu in runs])
         start = [_log_constants(starts[e]) + _logs(starts[e].factors_on(gpu)) for e, gpu in runs]
-        self._problem = Problem(
-            frame, replace(columns, measured=True), np.array(start), self._factors()
-        )
+        self._problem = Problem(frame, as_run(columns), np.array(start), self._factors())
 
     def _factors(self) -> dict[Group, Factor]:
         factors = {}

@@ -1,6 +1,5 @@
 """Predictions against measurements."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sweep.calibration.measured.measurements import (
     METRICS,
     SCORED,
     Measurements,
+    as_run,
     is_scored,
     read_measurements,
 )
@@ -37,7 +37,7 @@ def validate(table: Measurements, **parameters: Any) -> pd.DataFrame:
 
 
 def _predict(columns: Columns, tails: bool) -> dict[str, np.ndarray]:
-    ran = replace(columns, measured=True)
+    ran = as_run(columns)
     predicted = predict_rows(ran, (*METRICS, "energy_per_token", "status"))
     if not tails:
         return predicted

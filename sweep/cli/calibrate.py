@@ -10,7 +10,6 @@ from sweep.cli import flags
 from sweep.cli.flags import Measurements
 from sweep.cli.measurements import show_as_read, show_errors
 from sweep.cli.output import (
-    check_output,
     say,
 )
 
@@ -26,7 +25,6 @@ def calibrate(
     """Fit an engine profile to measurements."""
     import sweep
 
-    check_output(out, *files)
     held_out = sweep.calibrate(files, out=out, **parameters)
     show_as_read(held_out)
     say("\nAbsolute error on held-out rows:")

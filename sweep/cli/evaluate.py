@@ -27,7 +27,7 @@ def evaluate(
     """Predict one point for each row of a table."""
     import sweep
 
-    destination = Destination(form, out, table)
+    destination = Destination(form, out)
     points = sweep.evaluate(table, **parameters)
     destination.send_frame(points)
     tell_if_equal_lengths(points)

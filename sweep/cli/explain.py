@@ -32,7 +32,7 @@ def explain(
     out: TableFile = None,
 ) -> None:
     """Show where one point's time goes, and the commands that launch it."""
-    destination, checked = Destination(form, out, grid), flags.load_grid(grid, parameters)
+    destination, checked = Destination(form, out), flags.load_grid(grid, parameters)
     from sweep.results.selection import label
     from sweep.studies import explain as explanation
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.grids.grid import Grid, checked_grid, merged_grid
+from sweep.grids.grid import DEFINING, Grid, checked_grid, merged_grid
 from sweep.inputs.errors import Faults, InputError, fold, place, quote
 from sweep.inputs.files import parse_toml
 from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS, REQUIRED
@@ -23,6 +23,7 @@ _OTHERS = {
     "workload": "Pick among the grid's workloads",
     "gpus": "A [gpus] table inline, as in 'mine = { base = \"b200\", price = 5 }'",
     "models": "A [models] table inline",
+    "trace_columns": "A trace's own titles, as in input_tokens=len,arrival=ts,time_unit=ms",
     "workloads": "A [workloads] table inline",
     "title": "The result's title",
     "outputs": "The variables to keep; status always comes",
@@ -38,6 +39,11 @@ Measurements = Annotated[
 ]
 
 
+TraceColumns = Annotated[
+    list[str] | None, typer.Option(help=_OTHERS["trace_columns"], metavar="VALUE")
+]
+
+
 Result = Annotated[Path, typer.Argument(help="A saved result.")]
 
 
@@ -47,7 +53,7 @@ SWITCHES = (*(p.flag for p in PARAMETERS.values() if p.kind == "switch"), "--sen
 def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the parameters' flags and `others`. It gets them as `parameters`, in order."""
     helps = {name: _help(name) for name in PARAMETERS} | {
-        name: _OTHERS[name] for name in ("gpus", "models", *others)
+        name: _OTHERS[name] for name in (*DEFINING, *others)
     }
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -102,7 +108,7 @@ def read_flag(name: str, texts: list[str]) -> Any:
             }
         text = ",".join(texts).strip()
         numeric = name in PARAMETERS and PARAMETERS[name].kind in ("count", "number")
-        if numeric and "=" in text:
+        if name == "trace_columns" or (numeric and "=" in text):
             pairs = [part.partition("=") for part in split_list(text.strip("{}"), numeric=False)]
             return {key.strip(): value.strip(" \"'") for key, _, value in pairs}
         if numeric and text.count(":") in (1, 2):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sweep.cli.flags import TraceColumns, read_flag
 from sweep.cli.open import summarise
 from sweep.cli.output import Destination, Format, FormatFlag, say, show_table
 from sweep.inputs.errors import InputError, choose
@@ -42,14 +43,15 @@ def list_things(
     ],
     name: Annotated[str | None, typer.Argument(help="One entry, to see all of it.")] = None,
     form: FormatFlag = Format.table,
+    trace_columns: TraceColumns = None,
 ) -> None:
     """List the built-in models, GPUs, engines or SLO presets, or summarise a result or a trace."""
-    if what not in _BRIEF and (Path(what).is_file() or Path(what).suffix):
+    if what not in _BRIEF and (Path(what).exists() or Path(what).suffix):
         if name or form is not Format.table:
             raise InputError(
                 f"{what}: its summary is text alone. For its data use `sweep pareto --format csv`."
             )
-        return summarise(Path(what)) if is_netcdf(Path(what)) else _show_trace(what)
+        return summarise(Path(what)) if is_netcdf(Path(what)) else _show_trace(what, trace_columns)
     what = choose(
         what, _BRIEF, "list", "Choose from models, gpus, engines and slos, or give a saved result."
     )
@@ -71,14 +73,15 @@ def list_things(
     )
 
 
-def _show_trace(path: str) -> None:
+def _show_trace(path: str, titles: list[str] | None) -> None:
     import numpy as np
 
-    from sweep.inputs.traffic.trace_files import read_requests
-    from sweep.inputs.traffic.traces import BURST_SECONDS, summarise
+    from sweep.grids.definitions import Definitions
+    from sweep.inputs.traffic.traces import BURST_SECONDS
 
-    requests = read_requests(Path(path))
-    trace, rows = summarise(requests), []
+    defined, rows = Definitions(), []
+    defined.define(trace_columns=titles and read_flag("trace_columns", titles))
+    trace, requests = defined.traces[defined.name("trace", path)], defined.requests[path]
     skipped = f", and {trace.skipped:,} skipped" if trace.skipped else ""
     say(f"{trace.requests:,} requests{skipped}\n")
     for side in ("input", "output"):

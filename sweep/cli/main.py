@@ -26,7 +26,9 @@ from sweep.cli.require import require
 from sweep.cli.run import run
 from sweep.cli.simulate import simulate
 from sweep.cli.validate import validate
+from sweep.execution.interrupts import interruptible
 from sweep.inputs.errors import InputError
+from sweep.inputs.outputs import protecting_inputs
 from sweep.version import __version__
 
 app = typer.Typer(
@@ -91,7 +93,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), protecting_inputs(), interruptible():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             app(
@@ -101,6 +103,8 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         tell(str(error))
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

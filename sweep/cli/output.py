@@ -1,11 +1,6 @@
 """Text for people, and CSV or JSON for programs."""
 
-import csv
 import enum
-import io
-import json
-import math
-import os
 import re
 import shutil
 import sys
@@ -17,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from sweep.inputs.errors import InputError
-from sweep.inputs.files import check_writable, replacing
-from sweep.inputs.variables import unit_of
+from sweep.inputs.outputs import check_writable, replacing
+from sweep.results.export import cells_of, form_of, table_text
 
 
 class Format(enum.StrEnum):
@@ -135,26 +130,18 @@ def tell_if_equal_lengths(points: Any) -> None:
         tell(EQUAL_LENGTHS)
 
 
-def check_output(path: Path | None, *inputs: object) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
-    if path is None:
-        return
-    if any(os.path.realpath(str(source)) == os.path.realpath(path) for source in inputs if source):
-        raise InputError(f"{path}: the output would replace the input. Choose another name.")
-    check_writable(path)
-
-
 class Destination:
     """Where a command's table goes."""
 
-    def __init__(self, form: Format, path: Path | None = None, *inputs: object) -> None:
+    def __init__(self, form: Format, path: Path | None = None) -> None:
         if path is not None and form is Format.table:
-            if path.suffix.lower() not in (".csv", ".json"):
+            if not form_of(path):
                 raise InputError(
                     f"{path}: a table is written as CSV or JSON. End the name in .csv or .json."
                 )
-            form = Format(path.suffix.lower()[1:])
-        check_output(path, *inputs)
+            form = Format(form_of(path))
+        if path is not None:
+            check_writable(path)
         self.form, self.path = form, path
 
     @property
@@ -165,20 +152,7 @@ class Destination:
     def send_frame(self, frame: Any, units: Mapping[str, str] = {}, **facts: Any) -> None:
         """Write a DataFrame, if data was asked for."""
         if self.form is not Format.table:
-            from sweep.presentation.wording import with_flag_names
-
-            single = {
-                name: frame[name].astype(str).astype(float)
-                for name in frame
-                if frame[name].dtype == "float32"
-            }
-            frame = with_flag_names(frame.assign(**single)).astype(object)
-            self.send(
-                list(frame.columns),
-                frame.where(frame.notna(), None).to_numpy().tolist(),
-                units,
-                **facts,
-            )
+            self.send(*cells_of(frame), units, **facts)
 
     def send(
         self,
@@ -188,47 +162,12 @@ class Destination:
         **facts: Any,
     ) -> None:
         """Write rows in base units, if data was asked for. JSON also carries `facts`."""
-        stated = {
-            n: units.get(n) or unit_of(re.sub("^(measured|predicted)_", "", n)) for n in names
-        }
-        stated = {name: unit for name, unit in stated.items() if unit != "1"}
-        rows = [[_plain(cell) for cell in row] for row in rows]
-        if self.form is Format.json:
-            document = {
-                "units": stated,
-                "rows": [dict(zip(names, row, strict=True)) for row in rows],
-                **facts,
-            }
-            text = json.dumps(document, indent=1, ensure_ascii=False, default=str) + "\n"
-        elif self.form is Format.csv:
-            buffer = io.StringIO()
-            header = [f"{name} [{stated[name]}]" if name in stated else name for name in names]
-            csv.writer(buffer, lineterminator="\n").writerows(
-                [list(map(_inert, row)) for row in [header, *rows]]
-            )
-            text = buffer.getvalue()
-        else:
+        if self.form is Format.table:
             return
+        text = table_text(self.form, names, rows, units, **facts)
         if self.path is None:
             sys.stdout.write(text)
             return
         with replacing(self.path) as scratch:
             scratch.write_text(text, encoding="utf-8")
         tell(f"Wrote {self.path}")
-
-
-def _plain(cell: Any) -> Any:
-    """JSON has neither NaN nor infinity, which here is a limit of none."""
-    if isinstance(cell, float) and not math.isfinite(cell):
-        return None if math.isnan(cell) else "none"
-    return cell
-
-
-def _inert(cell: Any) -> Any:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    risky = (
-        isinstance(cell, str)
-        and re.match(r"\s*[=+@-]|[\t\r]", cell)
-        and not re.fullmatch(r"[-+][\d.]*", cell)
-    )
-    return f"'{cell}" if risky else cell

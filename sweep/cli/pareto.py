@@ -47,7 +47,7 @@ def pareto(
     """Print the non-dominated points of a result, or of a grid without storing it."""
     import sweep
 
-    destination = Destination(form, out, source)
+    destination = Destination(form, out)
     front = sweep.pareto(
         source,
         minimize=flags.names(minimize),

@@ -11,13 +11,11 @@ from sweep.cli.output import (
     Destination,
     Format,
     FormatFlag,
-    check_output,
     paragraphs,
     say,
     show_texts,
     tell,
 )
-from sweep.inputs.files import is_netcdf
 
 MAX_OBSTACLES = 3
 
@@ -27,7 +25,8 @@ def plan(
     parameters: dict[str, Any],
     grid: GridArgument = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Save the points searched as netCDF.")
+        Path | None,
+        typer.Option("--out", "-o", help="Save the search (.nc) or the table (.csv, .json)."),
     ] = None,
     launch: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the best one's launch scripts.")
@@ -35,7 +34,6 @@ def plan(
     form: FormatFlag = Format.table,
 ) -> None:
     """Find the best deployment of a model for a load."""
-    check_output(out, None if grid and is_netcdf(grid) else grid)
     merged = flags.merged(grid, parameters, ["model"])
     from sweep.planning.plan import make_plan
     from sweep.presentation import plans

@@ -10,10 +10,10 @@ from sweep.cli import flags
 from sweep.cli.flags import Result
 from sweep.cli.output import (
     SelectFlag,
-    check_output,
     say,
 )
 from sweep.inputs.errors import InputError, choose, listing
+from sweep.inputs.outputs import check_writable
 
 KINDS = ("pareto", "throughput", "line", "heatmap", "sensitivities", "roofline", "operations")
 
@@ -49,6 +49,6 @@ def plot(
     with open_lazily(file) as result:
         out = out or file.with_name(f"{file.stem}-{kind}.png")
         files.check_format(out)
-        check_output(out, file)
+        check_writable(out)
         files.save(files.draw(function, result, select=flags.selection(select), **options), out)
     say(f"Wrote {out}")

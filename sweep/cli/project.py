@@ -40,7 +40,7 @@ def project(
     """Carry a measured throughput to other GPUs."""
     import sweep
 
-    destination = Destination(form, out, grid)
+    destination = Destination(form, out)
     projected = sweep.project(
         grid,
         measured_throughput=measured_throughput,

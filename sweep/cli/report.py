@@ -9,10 +9,9 @@ from sweep.cli import flags
 from sweep.cli.flags import Result
 from sweep.cli.output import (
     SelectFlag,
-    check_output,
     say,
 )
-from sweep.inputs.files import replacing
+from sweep.inputs.outputs import check_writable, replacing
 
 
 def report(
@@ -27,7 +26,7 @@ def report(
 
     with open_lazily(file) as result:
         out = out or file.with_suffix(".html")
-        check_output(out, file)
+        check_writable(out)
         page = render(result.isel(positions(result, flags.selection(select))), file.name)
     with replacing(out) as scratch:
         scratch.write_text(page, encoding="utf-8")

@@ -27,7 +27,7 @@ def require(
     from sweep.results.reader import load_grid
     from sweep.studies.require import clearing_gpus, least_hardware
 
-    destination = Destination(form, out, grid)
+    destination = Destination(form, out)
     checked = load_grid(grid, parameters)
     table, clearing = as_table(least_hardware(checked)), clearing_gpus(checked)
     destination.send_frame(table, catalog_gpus=clearing)

@@ -1,6 +1,5 @@
 """`sweep run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +10,10 @@ from sweep.cli.flags import GridArgument
 from sweep.cli.open import summarise
 from sweep.cli.output import (
     SchedulerFlag,
-    check_output,
     say,
     tell,
 )
-from sweep.inputs.files import is_netcdf
+from sweep.inputs.outputs import check_writable, is_input
 
 
 @flags.with_parameters("workloads", "workload", "title", "outputs", "sensitivities")
@@ -34,9 +32,9 @@ def run(
     checked = flags.load_grid(grid, parameters)
     if out is None:
         out = Path("results", f"{grid.stem if grid else 'sweep'}.nc")
-        if grid and os.path.realpath(grid) == os.path.realpath(out):
+        if is_input(out):
             out = out.with_stem(f"{out.stem}-again")
-    check_output(out, None if grid and is_netcdf(grid) else grid)
+    check_writable(out)
     from sweep.results.run import save
 
     try:

@@ -13,12 +13,12 @@ from sweep.cli.output import (
     Format,
     FormatFlag,
     TableFile,
-    check_output,
     paragraphs,
     say,
     show_table,
     tell,
 )
+from sweep.inputs.outputs import check_writable
 from sweep.inputs.units import show
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ def simulate(
     parameters: dict[str, Any],
     grid: GridArgument = None,
     requests: Annotated[str, typer.Option(metavar="COUNT", help="How many to simulate.")] = "20000",
-    replicas: Annotated[str, typer.Option(metavar="COUNT", help="They are fed in turn.")] = "1",
     seed: Annotated[str, typer.Option(metavar="NUMBER", help="Of the random draws.")] = "0",
     plot: Annotated[
         Path | None, typer.Option(help="Draw latency over time, as PNG, SVG or PDF.")
@@ -39,19 +38,16 @@ def simulate(
     out: TableFile = None,
 ) -> None:
     """Simulate one point's requests step by step, beside the analytical model."""
-    destination, merged = (
-        Destination(form, out, grid, parameters.get("trace")),
-        flags.merged(grid, parameters),
-    )
+    merged, destination = flags.merged(grid, parameters), Destination(form, out)
     from sweep.simulation.simulate import Simulation
 
     if plot:
         from sweep.presentation.plots import files, timeline
 
         files.check_format(plot)
-        check_output(plot, grid)
-    simulation = Simulation.checked(merged, {}, requests, replicas, seed)
-    table = simulation.run()
+        check_writable(plot)
+    simulation = Simulation.checked(merged, {}, requests, seed)
+    table = simulation.run_and_warn()
     destination.send_frame(table, {"arrival": "s"})
     if destination.wants_text:
         _show(simulation, table)
@@ -63,7 +59,7 @@ def simulate(
 
 def _show(simulation: "Simulation", table: Any) -> None:
     from sweep.evidence.notes import EQUAL_LENGTHS
-    from sweep.simulation.simulate import settled
+    from sweep.simulation.settling import settled
 
     point, steady = simulation.point, settled(table)
     say(f"{len(table):,} requests {_load(simulation)}. Replicas: {_replicas(simulation)}.\n")
@@ -78,16 +74,12 @@ def _show(simulation: "Simulation", table: Any) -> None:
     show_table(["", "TTFT simulated", "TTFT analytical", "TPOT simulated", "TPOT analytical"], rows)
 
     notes = []
-    if simulation.omitted:
-        notes.append(f"Raise --requests to simulate the trace's other {simulation.omitted:,}.")
     if early := len(table) - len(steady):
         notes.append(f"The first {early:,} requests, which met emptier replicas, are not counted.")
     if math.isnan(mean["ttft"]):
         notes.append("The replicas cannot carry this, so the queue grows for as long as it lasts.")
-    if not simulation.closed and (simulation.traced or simulation.decoders > 1):
-        notes.append(
-            "The analytical model takes Poisson arrivals at each replica, without bursts or turns."
-        )
+    if simulation.traced:
+        notes.append("The analytical model takes Poisson arrivals, without the trace's bursts.")
     if not (point["input_cv"] or point["output_cv"]):
         notes.append(EQUAL_LENGTHS)
     say()
@@ -96,7 +88,7 @@ def _show(simulation: "Simulation", table: Any) -> None:
 
 def _load(simulation: "Simulation") -> str:
     if simulation.closed:
-        return "in a closed loop"
+        return f"from {simulation.users:,} users in a closed loop"
     how = "with the trace's own times" if simulation.traced else "at random"
     return f"at {show(simulation.rate)} a second, {how}"
 

@@ -13,9 +13,9 @@ from sweep.cli.output import (
     Format,
     FormatFlag,
     TableFile,
-    check_output,
     say,
 )
+from sweep.inputs.outputs import check_writable
 
 
 @flags.with_parameters()
@@ -31,14 +31,15 @@ def validate(
     """Compare predictions with measurements."""
     import sweep
 
-    destination = Destination(form, out, *files)
+    destination = Destination(form, out)
     if plot:
         from sweep.presentation.plots import accuracy
         from sweep.presentation.plots import files as pictures
 
         pictures.check_format(plot)
-        check_output(plot, *files)
     validated = sweep.validate(files, **parameters)
+    if plot:
+        check_writable(plot)
     destination.send_frame(validated)
     if destination.wants_text:
         show_as_read(validated)

@@ -17,6 +17,8 @@ AT_REST: dict[str, Any] = {
     "tpot_limit": np.inf,
     "percentile": np.nan,
     "request_rate": np.nan,
+    "users": np.nan,
+    "replicas": np.nan,
     "gpu_budget": np.nan,
     "prefill_workers": np.nan,
     "decode_workers": np.nan,

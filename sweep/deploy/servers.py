@@ -31,6 +31,7 @@ def servers(columns: Columns) -> list[list[Server]]:
     disaggregated = np.broadcast_to(columns["serving"] == "disaggregated", columns.shape)
     # With random arrivals the batch is a mean, and the server needs all the room above it.
     is_exact = (columns["arrivals"] == "closed") & np.isnan(columns["decode_workers"])
+    is_exact = is_exact & np.isnan(columns["users"])
     batches = np.where(is_exact, predict_rows(columns, ("concurrency",))["concurrency"], np.nan)
     decode = _pool(columns, np.where(disaggregated, "decode", "serve"), contexts, batches)
     if not disaggregated.any():

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from sweep.engines.server import PORTS, Server
 from sweep.execution import interpreter
 from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
-from sweep.inputs.errors import InputError, listing
-from sweep.inputs.files import check_writable, replacing
+from sweep.inputs.errors import InputError, listing, place
+from sweep.inputs.outputs import check_writable, replacing
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 
 NOT_RUN = "This has not been run on a GPU."
@@ -111,20 +112,25 @@ def scripts(columns: Columns, variables: dict[str, float]) -> dict[str, str]:
     return {name: f"{head}\n{text}\n" for name, text in files.items()}
 
 
+def refuse_foreign(folder: Path) -> None:
+    """Before a search: scripts that no plan wrote are sure to differ from this one's."""
+    _refuse(folder, lambda path: NOT_RUN.encode() in path.read_bytes())
+
+
 def refuse_existing(folder: Path, files: dict[str, str]) -> None:
     """A script that is there and differs may have been edited, or be another deployment's."""
-    check_writable(folder / "serve.sh")
-    paths = [folder / f"{name}.sh" for name in (*PORTS, "router", "benchmark")]
-    differing = [
-        p.name
-        for p in paths
-        if p.exists() and not (p.is_file() and p.read_bytes() == files.get(p.name, "").encode())
-    ]
-    if differing:
-        raise InputError(
-            f"launch: {folder} already has another {listing(differing)}. "
-            "Remove those, or name another folder."
-        )
+    _refuse(folder, lambda path: path.read_bytes() == files.get(path.name, "").encode())
+
+
+def _refuse(folder: Path, may_stay: Callable[[Path], bool]) -> None:
+    with place("launch"):
+        check_writable(folder / "serve.sh")
+        paths = [folder / f"{name}.sh" for name in (*PORTS, "router", "benchmark")]
+        if others := [p.name for p in paths if p.exists() and not (p.is_file() and may_stay(p))]:
+            raise InputError(
+                f"{folder} already has another {listing(others)}. Remove those, or name another "
+                "folder."
+            )
 
 
 def write_scripts(folder: Path, files: dict[str, str]) -> None:

@@ -41,7 +41,7 @@ def features(columns: Columns, sensitivities: tuple[str, ...] = (), few: bool = 
         fleet=few or "fleet" in traits,
         overlap=few or bool(columns["batch_overlap"].any()),
         varying=columns.varying,
-        queue=columns.measured,
+        loaded=bool(columns.at_given_load.any()),
         sensitivities=sensitivities,
     )
 

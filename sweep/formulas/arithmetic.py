@@ -83,6 +83,6 @@ def normal_tail(deviate: ArrayLike) -> Array:
     return lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2
 
 
-def soft_cap(x: Array, cap: Array) -> Array:
+def soft_cap(x: Array, cap: Array | float) -> Array:
     """About `x` while that is small, and never above `cap`."""
     return x * cap / (x + cap + TINY)

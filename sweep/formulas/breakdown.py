@@ -8,7 +8,8 @@ from jax import Array
 from sweep.formulas.fusion import together
 from sweep.formulas.quantities import Per, total
 from sweep.formulas.records import Features, Model, Point
-from sweep.formulas.serving.solver import deploy, solve, timing
+from sweep.formulas.serving.operating import operate
+from sweep.formulas.serving.solver import deploy
 from sweep.formulas.step.operations import operations
 from sweep.formulas.step.overheads import communication, fixed_costs
 from sweep.formulas.step.pool import Pool, decode_pool, prefill_pool
@@ -40,8 +41,7 @@ class Breakdown(NamedTuple):
 def breakdown(point: Point, halvings: Array, features: Features) -> dict[str, Breakdown]:
     """The prefill step and the decode step of a point that has one serving mode."""
     deployment, (arrivals,) = deploy(point, features), features.arrivals
-    load = solve(deployment, features, arrivals, halvings).load
-    times = timing(deployment, features, arrivals, load)
+    times = operate(deployment, features, arrivals, halvings).times
     decode = (decode_pool(point), deployment.replica.costs)
     prefill = (prefill_pool(point), deployment.prefill.costs) if deployment.prefill else decode
     return together(

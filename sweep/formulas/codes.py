@@ -54,6 +54,11 @@ class Status(Code):
         "have an engine that does not run on their GPU",
         "TensorRT-LLM runs on NVIDIA GPUs alone. Choose vllm or sglang.",
     )
+    OVERLOADED = (
+        10,
+        "have more load than their replicas can carry",
+        "Raise replicas, or leave it out to get the fewest that carry the load.",
+    )
 
 
 class Bound(Code):

@@ -5,13 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import pick
-from sweep.formulas.codes import Bound
 from sweep.formulas.records import CLOSED, POISSON, Features, Point
 from sweep.formulas.sensitivity import Expansion, sensitivities
+from sweep.formulas.serving.operating import operate
 from sweep.formulas.serving.outcome import Variables, outcome
-from sweep.formulas.serving.replica import Deployment
-from sweep.formulas.serving.solver import Solution, deploy, solve, timing
-from sweep.formulas.serving.timing import Timing
+from sweep.formulas.serving.solver import Solution, deploy
 
 
 def predict(point: Point, halvings: Array, features: Features) -> Variables:
@@ -56,11 +54,8 @@ def _solved(
 ) -> dict[int, tuple[Variables, Solution]]:
     deployment, results = deploy(point, features), {}
     for arrivals in features.arrivals:
-        solution = solve(deployment, features, arrivals, halvings)
-        times = timing(deployment, features, arrivals, solution.load)
-        if arrivals == POISSON and features.search:
-            times = _on_the_limit(deployment, solution, times)
-        results[arrivals] = outcome(deployment, features, solution, times), solution
+        operating = operate(deployment, features, arrivals, halvings)
+        results[arrivals] = outcome(deployment, features, operating), operating.solution
     return results
 
 
@@ -68,18 +63,3 @@ def _by_arrivals(point: Point, results: list[Variables]) -> Variables:
     if len(results) == 1:
         return results[0]
     return pick(point.settings.arrivals == POISSON, results[POISSON], results[CLOSED])
-
-
-def _on_the_limit(deployment: Deployment, solution: Solution, times: Timing) -> Timing:
-    """A fractional batch sits on its binding SLO. The search stops a hair short, and a front
-    would take that noise for a trade-off."""
-
-    def met(code: Bound, value: Array, limit: Array) -> Array:
-        binds = (solution.limited_by == code) & (value > 0.999 * limit) | (value > limit)
-        # float32 may round a limit up.
-        return jnp.where(solution.meets_slos & binds, limit * (1 - 1e-6), value)
-
-    return times._replace(
-        ttft=met(Bound.TTFT_LIMIT, times.ttft, deployment.settings.ttft_limit),
-        tpot=met(Bound.TPOT_LIMIT, times.tpot, deployment.settings.tpot_limit),
-    )

@@ -264,6 +264,8 @@ class Settings(NamedTuple):
     percentile: Array
     max_load: Array
     request_rate: Array
+    users: Array
+    replicas: Array
     gpu_budget: Array
     prefix_hit_rate: Array
     shared_prefix_tokens: Array
@@ -337,10 +339,10 @@ class Features(NamedTuple):
     fleet: bool
     overlap: bool
     varying: bool  # lengths
-    queue: bool  # users whom a replica cannot hold wait, as they did in a measured run
+    loaded: bool  # users, or a request rate on given replicas
     sensitivities: tuple[str, ...]
     unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
 
     def without_load(self) -> "Features":
         """For what holds at any load, so that points which differ in that share their code."""
-        return self._replace(arrivals=(), search=False, tails=False, fleet=False)
+        return self._replace(arrivals=(), search=False, tails=False, fleet=False, loaded=False)

@@ -14,6 +14,7 @@ from sweep.formulas.arithmetic import is_set, smaller
 from sweep.formulas.codes import Bound
 from sweep.formulas.fusion import for_each
 from sweep.formulas.records import CLOSED, Engine, Features, Gpu, Machine, Point
+from sweep.formulas.serving.demand import at_given_load, offered_rate
 from sweep.formulas.serving.outcome import Variables, performance
 from sweep.formulas.serving.solver import Solution, deploy, pressures, timing
 from sweep.formulas.serving.timing import use
@@ -56,7 +57,7 @@ class Expansion(NamedTuple):
     @property
     def is_solved(self) -> bool:
         """Whether the load follows the parameters."""
-        return self.features.search or self.arrivals != CLOSED
+        return self.features.search or self.features.loaded or self.arrivals != CLOSED
 
     def observe(self, point: Point, load: Array) -> Variables:
         """The smooth variables at any load, and the pressure that the solved load keeps."""
@@ -69,10 +70,15 @@ class Expansion(NamedTuple):
             shares = pressures(deployment, times, self.arrivals) | {
                 Bound.TTFT_LIMIT: use(times.ttft, settings.ttft_limit),
                 Bound.TPOT_LIMIT: use(times.tpot, settings.tpot_limit),
-                Bound.MEMORY: times.in_flight / deployment.replica.memory.sequences,
             }
+            if self.arrivals == CLOSED:
+                shares[Bound.MEMORY] = times.in_flight / deployment.replica.memory.filling.steady
             for code, share in shares.items():
                 pressure = jnp.where(self.binding == code, share, pressure)
+        if self.features.loaded:
+            offered = times.request_rate / offered_rate(settings)
+            kept = times.in_flight if self.arrivals == CLOSED else offered
+            pressure = jnp.where(at_given_load(settings), kept, pressure)
         return performance(deployment, times) | {"pressure": pressure}
 
     def at(self, point: Point) -> Variables:

@@ -57,7 +57,6 @@ class Columns:
     values: dict[str, np.ndarray]
     shape: tuple[int, ...]
     definitions: Definitions
-    measured: bool = False  # These runs took place, so users that did not fit must have waited.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
@@ -103,11 +102,19 @@ class Columns:
         return bool(self["input_cv"].any() or self["output_cv"].any())
 
     @property
+    def at_given_load(self) -> np.ndarray:
+        """Where the figures are those of the user's load, and not of a replica at full load."""
+        rated = _mask(is_set(self["request_rate"])) & _mask(is_set(self["replicas"]))
+        return _mask(is_set(self["users"])) | rated
+
+    @property
     def traits(self) -> set[str]:
         """The keys of `variables.NEEDS` that hold."""
         traits = {
             "search": not is_set(self["batch_size"]).all(),
-            "fleet": self.uses("request_rate") or self.uses("gpu_budget"),
+            "fleet": any(map(self.uses, ("request_rate", "users", "replicas", "gpu_budget"))),
+            "load": self.uses("request_rate") or self.uses("users"),
+            "sized": not self.uses("replicas"),
             "disaggregated": "disaggregated" in self.names("serving"),
         }
         return {name for name, holds in traits.items() if holds}
@@ -131,7 +138,7 @@ def complete(
         values[name] = _filled(values[name], parameter.default)
 
     columns, faults = Columns(values, shape, definitions), Faults()
-    for check in (_check_traffic, _check_pools, _check_precision):
+    for check in (_check_load, _check_traffic, _check_pools, _check_precision, _check_power):
         with faults.noting():
             check(columns)
     faults.raise_any()
@@ -203,6 +210,34 @@ def _apply_presets(values: dict[str, np.ndarray], definitions: Definitions) -> N
                 "without slo."
             )
         values[key] = _filled(implied, own)
+
+
+def _check_load(columns: Columns) -> None:
+    users, rate = is_set(columns["users"]), is_set(columns["request_rate"])
+    closed = columns["arrivals"] == "closed"
+    if _both(users, rate):
+        raise InputError("users and request_rate each give the load. Leave out one of the two.")
+    if _both(users, ~closed):
+        raise InputError(
+            "users: they are a closed loop, which has no Poisson arrivals or slo. Give the SLOs as "
+            "ttft_limit and tpot_limit, or the load as request_rate."
+        )
+    if _both(rate, _mask(closed) & _mask(is_set(columns["replicas"]))):
+        raise InputError(
+            "request_rate: on given replicas it needs Poisson arrivals and continuous or "
+            "disaggregated serving. For a closed loop, give users."
+        )
+
+
+def _check_power(columns: Columns) -> None:
+    """A table's rows may each describe another GPU, so only an axis of its own is suspect."""
+    others = [v.shape for n, v in columns.values.items() if n != "power"]
+    alone = np.array(columns["power"].shape) > np.max(others, axis=0, initial=1)
+    if alone.any():
+        warn(
+            "power does not throttle a GPU: it changes the energy and not the speed. For a power "
+            "cap, lower compute_scale and bandwidth_scale with it."
+        )
 
 
 def _check_traffic(columns: Columns) -> None:

@@ -12,8 +12,10 @@ from sweep.inputs.files import PathLike, read_toml
 from sweep.inputs.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
 from sweep.inputs.models import sources
 from sweep.inputs.models.spec import ModelSpec, text_keys
+from sweep.inputs.outputs import note_input
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.slos import slo_catalog
+from sweep.inputs.traffic.trace_layout import read_trace_columns
 from sweep.inputs.traffic.traces import Requests, Trace, summarise
 from sweep.inputs.values import read_value
 
@@ -32,10 +34,16 @@ class Definitions:
         self.engines: dict[str, Profile] = {}
         self.slos = dict(slo_catalog())
         self.traces: dict[str, Trace] = {}
+        self.trace_columns: dict[str, str] = {}
         self.requests: dict[str, Requests] = {}  # of the traces whose files were read
 
-    def define(self, gpus: object = None, models: object = None) -> None:
-        """Add a `[gpus]` and a `[models]` table."""
+    def define(
+        self, gpus: object = None, models: object = None, trace_columns: object = None
+    ) -> None:
+        """Add a `[gpus]`, a `[models]` and a `[trace_columns]` table."""
+        if trace_columns is not None:
+            with place("trace_columns"):
+                self.trace_columns |= read_trace_columns(trace_columns)
         if gpus is not None:
             self.gpus = with_own_gpus(gpus, self.gpus)
         tables = {} if models is None else as_table(models, "[models.NAME] and its keys")
@@ -72,6 +80,8 @@ class Definitions:
 
     def name(self, parameter: str, given: str) -> str:
         """The proper spelling of a name, whose definition is loaded from here on."""
+        if parameter in ("model", "engine", "trace"):  # A stored result need not read its files.
+            note_input(sources.local_path(given, self.folder) or Path(given))
         if parameter == "model":
             return self._model(given)
         if parameter == "engine":
@@ -99,9 +109,8 @@ class Definitions:
             # It imports pandas, which a command without a trace need not wait for.
             from sweep.inputs.traffic.trace_files import read_requests
 
-            self.requests[given] = read_requests(
-                sources.local_path(given, self.folder) or Path(given)
-            )
+            path = sources.local_path(given, self.folder) or Path(given)
+            self.requests[given] = read_requests(path, self.trace_columns)
             self.traces[given] = summarise(self.requests[given])
         return given
 

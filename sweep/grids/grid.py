@@ -44,7 +44,8 @@ MAX_RECORDED_VALUES = 1_000
 DEPLOYMENT = "deployment"
 """The dimension of a saved plan, along which several choices change together."""
 
-TABLES = ("gpus", "models", "workloads")
+DEFINING = ("gpus", "models", "trace_columns")
+TABLES = (*DEFINING, "workloads")
 OPTIONS = ("title", "outputs", "sensitivities")
 KEYS = (*PARAMETERS, "workload", *TABLES, *OPTIONS)
 KEY_CURE = "`sweep run --help` lists the parameters."
@@ -64,9 +65,9 @@ class Grid:
     batch_range: Mapping[str, Any] | None = None
 
     def define(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Take in the GPUs and models that settings define, and return the other settings."""
+        """Take in the tables that define what names mean, and return the other settings."""
         settings = known_keys(dict(settings), KEYS, KEY_CURE)
-        self.definitions.define(settings.pop("gpus", None), settings.pop("models", None))
+        self.definitions.define(*(settings.pop(name, None) for name in DEFINING))
         return {key: value for key, value in settings.items() if value is not None}
 
     def update(self, settings: Mapping[str, Any]) -> None:

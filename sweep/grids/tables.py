@@ -14,7 +14,7 @@ from sweep.grids.grid import Grid, read_one
 from sweep.inputs.errors import InputError, find, place, quote
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED
-from sweep.inputs.sheets import find_header, read_rows, sheet_text, split_unit
+from sweep.inputs.sheets import BLANKS, find_header, read_rows, sheet_text, split_unit
 from sweep.inputs.units import AS_TYPED, decimal_mark, plain_number
 from sweep.inputs.variables import STATUS, VARIABLES
 
@@ -27,7 +27,6 @@ NUMERIC = (*(name for name, parameter in PARAMETERS.items() if not parameter.is_
 _LOOKS_MEANT = re.compile(
     r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p[\d._]+|median|mean|std|min|max)"
 )
-_EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
 
 
 class Places(dict):
@@ -41,9 +40,7 @@ def read_table(table: TableLike) -> pd.DataFrame:
     """The table with its known columns in their proper spelling. `attrs` say where it came from."""
     if isinstance(table, str) or hasattr(table, "__fspath__"):
         path = as_path(table)
-        text = sheet_text(path)
-        with place(path):
-            return _from_csv(text, path)
+        return table_in(sheet_text(path), path)
     try:
         frame = pd.DataFrame(table).copy()
     except (TypeError, ValueError):
@@ -60,6 +57,12 @@ def read_table(table: TableLike) -> pd.DataFrame:
             with place(name):
                 frame[name] = [cell and plain_number(cell, ".", unit, False) for cell in cells]
     return frame
+
+
+def table_in(text: str, path: Path) -> pd.DataFrame:
+    """`read_table` for a file that has been read already, which a pipe can be only once."""
+    with place(path):
+        return _from_csv(text, path)
 
 
 def _header(names: list[Any]) -> list[Any]:
@@ -129,7 +132,7 @@ def _cells(name: str, cells: dict[int, str], unit: str, mark: str) -> list[Any]:
     for line, cell in cells.items():
         if cell in read:
             continue
-        if cell.lower() in _EMPTY[: None if name in KNOWN else 1]:
+        if cell.lower() in BLANKS[: None if name in KNOWN else 1]:
             read[cell] = None
         elif name not in NUMERIC:
             read[cell] = cell
@@ -153,10 +156,22 @@ def _is_our_output(frame: pd.DataFrame) -> bool:
     return own and (set(results) != {"status", "concurrency"} or frame["status"].dtype == np.int8)
 
 
+def _has_sized_fleets(frame: pd.DataFrame) -> bool:
+    """Whether its `replicas` are the variable, which we write after `status`, and so no input."""
+    titles = list(frame.columns)
+    if "replicas" not in titles or not _is_our_output(frame):
+        return False
+    replicas = frame["replicas"]
+    as_written = replicas.dtype == np.float32 or (
+        "fleet_gpus" in titles and replicas.dtype == float
+    )
+    return as_written and titles.index("replicas") > titles.index("status")
+
+
 def refuse_overwriting(frame: pd.DataFrame, names: Iterable[str] = VARIABLES) -> None:
     """A column that has a variable's name would be ignored and then replaced, unless it is ours."""
     for title in () if _is_our_output(frame) else frame.columns:
-        if name := find(title, names):
+        if (name := find(title, names)) and name not in PARAMETERS:
             meant = "batch_size" if name == "concurrency" else f"measured_{name}"
             cure = f"Name it {meant}" if meant in KNOWN else "Give it another name"
             raise InputError(
@@ -186,9 +201,10 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
     for name in common.sizes:
         raise InputError(f"{name}: with a table it takes one value. Put several in its rows.")
     given = {name: values.reshape(1) for name, values in common.values.items()}
-    for name in (
-        column for column in frame.columns if column in PARAMETERS.keys() - common.values.keys()
-    ):
+    own = PARAMETERS.keys() - common.values.keys()
+    if _has_sized_fleets(frame):
+        own.discard("replicas")
+    for name in (column for column in frame.columns if column in own):
         read: dict[str, Any] = {}
         keys = [repr(cell) for cell in frame[name]]
         for position, (key, cell) in enumerate(zip(keys, frame[name], strict=True)):

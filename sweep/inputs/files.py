@@ -1,23 +1,27 @@
-"""Read text files as people save them, within fixed limits, and replace files in one step."""
+"""Read text files as people save them, within fixed limits."""
 
+import bz2
+import gzip
 import json
+import lzma
 import os
 import re
-import shutil
-import tempfile
-import threading
 import tomllib
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from sweep.inputs.errors import InputError, place, quote
+from sweep.inputs.outputs import note_input
 
 DATA = Path(__file__).parent / "data"
 MAX_TOML_BYTES = 4 * 2**20
 MAX_DATA_BYTES = 64 * 2**20
 MAX_DEPTH = 24
+
+COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
 
@@ -31,12 +35,22 @@ def as_path(value: object) -> Path:
     return Path(os.path.expanduser(value))
 
 
-def _read_bytes(path: Path, most: int) -> bytes:
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """The bytes of a file or a pipe, decompressed if its name says so."""
+    note_input(path)
     try:
-        with path.open("rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+        with COMPRESSED.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        cause = getattr(error, "strerror", None)
+        cure = "Check the path." if cause else "Check that the file is whole."
+        raise InputError(f"{path}: cannot be read ({cause or error}). {cure}") from None
+
+
+def _read_bytes(path: Path, most: int) -> bytes:
+    with opened(path) as file:
+        return file.read(most)
 
 
 def _decode(raw: bytes, path: Path) -> tuple[str, str]:
@@ -59,9 +73,11 @@ def read_text(path: Path, most: int = MAX_DATA_BYTES) -> str:
     return _decode(raw, path)[0]
 
 
-def read_head(path: Path) -> tuple[str, str]:
-    """The start of a file of any size, and its encoding."""
-    return _decode(_read_bytes(path, 2**16), path)
+def read_head(file: IO[bytes], path: Path) -> tuple[str, str]:
+    """The start of a file of any size, and its encoding. The file is left at its start."""
+    head = file.read(2**16)
+    file.seek(0)
+    return _decode(head, path)
 
 
 def is_netcdf(path: Path) -> bool:
@@ -128,47 +144,3 @@ def _parse(loads: Callable[[str], Any], text: str, language: str) -> Any:
     if level:
         raise InputError(_TOO_DEEP)
     return document
-
-
-def unwritable(path: Path, reason: object) -> InputError:
-    """The error for an output that cannot be written."""
-    reason = getattr(reason, "strerror", None) or reason
-    return InputError(f"{path}: cannot be written ({reason}). Choose another place for it.")
-
-
-def check_writable(path: Path) -> None:
-    """Make the folder of `path`, and refuse now a path that could not be written later."""
-    try:
-        with suppress(FileNotFoundError):
-            path.stat()  # It fails for a loop of links, which `exists` takes for nothing.
-        if path.exists() and not path.is_file():
-            raise unwritable(path, "it is a folder" if path.is_dir() else "it is no plain file")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise unwritable(path, "it is read-only")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise unwritable(path, error) from None
-
-
-def move_over(source: Path, target: Path) -> None:
-    """Replace a file, which keeps its permissions."""
-    with suppress(FileNotFoundError):
-        shutil.copymode(target, source)
-    source.replace(target)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, and move it to `path` only if writing it succeeds."""
-    check_writable(path)
-    target = path.resolve()
-    scratch = target.with_name(f".{os.getpid()}.{threading.get_ident()}.{target.name}")
-    try:
-        yield scratch
-        move_over(scratch, target)
-    except OSError as error:
-        raise unwritable(path, error) from None
-    finally:
-        if os.path.exists(scratch):
-            scratch.unlink()

@@ -140,7 +140,8 @@ _TABLE = (
     Parameter("batch_size", "Requests in flight per replica; max is the most that memory, "
               "max_batch_size and the SLOs allow", "number", "count", low=0.001, high=MAX_COUNT,
               word="max", traffic=True),
-    Parameter("max_batch_size", 'Bound on batch_size = "max"', "count", "count", low=1,
+    Parameter("max_batch_size", "The most requests that run at once (vLLM's max_num_seqs); others "
+              "queue", "count", "count", low=1,
               high=MAX_COUNT, fallback="the engine's", traffic=True),
     Parameter("max_batched_tokens", "The most tokens in a step (vLLM's max_num_batched_tokens); "
               "static serving ignores it", "count", "tokens", low=1, high=MAX_COUNT,
@@ -161,6 +162,11 @@ _TABLE = (
               traffic=True),
     Parameter("request_rate", "Requests per second for the whole fleet", "number", "requests/s",
               low=1e-6, high=1e9, word="none", condition=True, traffic=True),
+    Parameter("users", "Concurrent users of the whole fleet, in a closed loop", "count", "count",
+              low=1, high=MAX_COUNT, word="none", condition=True, traffic=True),
+    Parameter("replicas", "A fixed fleet, whose figures are those at request_rate or users; with "
+              "worker counts, copies of both pools", "count", "count", low=1, high=10**5,
+              fallback="the fewest that carry the load", traffic=True),
     Parameter("gpu_budget", "The most GPUs that the fleet may have", "count", "count", low=1,
               high=MAX_COUNT, word="none", condition=True, traffic=True),
     Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache", "number",

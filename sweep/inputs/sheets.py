@@ -12,14 +12,25 @@ import pandas as pd
 
 from sweep.inputs.errors import InputError, find
 from sweep.inputs.files import read_text
+from sweep.inputs.outputs import note_input
 
 HEADER_WITHIN = 50
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
+"""What programs and people write in a cell that has no value."""
+NOTHING = (*BLANKS, "none")
+"""The same, in a column where "none" is no value of its own."""
+
+
+def is_workbook(path: Path) -> bool:
+    """Going by its name."""
+    return path.suffix.lower() in (".xlsx", ".xlsm")
 
 
 def sheet_text(path: Path) -> str:
     """A text file, or a workbook's first sheet as CSV."""
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+    if not is_workbook(path):
         return read_text(path)
+    note_input(path)
     try:
         return pd.read_excel(path, header=None, dtype=object, engine="openpyxl").to_csv(
             header=False, index=False, lineterminator="\n"

@@ -28,7 +28,9 @@ class Variable:
 
 NEEDS = {
     "search": 'batch_size = "max"',
-    "fleet": "request_rate or gpu_budget",
+    "fleet": "request_rate, users, replicas or gpu_budget",
+    "load": "request_rate or users",
+    "sized": "a fleet whose replicas are not given",
     "disaggregated": 'serving = "disaggregated"',
     "slopes": "sensitivities",
 }
@@ -55,7 +57,7 @@ _TABLE = (
     Variable("decode_compute_share", "1", "Compute-bound share of decode"),
     Variable("status", "1", "Whether the point runs and meets its SLOs", flags=STATUS),
     Variable("limited_by", "1", "What stops the batch from growing", ("search",), flags=LIMITED_BY),
-    Variable("replicas", "1", "Replicas in the fleet", ("fleet",)),
+    Variable("replicas", "1", "Replicas in the fleet", ("fleet", "sized")),
     Variable("prefill_replicas", "1", "Prefill replicas in the fleet", ("fleet", "disaggregated")),
     Variable("fleet_gpus", "1", "GPUs in the fleet", ("fleet",)),
     Variable("fleet_cost_per_hour", "USD/h", "Cost of the fleet", ("fleet",)),
@@ -67,6 +69,13 @@ _TABLE = (
         "1",
         "Prefill replicas per decode replica",
         ("disaggregated",),
+    ),
+    Variable(
+        "utilization",
+        "1",
+        "Load over the most that the fleet can carry within its limits",
+        ("load",),
+        on_request=True,
     ),
     _extra("kv_capacity", "bytes", "Room for the cache on the fullest GPU", True),
     _extra("power_draw", "W", "Mean power of one GPU"),

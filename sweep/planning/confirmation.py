@@ -12,7 +12,8 @@ from sweep.inputs.parameters import PARAMETERS
 from sweep.planning.candidates import WORKERS
 from sweep.planning.space import Space
 from sweep.results.selection import label
-from sweep.simulation.simulate import Simulation, settled
+from sweep.simulation.settling import settled
+from sweep.simulation.simulate import Simulation
 
 MAX_FINALISTS, TRACED_GPUS = 4, 4
 GROWTH = (1.05, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3.2, 4, 6, 10)
@@ -99,7 +100,7 @@ def _with_room(space: Space, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
 def _name(columns: Columns, traced: bool) -> str:
     if not traced:
         return "the simulation"
-    if Simulation(columns.scalar(), True, MAX_TRACED, 1).omitted:
+    if Simulation(columns.scalar(), True, MAX_TRACED).omitted:
         return f"the simulation of the trace's busiest {MAX_TRACED:,} requests"
     return "the simulation of the trace's own bursts"
 
@@ -135,10 +136,8 @@ def _missed(columns: Columns, row: pd.Series, traced: bool) -> str:
     copies = round(decoders / unit)
     simulated = copies if traced else min(copies, MAX_REPLICAS)
     requests = int(np.clip(10 * row["concurrency"] * simulated * unit, REQUESTS, MAX_REQUESTS))
-    one = columns.replace(request_rate=rate * simulated / copies).scalar()
-    simulation = Simulation(
-        one, traced, MAX_TRACED if traced else requests, simulated, busiest=True
-    )
+    one = columns.replace(request_rate=rate * simulated / copies, replicas=simulated).scalar()
+    simulation = Simulation(one, traced, MAX_TRACED if traced else requests, busiest=True)
     table = settled(simulation.run())
     percentile = point["percentile"]
     for metric in ("ttft", "tpot"):

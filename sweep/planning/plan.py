@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.deploy.shell import scripts, write_scripts
+from sweep.deploy.shell import refuse_existing, refuse_foreign, scripts, write_scripts
 from sweep.execution.progress import announced
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns, as_column
 from sweep.grids.grid import Grid, merged_grid
 from sweep.inputs.errors import InputError, place, warn
-from sweep.inputs.files import PathLike, as_path, check_writable
+from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.outputs import check_writable, protecting_inputs, replacing
 from sweep.planning.candidates import SEARCHED
 from sweep.planning.confirmation import confirmed
 from sweep.planning.defaults import with_defaults
@@ -22,6 +23,7 @@ from sweep.planning.obstacles import obstacle
 from sweep.planning.search import Searched, search
 from sweep.planning.space import Space
 from sweep.planning.tables import as_grid, as_table
+from sweep.results.export import cells_of, form_of, table_text
 from sweep.results.ranking import goal_of_each, ranked
 from sweep.results.reader import GridLike, stored_grid
 from sweep.results.run import save
@@ -33,6 +35,7 @@ KEPT = 5
 """Rows for each GPU, engine and serving mode."""
 
 
+@protecting_inputs()
 def plan(
     grid: GridLike = None,
     *,
@@ -47,7 +50,8 @@ def plan(
 
     Args:
         grid: A grid file, a mapping of parameters, or a saved plan to search again.
-        out: A netCDF file for the points searched, less those that the simulation ruled out.
+        out: A netCDF file for the points searched, less those that the simulation ruled out; or a
+            CSV or JSON file for the table.
         launch: A folder for the launch scripts of the best deployment.
         **parameters: Values or lists that override the grid's. Only `model` is required.
 
@@ -119,6 +123,8 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
             f"plan takes up to {MAX_PLACES} combinations of what it does not search. List fewer."
         )
     space = Space(grid)
+    if space.base.uses("replicas"):
+        raise InputError("replicas: plan finds their number. Bound the fleet with gpu_budget.")
     out, launch = _checked_outputs(space, out, launch)
 
     with announced("Searching deployments..."):
@@ -126,16 +132,26 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
     decisions = [_decide(space, searched, case, traced) for case in np.unique(space.places["case"])]
     cases, leaders, others = zip(*decisions, strict=True)
 
-    written = []
-    if out and any(len(rows) for rows in leaders + others):
-        save(as_grid(space, pd.concat(leaders), pd.concat(others)), out, None, True)
-        written.append(out)
+    planned = Plan(list(cases), assumed, len(searched.tried), written=[])
+    files = {}
     if launch and len(cases[0].table):
         best = cases[0].columns.listing(np.zeros(1, int))
         files = scripts(best, cases[0].table.iloc[0].to_dict())
+        refuse_existing(launch, files)
+    if out and form_of(out):
+        text = table_text(
+            form_of(out), *cells_of(planned.table), notes=planned.table.attrs["notes"]
+        )
+        with replacing(out) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+        planned.written.append(out)
+    elif out and any(len(rows) for rows in leaders + others):
+        save(as_grid(space, pd.concat(leaders), pd.concat(others)), out, None, True)
+        planned.written.append(out)
+    if launch and files:
         write_scripts(launch, files)
-        written += [launch / name for name in files]
-    return Plan(list(cases), assumed, len(searched.tried), written)
+        planned.written.extend(launch / name for name in files)
+    return planned
 
 
 def _reopened(grid: Grid) -> Grid:
@@ -152,11 +168,12 @@ def _checked_outputs(space: Space, out: Any, launch: Any) -> tuple[Path | None, 
             check_writable(out := as_path(out))
     if launch is not None:
         with place("launch"):
-            check_writable((launch := as_path(launch)) / "serve.sh")
+            launch = as_path(launch)
             if space.places["case"].nunique() > 1:
                 raise InputError(
                     "the scripts are for one deployment. Give each condition one value."
                 )
+        refuse_foreign(launch)
     return out, launch
 
 

@@ -110,14 +110,26 @@ def facts(case: Case, assumed: dict[str, float]) -> list[str]:
         if best[name] >= 0
     ]
     if money:
-        lines.append(f"At full load: {', '.join(money)}.")
+        lines.append(
+            f"At {'this' if best.get('users', 0) > 0 else 'full'} load: {', '.join(money)}."
+        )
     point = pd.Series(columns.row())
-    lines.append(
-        f"{demand(point)} Prices are {'your own' if point['price'] >= 0 else point['price_list']}."
-    )
+    lines.append(f"{demand(point)} {_prices(point, columns)}")
     if assumed:
         lines.append(f"Not given, and so assumed: {in_words(assumed)}.")
     return lines + point_notes(columns, best.to_dict())
+
+
+def _prices(point: pd.Series, columns: Columns) -> str:
+    """Which list they are from, and on the default one where the best GPU's comes from."""
+    if point["price"] >= 0:
+        return "Prices are your own."
+    gpu = columns.definitions.gpus[point["gpu"]]
+    if point["price_list"] != "on-demand" or not gpu.price_date:
+        return f"Prices are {point['price_list']}."
+    return (
+        f"Prices are on-demand. That of {point['gpu']} on {gpu.price_date} is {gpu.price_source}."
+    )
 
 
 def overview(planned: Plan) -> pd.DataFrame:

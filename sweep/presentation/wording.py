@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.inputs.errors import listing
-from sweep.inputs.variables import VARIABLES
+from sweep.results.export import with_flag_names
 from sweep.results.selection import label
 
 GOAL_WORDS = {
@@ -35,18 +35,6 @@ HEADINGS = {
     "fleet_gpus": "GPUs",
 }
 """Those that name a unit stand for variables whose cells then leave it out."""
-
-
-def with_flag_names(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with `status` and `limited_by` in words."""
-    coded = [
-        n
-        for n in table.columns
-        if n in VARIABLES and VARIABLES[n].flags and table[n].dtype.kind in "iu"
-    ]
-    return table.assign(
-        **{name: table[name].map(dict(enumerate(VARIABLES[name].flags))) for name in coded}
-    )
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,6 +81,8 @@ def demand(row: pd.Series) -> str:
         words.append(f"SLOs on the {statistic}: {listing(stated)}.")
     if row.get("request_rate", 0) > 0:
         words.append(f"The load is {label('request_rate', row['request_rate'])}.")
+    if row.get("users", 0) > 0:
+        words.append(f"The load is {row['users']:,.0f} concurrent users.")
     if row["prefix_hit_rate"] > 0:
         words.append(f"The prefix cache has {row['prefix_hit_rate']:.0%} of each prompt.")
     return " ".join(words)

@@ -23,10 +23,10 @@ FEATURES = (
 GPUS_IN_A_HOST = 8
 
 
-def goals(has_rate: bool, has_gpu_budget: bool) -> list[str]:
+def goals(has_load: bool, has_gpu_budget: bool) -> list[str]:
     """The variables to rank by. The first is the goal, and the rest serve a result without it."""
     per_token = ["cost_per_million_tokens", "throughput_per_gpu", "throughput", "tpot", "ttft"]
-    if has_rate:
+    if has_load:
         return ["fleet_cost_per_hour", "fleet_gpus", *per_token]
     if has_gpu_budget:
         return ["fleet_request_throughput", *per_token]
@@ -40,7 +40,7 @@ def goal(result: xr.Dataset) -> str | None:
         return name in result.coords and bool(np.isfinite(result[name]).all())
 
     priced = "price" in result.coords and bool(result["price"].notnull().any())
-    for name in goals(all_have("request_rate"), all_have("gpu_budget")):
+    for name in goals(all_have("request_rate") or all_have("users"), all_have("gpu_budget")):
         if name in result and (priced or name not in WITHOUT_PRICE):
             return name
     return None
@@ -49,7 +49,9 @@ def goal(result: xr.Dataset) -> str | None:
 def goal_of_each(columns: Columns) -> np.ndarray:
     """The goal of each point, since one workload may have a rate where another has none."""
     first_goal = np.vectorize(lambda *given: goals(*given)[0], otypes=[object])
-    found = first_goal(columns["request_rate"] > 0, columns["gpu_budget"] > 0)
+    found = first_goal(
+        (columns["request_rate"] > 0) | (columns["users"] > 0), columns["gpu_budget"] > 0
+    )
     return np.broadcast_to(found, columns.shape)
 
 

@@ -12,6 +12,7 @@ from sweep.execution.tiling import grow
 from sweep.grids.grid import Grid, checked_grid
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.outputs import note_input
 from sweep.results.lock import NETCDF
 from sweep.results.recorded import check_format, grid_of
 
@@ -37,6 +38,7 @@ def open_lazily(path: PathLike) -> xr.Dataset:
     path = as_path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path; `sweep run` writes results.")
+    note_input(path)
     try:
         with NETCDF, _small_caches():
             result = xr.open_dataset(

@@ -20,12 +20,15 @@ from sweep.grids.tables import (
     table_columns,
     with_parameters,
 )
-from sweep.inputs.errors import place
+from sweep.inputs.errors import InputError, place
 from sweep.inputs.files import PathLike, as_path
+from sweep.inputs.outputs import check_writable, protecting_inputs
 from sweep.results import reader
 from sweep.results.dataset import assemble
+from sweep.results.export import form_of
 
 
+@protecting_inputs()
 def run(
     grid: reader.GridLike = None,
     *,
@@ -84,6 +87,12 @@ def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
 
     with place("out"):
         path = as_path(out)
+    if form_of(path):
+        check_writable(path)
+        raise InputError(
+            f"{path}: a sweep is saved as netCDF. End the name in .nc; `sweep pareto` and "
+            "`sweep evaluate` write tables."
+        )
     with connect(scheduler) as client:
         write(grid, blocks_for(grid, grid.variables), path, compress, client)
 

@@ -151,7 +151,7 @@ def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> 
     if "limited_by" in front or "batch_size" not in dimensions(result):
         wanted.append("concurrency")
     wanted += ["ttft", "tpot"]
-    if "replicas" in front:
+    if "fleet_gpus" in front or "replicas" in front:
         wanted += ["replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput"]
     else:
         wanted += ["prefill_replicas_per_decode", "throughput_per_gpu", "cost_per_million_tokens"]

@@ -27,7 +27,7 @@ from sweep.execution.gather import result_bytes
 from sweep.execution.stream import stream
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError
-from sweep.inputs.files import check_writable, move_over, unwritable
+from sweep.inputs.outputs import make_room, move_over, unwritable
 from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES
 from sweep.results.dataset import skeleton, variable_attributes
@@ -46,8 +46,7 @@ log = logging.getLogger("sweep")
 
 def write(grid: Grid, plan: Blocks, path: Path, compress: bool, client: Any) -> None:
     """Write the result to `path`, going on from an earlier attempt at the same one."""
-    check_writable(path)
-    target = path.resolve()
+    target = make_room(path)
     with _exclusive(path, target.with_name(f".{target.name}.lock")):
         partial = _Partial(grid, plan, target, compress)
         try:

@@ -53,6 +53,7 @@ class Fleet:
         self._least_front_end = min(self._front_end)
 
         self._arrival = traffic.arrival.tolist()
+        self._pauses = traffic.pauses.tolist()
         self._ttft, self._decoding = [math.nan] * total, [0.0] * total
         # The decoder of each request. A user of a closed loop keeps theirs.
         self._homes = [number % len(self._decoders) for number in range(len(self._arrival))]
@@ -108,6 +109,7 @@ class Fleet:
         self._ttft[number] = job.first_token - self._arrival[number] + late
         self._decoding[number] = decoding
         if len(self._arrival) < len(self._jobs):
-            self._arrival.append(now + late)
+            pause = self._pauses[number] * decoding if number < len(self._pauses) else 0.0
+            self._arrival.append(now + late + pause)
             self._homes.append(self._homes[number])
             self._send(len(self._arrival) - 1)

@@ -13,44 +13,46 @@ from sweep.formulas.codes import Status
 from sweep.formulas.tables import Tables, tabulate
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import Grid, merged_grid, one_point
-from sweep.inputs.errors import InputError, place
+from sweep.inputs.errors import InputError, place, warn
 from sweep.inputs.parameters import Parameter
 from sweep.inputs.traffic.traces import Requests
 from sweep.inputs.values import read_value
 from sweep.results.reader import GridLike, stored_grid
 from sweep.simulation.fleet import Fleet
+from sweep.simulation.settling import drift
 from sweep.simulation.workload import Traffic, drawn_lengths, stretch_of, traffic
 
 MAX_REQUESTS = 2_000_000
-SETTLED = 0.1
-"""The share of random or looping requests that pass before the replicas have filled up."""
+LOADS = {"arrivals", "request_rate", "users", "batch_size", "slo"}
+"""Without any of these, a trace is simulated at its own times."""
 
 
 def simulate(
     grid: GridLike = None,
     *,
     requests: int = 20000,
-    replicas: int = 1,
+    replicas: int | None = None,
     seed: int = 0,
     **parameters: Any,
 ) -> pd.DataFrame:
     """Simulate the engine's scheduler for one point, step by step.
 
-    The load is `request_rate` over all `replicas`, the trace's own times, or `batch_size` users for
-    each replica.
+    The load is `request_rate` or `users` over all `replicas`, the trace's own times, or
+    `batch_size` users for each replica. It warns if the latencies have not settled.
 
     Args:
         grid: A grid file, a dict of parameters or a saved result, with one value of each.
         requests: How many to simulate.
-        replicas: How many share the load, in turn.
+        replicas: How many share the load, in turn; by default the grid's, or else one.
         seed: That of the random arrivals and lengths.
         **parameters: Values that override the grid's.
 
     Returns:
         A row for each request, with its `arrival`, lengths, `ttft` and `tpot`. `attrs["arrivals"]`
-        says which kind of load it was.
+        says which kind of load it was, and `attrs["settled"]` whether its latencies were steady.
     """
-    return Simulation.checked(grid, parameters, requests, replicas, seed).run()
+    simulation = Simulation.checked(grid, parameters | {"replicas": replicas}, requests, seed)
+    return simulation.run_and_warn()
 
 
 def without_trace_times(grid: Grid) -> tuple[Grid, set[str]]:
@@ -77,15 +79,11 @@ class Simulation:
     """One point and its load. Of a longer trace it takes the first requests, or the `busiest`."""
 
     def __init__(
-        self,
-        columns: Columns,
-        traced: bool,
-        requests: int,
-        replicas: int,
-        seed: int = 0,
-        busiest: bool = False,
+        self, columns: Columns, traced: bool, requests: int, seed: int = 0, busiest: bool = False
     ) -> None:
-        self.columns, self.traced, self.seed, self.requests = columns, traced, seed, requests
+        replicas = int(np.nan_to_num(columns["replicas"], nan=1))
+        self.columns = columns.replace(replicas=replicas)
+        self.traced, self.seed, self.requests = traced, seed, requests
         self.point = columns.row()
         self.closed = self.point["arrivals"] == "closed"
         counted = is_set(columns["decode_workers"]).any() and "disaggregated" in columns.traits
@@ -103,13 +101,12 @@ class Simulation:
 
     @classmethod
     def checked(
-        cls, source: GridLike, parameters: dict[str, Any], requests: Any, replicas: Any, seed: Any
+        cls, source: GridLike, parameters: dict[str, Any], requests: Any, seed: Any
     ) -> "Simulation":
         """From what a user gave."""
         counts = {}
         for name, given, low, high in (
             ("requests", requests, 1, MAX_REQUESTS),
-            ("replicas", replicas, 1, 10**5),
             ("seed", seed, 0, 2**53),
         ):
             with place(name):
@@ -121,14 +118,15 @@ class Simulation:
         )
         named = {*grid.values, *(name for table in grid.workloads.values() for name in table)}
         traced = bool(timed)
-        if "trace" in named and not named & {"arrivals", "request_rate", "batch_size", "slo"}:
+        if "trace" in named and not named & LOADS:
             grid, traced = grid.variant({"arrivals": np.array("poisson", object)}), True
         columns = grid.columns
         if "static" in columns.names("serving"):
             raise InputError(
                 'serving: a static batch has no queue to simulate. Use `run`, or "continuous".'
             )
-        lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan, "request_rate": np.nan}
+        lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan}
+        lone |= {"request_rate": np.nan, "users": np.nan}
         status = Status(predict_rows(columns.replace(**lone), ("status",))["status"].item())
         if status and status not in (
             Status.TTFT_LIMIT_MISSED,
@@ -139,7 +137,7 @@ class Simulation:
                 f"this point cannot run: {status.name.lower()}. "
                 f"{status.cure or 'Use shorter requests.'}"
             )
-        return cls(columns, traced, counts["requests"], counts["replicas"], counts["seed"])
+        return cls(columns, traced, counts["requests"], counts["seed"])
 
     @property
     def rate(self) -> float:
@@ -156,8 +154,11 @@ class Simulation:
     @property
     def omitted(self) -> int:
         """The requests of a trace that are not simulated."""
-        lines = len(self.trace.input_tokens) if self.traced and self.trace else 0
-        return max(lines - self.requests, 0)
+        if not (self.traced and self.trace):
+            return 0
+        weight = self.trace.weight
+        total = len(self.trace.input_tokens) if weight is None else int(np.ceil(weight).sum())
+        return max(total - self.requests, 0)
 
     def _traced(self) -> tuple[np.ndarray, np.ndarray]:
         """The trace's rows that are simulated, and their times, stretched to any given rate."""
@@ -169,8 +170,17 @@ class Simulation:
             arrival = arrival * own / self.point["request_rate"]
         return rows, arrival
 
+    @property
+    def users(self) -> int:
+        """Those of a closed loop, over all replicas."""
+        if self.point["users"] > 0:
+            return int(self.point["users"])
+        batch = self.point["batch_size"]
+        return round(batch if batch > 0 else self._as_given()["concurrency"]) * self.decoders
+
     def _as_given(self) -> dict[str, float]:
-        found = predict_rows(replace(self.columns, measured=self.closed))
+        """A replica with `batch_size`, or at "max"."""
+        found = predict_rows(self.columns.replace(request_rate=np.nan, users=np.nan))
         if np.isnan(found["tpot"]):
             status = Status(found["status"].item())
             raise InputError(
@@ -179,18 +189,15 @@ class Simulation:
         return {name: values.item() for name, values in found.items()}
 
     def analytical(self, percentile: float = math.nan) -> dict[str, float]:
-        """What the sweep predicts at the same load. It is NaN for a rate beyond its reach."""
-        if self.closed:
+        """What `run` predicts at the same load. It is NaN where the replicas cannot keep up."""
+        counts_users = self._prefills or "disaggregated" not in self.columns.traits
+        if not self.closed:
+            load = {"request_rate": self.rate, "percentile": percentile}
+        elif counts_users or self.point["users"] > 0:
+            load = {"users": self.users}
+        else:
             return self._as_given()
-        batches = np.geomspace(1e-3, 2**14, 1024)
-        listed = self.columns.listing(np.zeros(len(batches), int))
-        found = predict_rows(listed.replace(batch_size=batches, percentile=percentile))
-        runs = ~np.isnan(found["tpot"]) & ~(batches > self.point["max_batch_size"])
-        rates = np.maximum.accumulate(found["request_throughput"][runs])
-        return {
-            name: float(np.interp(self.rate / self.decoders, rates, values[runs], right=np.nan))
-            for name, values in found.items()
-        }
+        return {name: v.item() for name, v in predict_rows(self.columns.replace(**load)).items()}
 
     @property
     def prefills(self) -> int:
@@ -220,6 +227,22 @@ class Simulation:
         )
         table = table.sort_values("arrival", kind="stable", ignore_index=True)
         table.attrs = {"arrivals": "trace" if self.traced else self.point["arrivals"]}
+        table.attrs["settled"] = not drift(table)
+        return table
+
+    def run_and_warn(self) -> pd.DataFrame:
+        """`run`, with a warning wherever its rows could mislead."""
+        table = self.run()
+        if self.omitted:
+            warn(
+                f"Only the trace's first {self.requests:,} requests were simulated. Raise requests "
+                f"to take in the other {self.omitted:,}."
+            )
+        if not table.attrs["settled"]:
+            warn(
+                f"The simulation has not settled: {drift(table)}. If more requests do not settle "
+                "it, the replicas cannot carry this load."
+            )
         return table
 
     def _traffic(self, tables: Tables) -> Traffic:
@@ -230,17 +253,8 @@ class Simulation:
             lengths = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
         elif self.closed:
             lengths = drawn_lengths(self.columns, random, count)
-            users = round(self._as_given()["concurrency"]) * self.decoders
-            arrival = np.zeros(min(users, count))
+            arrival = np.zeros(min(self.users, count))
         else:
             lengths = drawn_lengths(self.columns, random, count)
             arrival = np.cumsum(random.exponential(1 / self.rate, count))
         return traffic(tables, lengths, arrival, self.point["prefix_hit_rate"], random)
-
-
-def settled(table: pd.DataFrame) -> pd.DataFrame:
-    """The requests that met replicas under their full load."""
-    if table.attrs["arrivals"] == "trace":
-        return table
-    opening = max(int(SETTLED * len(table)), int((table["arrival"] == 0).sum()))
-    return table.iloc[opening:] if opening < len(table) else table

@@ -21,6 +21,9 @@ class Traffic(NamedTuple):
     cached: np.ndarray
     decode_steps: np.ndarray
     arrival: np.ndarray  # In a closed loop, there is one for each user.
+    # Users who start together would stay in step for ever if their outputs are equal. So after the
+    # first answer each pauses once, for this share of the time that it took to decode.
+    pauses: np.ndarray
 
 
 def drawn_lengths(
@@ -71,4 +74,6 @@ def traffic(
     steps = (outputs - 1) * float(tables.steps_per_token)
     if tables.verified > 1:  # Whole steps with the right mean.
         steps = np.maximum(np.floor(steps + random.random(len(steps))), outputs > 1)
-    return Traffic(prompts, outputs, prompts - np.ceil(to_prefill), steps.astype(int), arrival)
+    pauses = random.random(len(arrival) if len(arrival) < len(prompts) else 0)
+    cached = prompts - np.ceil(to_prefill)
+    return Traffic(prompts, outputs, cached, steps.astype(int), arrival, pauses)

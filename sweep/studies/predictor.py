@@ -22,7 +22,7 @@ from sweep.inputs.variables import computed
 from sweep.results.reader import GridLike, load_grid
 
 NUMERIC = tuple(name for name in Settings._fields if PARAMETERS[name].kind in ("count", "number"))
-_NEEDS_SETTING = ("percentile", "request_rate", "gpu_budget")
+_NEEDS_SETTING = ("percentile", "request_rate", "users", "replicas", "gpu_budget")
 """The code for these is there only if the point itself has them."""
 
 _MAX_HALVINGS = np.array(24, np.int32)

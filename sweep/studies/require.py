@@ -101,7 +101,11 @@ def _meets(columns: Columns) -> np.ndarray:
     fleet = "fleet" in columns.traits
     result = predict_rows(columns, ("status", "replicas") if fleet else ("status",))
     ok = result["status"] == 0
-    return ok & ~(is_set(columns["request_rate"]) & (result["replicas"] > 1)) if fleet else ok
+    return ok & ~(_has_load(columns) & (result["replicas"] > 1)) if fleet else ok
+
+
+def _has_load(columns: Columns) -> np.ndarray:
+    return is_set(columns["request_rate"]) | is_set(columns["users"])
 
 
 def _least(
@@ -125,16 +129,18 @@ def _least(
 
 def _check(grid: Grid) -> None:
     columns = grid.columns
-    for name in ("memory_bandwidth", "memory_capacity", "gpu_budget"):
+    for name in ("memory_bandwidth", "memory_capacity", "replicas", "gpu_budget"):
         if columns.uses(name):
             raise InputError(
                 f"{name}: require finds the hardware of one replica itself. Leave it out."
             )
-    has_rate, has_batch = is_set(columns["request_rate"]), is_set(columns["batch_size"])
-    if not (has_rate | has_batch).all():
-        raise InputError("require needs a load. Give batch_size as a number, or request_rate.")
+    has_load, has_batch = _has_load(columns), is_set(columns["batch_size"])
+    if not (has_load | has_batch).all():
+        raise InputError(
+            "require needs a load. Give batch_size as a number, users or request_rate."
+        )
     if not (
-        has_rate | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])
+        has_load | np.isfinite(columns["ttft_limit"]) | np.isfinite(columns["tpot_limit"])
     ).all():
         raise InputError("require needs an SLO to meet. Give ttft_limit, tpot_limit or slo.")
     if "disaggregated" in columns.traits:

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sweep.calibration.measured.benchmarks import read_benchmarks
-from sweep.grids.tables import Places, TableLike, is_empty, read_table, row_place
+from sweep.calibration.measured.benchmarks import is_benchmark, read_benchmarks
+from sweep.grids.columns import Columns, is_set
+from sweep.grids.tables import Places, TableLike, is_empty, read_table, row_place, table_in
 from sweep.inputs.errors import InputError, find, fold, warn
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.parameters import MEASURED_THROUGHPUT, Parameter
@@ -75,14 +76,25 @@ def _read(source: Any, given: dict[str, Any]) -> pd.DataFrame:
     path = as_path(source)
     path = path / "profile_export_aiperf.json" if path.is_dir() else path
     text = sheet_text(path)
-    if not text.lstrip().startswith(("{", "[")) and path.suffix not in (".json", ".jsonl"):
-        return read_table(path)
+    if not is_benchmark(text, path):
+        return table_in(text, path)
     frame = read_table(read_benchmarks(text, path, given))
     frame.attrs = {"places": Places(frame["source"].items()), "benchmark": True}
     for name, default in (("tp", 1), ("engine", "vllm")):
         if frame[name].isna().any() and not find(name, given):
             warn(f"{path} does not record {name}, so {default} is assumed. Set it with --{name}.")
     return frame.dropna(axis="columns", how="all")
+
+
+def as_run(columns: Columns) -> Columns:
+    """The points that measured runs stand for. A run had one replica unless it says otherwise, and
+    a closed loop's batch is its users, of whom those without room queued."""
+    users, batch, replicas = columns["users"], columns["batch_size"], columns["replicas"]
+    looped = (columns["arrivals"] == "closed") & (columns["serving"] == "continuous")
+    batched = looped & is_set(batch) & ~is_set(users)
+    loaded = is_set(users) | (is_set(columns["request_rate"]) & ~is_set(batch))
+    replicas = np.where(~is_set(replicas) & (loaded | batched), 1.0, replicas)
+    return columns.replace(users=np.where(batched, batch * replicas, users), replicas=replicas)
 
 
 def is_scored(frame: pd.DataFrame) -> np.ndarray:

@@ -1,45 +1,24 @@
 """What each benchmark tool's result file says of a run."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from sweep.calibration.measured.clients import aiperf, guidellm, inference_perf, llmperf
+from sweep.calibration.measured.run import Run
 from sweep.engines.registry import engine_in
 from sweep.engines.sglang import read_server_info
 from sweep.execution import interpreter
 from sweep.formulas.traffic.request import accepted_tokens
 from sweep.inputs.documents import figure, section
-from sweep.inputs.errors import InputError, as_table, find, place
+from sweep.inputs.errors import InputError, as_table, find
 from sweep.inputs.parameters import PARAMETERS
-from sweep.inputs.units import read_quantity
 from sweep.inputs.values import read_value
 
-TOOLS = "vllm bench serve, SGLang, AIPerf, GuideLLM or InferenceX"
+TOOLS = "vllm bench serve, SGLang, AIPerf, GuideLLM, inference-perf, LLMPerf or InferenceX"
 
 _DRAFTS_UNKNOWN = "it used speculative decoding. Set that with --draft-tokens"
-
-
-class Run(NamedTuple):
-    """What the tools report. Times are in seconds; None is not measured."""
-
-    settings: dict[str, Any]
-    completed: float
-    failed: float
-    input_tokens: float
-    output_tokens: float
-    users: float | None
-    offered_rate: float | None
-    achieved_rate: float | None
-    mean_ttft: float | None
-    median_ttft: float | None
-    tpot: float | None
-    latency: float | None
-    throughput: float | None
-    median_tpot: float | None = None
-    pattern: str = "poisson"  # of the arrivals, at a finite rate
-    replicas: float = 1  # that shared the load
-    doubts: tuple[str, ...] = ()
 
 
 def runs_in(document: dict[str, Any], given: dict[str, Any]) -> list[Run]:
@@ -47,11 +26,15 @@ def runs_in(document: dict[str, Any], given: dict[str, Any]) -> list[Run]:
     if "total_input_tokens" in document:
         return [_vllm_or_sglang(document)]
     if "input_sequence_length" in document:
-        return [_aiperf(document)]
+        return [aiperf(document)]
     if "tput_per_gpu" in document:
         return [_inferencex(document, given)]
+    if "load_summary" in document:
+        return [inference_perf(document)]
+    if "results_ttft_s_mean" in document:
+        return [llmperf(document)]
     if isinstance(document.get("benchmarks"), list):
-        return [_guidellm(as_table(run, "GuideLLM's result")) for run in document["benchmarks"]]
+        return [guidellm(as_table(run, "GuideLLM's result")) for run in document["benchmarks"]]
     raise InputError(f"not a result of {TOOLS}. Give such a file, or a CSV table.")
 
 
@@ -92,6 +75,8 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
         "model": run.get("model_id") or settings["model"],
         "engine": engine_in(run.get("backend")),
     }
+    if server.replicas > 1:
+        settings["replicas"] = server.replicas
     if steps := figure(run, "spec_decode_num_drafts"):
         drafts = (figure(run, "spec_decode_draft_tokens") or 0) / steps
         settings |= _drafts(drafts, figure(run, "spec_decode_acceptance_length"))
@@ -121,7 +106,6 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
         achieved_rate=figure(run, "request_throughput") or (duration and completed / duration),
         throughput=figure(run, "output_throughput"),
         pattern="ramp-up" if run.get("ramp_up_strategy") else pattern,
-        replicas=figure(own, "decode_workers") or server.replicas,
         doubts=tuple(doubts),
         **_latencies(run),
     )
@@ -177,90 +161,4 @@ def _inferencex(run: dict[str, Any], given: dict[str, Any]) -> Run:
         throughput=produced,
         doubts=tuple(doubts),
         **times,
-    )
-
-
-def _guidellm(run: dict[str, Any]) -> Run:
-    metrics, config = section(run, "metrics"), section(run, "config")
-    strategy, totals = section(config, "strategy"), section(metrics, "request_totals")
-    kind = str(strategy.get("type_"))
-
-    def measured(metric: str, statistic: str = "mean") -> float | None:
-        scale = 1e-3 if metric.endswith("_ms") else 1
-        return figure(section(section(metrics, metric), "successful"), statistic, scale=scale)
-
-    users = {
-        "synchronous": 1,
-        "concurrent": figure(strategy, "streams"),
-        "throughput": figure(strategy, "max_concurrency"),
-    }
-    return Run(
-        {"model": section(config, "backend").get("model"), "engine": None, "tp": None},
-        completed=figure(totals, "successful") or 0,
-        failed=figure(totals, "errored") or 0,
-        input_tokens=measured("prompt_token_count") or 0,
-        output_tokens=measured("output_token_count") or 0,
-        users=users.get(kind),
-        offered_rate=figure(strategy, "rate"),
-        achieved_rate=measured("requests_per_second"),
-        mean_ttft=measured("time_to_first_token_ms"),
-        median_ttft=measured("time_to_first_token_ms", "median"),
-        tpot=measured("inter_token_latency_ms"),  # Its time per output token includes the first.
-        latency=measured("request_latency"),
-        throughput=measured("output_tokens_per_second"),
-        pattern=kind,
-    )
-
-
-def _aiperf(run: dict[str, Any]) -> Run:
-    def mean(metric: str) -> float | None:
-        return figure(section(run, metric), "avg")
-
-    def seconds(metric: str, statistic: str = "avg") -> float | None:
-        with place(metric):
-            unit = section(run, metric).get("unit", "ms")
-            scale = 1e-9 if unit == "ns" else read_quantity(f"1 {unit}", "s")[0]
-            return figure(section(run, metric), statistic, scale=scale)
-
-    # Releases since 0.13 list phases and models; earlier ones have `loadgen` and `endpoint`.
-    config = section(run, "input_config")
-    phases = [p for p in config.get("phases") or [] if isinstance(p, dict)]
-    measured = [
-        p
-        for p in phases
-        if not p.get("exclude_from_results") and "warmup" not in (p.get("kind"), p.get("name"))
-    ]
-    load = measured[-1] if measured else section(config, "loadgen")
-    models = section(config, "models").get("items") or section(config, "endpoint").get(
-        "model_names"
-    )
-    model = models[0] if isinstance(models, list) and models else None
-    if not figure(load, "concurrency", "rate", "request_rate"):
-        raise InputError(
-            "input_config: it states neither a concurrency nor a rate. Measure with one."
-        )
-    return Run(
-        {
-            "model": model.get("name") if isinstance(model, dict) else model,
-            "engine": None,
-            "tp": None,
-        },
-        completed=mean("request_count") or math.inf,
-        failed=mean("error_request_count") or 0,
-        input_tokens=mean("input_sequence_length") or 0,
-        output_tokens=mean("output_sequence_length") or 0,
-        users=figure(load, "concurrency"),
-        offered_rate=figure(load, "rate", "request_rate"),
-        achieved_rate=mean("request_throughput"),
-        mean_ttft=seconds("time_to_first_token"),
-        median_ttft=seconds("time_to_first_token", "p50"),
-        tpot=seconds("inter_token_latency"),
-        latency=seconds("request_latency"),
-        throughput=mean("output_token_throughput"),
-        pattern=str(
-            load.get("arrival_pattern")
-            or load.get("request_rate_mode")
-            or load.get("type")
-            or "poisson"
-        ).lower(),
     )

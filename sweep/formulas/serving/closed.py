@@ -16,9 +16,10 @@ BUNCHING = 0.5
 return in the order in which the queue let them go, so they collide less often."""
 
 
-def static(deployment: Deployment, batch: Array, features: Features) -> Timing:
+def static(deployment: Deployment, users: Array, features: Features) -> Timing:
     """Prefill the whole batch, then decode it until its longest output ends."""
     replica, request, settings = deployment.replica, deployment.request, deployment.settings
+    batch = smaller(users, smaller(replica.memory.cap, replica.batch_cap))
     size, ranks = deal(replica, batch)
     prefill = step(replica, deployment, Load(None, size * request.prompt, ranks))
     decode = step(replica, deployment, Load(size, None, ranks))
@@ -31,13 +32,22 @@ def static(deployment: Deployment, batch: Array, features: Features) -> Timing:
         tokens *= mean_of_longest(steps, batch) / mean(steps)
     per_life = 1 / (ttft + tokens * tpot)
     prefill = prefill._replace(load=prefill.load._replace(decoding=jnp.zeros(())))
+    rate, prefilling = batch * per_life, ttft * per_life
+    ttft += (users - batch) / rate  # Little's law, for those who queue
     uses = use(ttft, settings.ttft_limit), use(tpot, settings.tpot_limit)
-    return Timing(ttft, tpot, batch * per_life, batch, prefill, decode, ttft * per_life, *uses)
+    return Timing(ttft, tpot, rate, users, prefill, decode, prefilling, *uses)
 
 
 def request_tokens(request: Request) -> Array:
     """The tokens that one request puts into steps, from its prompt to its last output."""
     return request.prompt + request.decode_steps * request.verified
+
+
+def most_decoding(deployment: Deployment) -> Array:
+    """The requests that hold room in the cache when every step has `max_batched_tokens`."""
+    replica, request = deployment.replica, deployment.request
+    starts = replica.max_batched_tokens / request_tokens(request)
+    return (starts * (request.decode_steps + 1) + 1) * replica.ranks * deployment.settings.pp
 
 
 def unevenness(request: Request) -> Array | float:
@@ -62,16 +72,19 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     The counts do not depend on the hardware, so faster hardware never gives a slower answer.
     """
     replica, request, settings = deployment.replica, deployment.request, deployment.settings
-    batch = users
-    if features.queue:
-        batch = smaller(users, smaller(replica.memory.cap, replica.token_cap))
+    batch = replica.running(users)
+    preemptions = replica.preemptions(smaller(users, most_decoding(deployment)))
+    prefilled = request.prompt + preemptions * replica.memory.filling.repeated  # for each request
     each, ranks = deal(replica, batch)
-    tokens, admission = request_tokens(request), replica.admission_steps(each - 1)
+    tokens, admission = (
+        prefilled + request.decode_steps * request.verified,
+        replica.admission_steps(each - 1),
+    )
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
     room = larger(
         replica.max_batched_tokens - decode_tokens,
-        replica.max_batched_tokens * (request.prompt / tokens),
+        replica.max_batched_tokens * (prefilled / tokens),
     )
     prompt_steps = over(request.prompt, room)
     unhindered = admission + larger(prompt_steps, 1.0) + request.decode_steps
@@ -85,10 +98,12 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
 
     others = (each - 1) * per_step  # requests that start in a step
     prompts = larger(each * per_step, 1 + others * 0.5)  # in a step that has any
-    decoding, chunk = others * request.decode_steps, smaller(prompts * request.prompt, room)
+    to_prefill = others * prefilled  # tokens in the mean step
+    chunk = smaller(larger(prompts * over(prefilled, 1 + preemptions), to_prefill), room)
+    decoding = others * request.decode_steps
     prefill = step(replica, deployment, Load(decoding, chunk, ranks))
     decode = step(replica, deployment, Load(decoding + 1, None, ranks))
-    stalled = smaller(over(others * request.prompt, chunk), 1.0)
+    stalled = smaller(over(to_prefill, chunk), 1.0)
     mean_step = decode.time.total + stalled * (prefill.time.total - decode.time.total)
 
     tpot = mean_step * request.steps_per_token
@@ -99,7 +114,6 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     ttft = larger(prefills - request.later_tokens * tpot, ttft)
     per_life = 1 / (ttft + request.later_tokens * tpot)
     rate = batch * per_life
-    if features.queue:
-        ttft += (users - batch) / rate
+    ttft += (users - batch) / rate  # Little's law, for those who queue
     uses = use(ttft, settings.ttft_limit), use(tpot, settings.tpot_limit)
     return Timing(ttft, tpot, rate, users, prefill, decode, prefills * per_life, *uses)

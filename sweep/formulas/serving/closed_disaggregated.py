@@ -2,7 +2,8 @@
 
 With 2 prefill workers, 4 decode workers and a batch of 64, the deployment serves 256 users,
 including those still in prefill. Without worker counts, all 64 are at a decode replica, and the
-prefill pool is matched: as large as their rate needs. Rates are those of one decode replica.
+prefill pool is matched: as large as their rate needs. `users` always counts all of them. Rates
+are those of one decode replica.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import NO_LIMIT, TINY, larger, pick, smaller
+from sweep.formulas.arithmetic import NO_LIMIT, TINY, is_set, larger, pick, smaller
 from sweep.formulas.records import Features
 from sweep.formulas.roots import fixed_point
 from sweep.formulas.serving.closed import closed_loop_wait, unevenness
@@ -68,13 +69,15 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
         return step(replica, deployment, Load(size, None, ranks))
 
     def decoding_at(decoding: Array) -> Array:
-        cycle = _cycle(deployment, pool, decode_step(decoding))
+        cycle = _cycle(deployment, pool, decode_step(decoding).time.total)
         return _rate(deployment, pool, cycle, batch) * cycle.holding
 
-    decode = decode_step(smaller(fixed_point(decoding_at, start=batch), batch))
-    cycle = _cycle(deployment, pool, decode)
+    decoding = smaller(fixed_point(decoding_at, start=batch), batch)
+    decode = decode_step(decoding)
+    seconds = _with_preemptions(deployment, pool, decode, batch)
+    cycle = _cycle(deployment, pool, seconds)
     rate = _rate(deployment, pool, cycle, batch)
-    tpot = decode.time.total * deployment.request.steps_per_token
+    tpot = seconds * deployment.request.steps_per_token
 
     # With worker counts, whatever a round has besides decoding is TTFT.
     counted = larger(batch / rate - cycle.decoding, cycle.ttft), counts.prefill / counts.decode
@@ -119,8 +122,24 @@ def _prefill_pool(deployment: Deployment, users: Array) -> PrefillPool:
     )
 
 
-def _cycle(deployment: Deployment, pool: PrefillPool, decode: Step) -> Cycle:
-    passing, seconds = handoff(deployment), decode.time.total
+def _with_preemptions(
+    deployment: Deployment, pool: PrefillPool, decode: Step, batch: Array
+) -> Array:
+    """The mean step of the decode pool, which prefills again the requests that it preempts."""
+    replica, seconds = deployment.replica, decode.time.total
+    cycle = _cycle(deployment, pool, seconds)
+    wanting = _demand(deployment, pool, cycle, batch) * cycle.holding
+    assert decode.load.decoding is not None
+    starts = decode.load.decoding / decode_pool_steps(deployment)
+    each = replica.memory.filling.repeated
+    repeated = starts * replica.preemptions(wanting) * each  # tokens in the mean step
+    chunk = larger(smaller(each, replica.max_batched_tokens), repeated)
+    mixed = step(replica, deployment, decode.load._replace(prompt_tokens=chunk))
+    return seconds + repeated / chunk * (mixed.time.total - seconds)
+
+
+def _cycle(deployment: Deployment, pool: PrefillPool, seconds: Array) -> Cycle:
+    passing = handoff(deployment)
     return Cycle(
         ttft=pool.alone + passing.seconds + passing.steps * seconds,
         decoding=deployment.request.decode_steps * seconds,
@@ -129,22 +148,44 @@ def _cycle(deployment: Deployment, pool: PrefillPool, decode: Step) -> Cycle:
 
 
 def _rate(deployment: Deployment, pool: PrefillPool, cycle: Cycle, batch: Array) -> Array:
-    """rate = batch / (round + wait), as far as the link and the decode pool's room allow.
+    """The users' demand, as far as the decode pool has room for it."""
+    wanting = _demand(deployment, pool, cycle, batch) * cycle.holding
+    return deployment.replica.running(wanting) / cycle.holding
+
+
+def _demand(deployment: Deployment, pool: PrefillPool, cycle: Cycle, batch: Array) -> Array:
+    """rate = batch / (round + wait), as far as the link allows.
 
     The prefill pool's load is all prefills / (round + wait). Put into its queue's equation, that
     gives wait x (wait - overload) = wait_per_odds x all prefills.
     """
-    replica, counts = deployment.replica, workers(deployment.settings)
+    counts = workers(deployment.settings)
     unqueued = cycle.ttft + cycle.decoding
     all_prefills = batch * counts.decode * pool.held / counts.prefill
     # Users return in the order in which they left, so at a light load they seldom collide.
     contention = pool.wait_per_odds * all_prefills * smaller(all_prefills / unqueued, 1.0)
     wait = closed_loop_wait(all_prefills - unqueued, contention)
 
-    room = smaller(replica.memory.cap, replica.token_cap)
-    counted = smaller(batch / (unqueued + wait), room / cycle.holding)
-    matched = batch / cycle.holding
+    counted = batch / (unqueued + wait)
+    matched = batch / (cycle.holding + _away(deployment, pool, cycle))
     return smaller(jnp.where(counts.given, counted, matched), handoff(deployment).max_rate)
+
+
+def _matched_wait(deployment: Deployment, pool: PrefillPool, cycle: Cycle) -> Array:
+    """The wait for a matched prefill pool.
+
+    Its capacity equals the users' demand where wait^2 = wait_per_odds x round. A TTFT SLO may
+    ask for a shorter wait.
+    """
+    balanced = jnp.sqrt(pool.wait_per_odds * (cycle.ttft + cycle.holding) + TINY**2)
+    allowed = ALMOST * smaller(deployment.settings.ttft_limit, NO_LIMIT) - cycle.ttft
+    return larger(smaller(balanced, allowed), IDLEST_ODDS * pool.wait_per_odds)
+
+
+def _away(deployment: Deployment, pool: PrefillPool, cycle: Cycle) -> Array:
+    """The seconds before the decode pool that count toward the batch, with a matched pool."""
+    at_prefill = cycle.ttft + _matched_wait(deployment, pool, cycle)
+    return jnp.where(is_set(deployment.settings.users), at_prefill, 0.0)
 
 
 def _matched_pool(
@@ -152,13 +193,10 @@ def _matched_pool(
 ) -> tuple[Array, Array]:
     """The TTFT with a matched prefill pool, and that pool's replicas for each decode replica.
 
-    Its capacity equals the users' demand where wait^2 = wait_per_odds x round. A TTFT SLO may
-    ask for a shorter wait. Then replicas = rate x held / load, where 1 / load = 1 + 1 / odds.
+    replicas = rate x held / load, where 1 / load = 1 + 1 / odds.
     """
-    balanced = jnp.sqrt(pool.wait_per_odds * (cycle.ttft + cycle.holding) + TINY**2)
-    allowed = ALMOST * smaller(deployment.settings.ttft_limit, NO_LIMIT) - cycle.ttft
-    wait = larger(smaller(balanced, allowed), IDLEST_ODDS * pool.wait_per_odds)
-    rounding = 1 + 1e-6
-    for_link = larger(batch / rate - cycle.holding * rounding, 0.0)
+    wait, rounding = _matched_wait(deployment, pool, cycle), 1 + 1e-6
+    unqueued = (cycle.holding + _away(deployment, pool, cycle)) * rounding
+    at_decode = larger(batch / rate - unqueued, 0.0)  # for the link, or for room in the cache
     replicas = rate * pool.held * (1 + pool.wait_per_odds / larger(wait, TINY))
-    return cycle.ttft + wait + for_link, replicas
+    return cycle.ttft + wait + at_decode, replicas

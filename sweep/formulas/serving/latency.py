@@ -61,8 +61,8 @@ class Latency(NamedTuple):
     def _alike(self, share: Array) -> Array:
         """For requests of one bin, the time that `share` of them exceed."""
         among = clipped(share / larger(self.chance, TINY), 1e-6, 1 - 1e-6)
-        sigma, deviate = self._sigma, 2**0.5 * lax.erf_inv(1 - 2 * among)
-        delay = smaller(self.delay * larger(1 + sigma * (deviate - sigma), 0.0) ** 3, self.most)
+        cube_root = 1 + self._sigma * (deviate(among) - self._sigma)
+        delay = smaller(self.delay * larger(cube_root, 0.0) ** 3, self.most)
         return self.base.middle + larger(jnp.where(self.chance > share, delay, 0.0), self.least)
 
     def exceeded_by(self, share: Array) -> Array:
@@ -75,9 +75,9 @@ class Latency(NamedTuple):
         return jnp.exp(root(lambda x: 1 - self.beyond(jnp.exp(x)) / share, low, high, HALVINGS))
 
 
-def always_delayed(base: Array, delay: Array, variance: Array, most: Array) -> Latency:
-    """`base` for every request, and a delay with this mean and variance."""
-    return Latency(Bins(base, base, base), jnp.ones(()), delay, variance / delay**2, most)
+def deviate(share: Array) -> Array:
+    """The value that this share of a standard normal distribution exceeds."""
+    return 2**0.5 * lax.erf_inv(1 - 2 * share)
 
 
 def late_share(percentile: Array) -> Array:

@@ -7,18 +7,21 @@ from operator import or_
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import is_set, smaller
+from sweep.formulas.arithmetic import ENDLESS, given, is_set, smaller
 from sweep.formulas.codes import Bound, Status
-from sweep.formulas.records import CONTINUOUS, DISAGGREGATED, Features
+from sweep.formulas.records import DISAGGREGATED, Features
+from sweep.formulas.serving.demand import at_given_load
 from sweep.formulas.serving.fleet import fleet
+from sweep.formulas.serving.operating import Operating
 from sweep.formulas.serving.replica import Deployment, Replica
-from sweep.formulas.serving.solver import Solution
 from sweep.formulas.serving.spending import spending
 from sweep.formulas.serving.timing import Timing
 
 Variables = dict[str, Array]
 
 MILLION, SECONDS_PER_HOUR = 1e6, 3600
+UTILIZATION_ERROR = 1e-3
+"""The search for a replica's full load stops within this share of it."""
 
 
 def performance(deployment: Deployment, times: Timing) -> Variables:
@@ -53,50 +56,60 @@ def performance(deployment: Deployment, times: Timing) -> Variables:
     }
 
 
-def outcome(
-    deployment: Deployment, features: Features, solution: Solution, times: Timing
-) -> Variables:
-    """Every variable. A point that cannot run keeps only its memory figures."""
-    settings, replica = deployment.settings, deployment.replica
-    fixed, batch = is_set(settings.batch_size), settings.batch_size
-    if features.search:
-        # The level that stands for one request finds it only to within the bisection's last step.
-        lone = ~solution.meets_slos & (jnp.abs(times.in_flight - 1) < 1e-3)
-        batch = jnp.where(fixed, batch, jnp.where(lone, 1.0, times.in_flight))
-    # Where users wait for room, they hold none.
-    waits = (settings.serving == DISAGGREGATED) & is_set(settings.decode_workers)
-    waits |= features.queue & (settings.serving == CONTINUOUS)
-    holding = jnp.where(
-        waits, smaller(batch, smaller(replica.memory.cap, replica.batch_cap)), batch
-    )
+def outcome(deployment: Deployment, features: Features, operating: Operating) -> Variables:
+    """Every variable. A point that cannot run keeps only its memory figures, and one whose queue
+    grows without end also those of its fleet."""
+    settings, replica, memory = deployment.settings, deployment.replica, deployment.replica.memory
+    times, meets_slos = operating.times, operating.solution.meets_slos
+    batch, holding = _batches(deployment, features, operating)
 
     faults = _faults(deployment, holding)
-    runs = ~reduce(or_, faults.values())
-    faults[Status.TTFT_LIMIT_MISSED] = ~solution.meets_slos & ~(times.ttft <= settings.ttft_limit)
-    faults[Status.TPOT_LIMIT_MISSED] = ~solution.meets_slos & ~(times.tpot <= settings.tpot_limit)
+    starts = ~reduce(or_, faults.values())
+    runs = starts & operating.keeps_up
+    faults[Status.TTFT_LIMIT_MISSED] = runs & ~meets_slos & ~(times.ttft <= settings.ttft_limit)
+    faults[Status.TPOT_LIMIT_MISSED] = runs & ~meets_slos & ~(times.tpot <= settings.tpot_limit)
     timed = performance(deployment, times)
+    variables = {name: jnp.where(runs, value, jnp.nan) for name, value in timed.items()}
     if features.fleet:
-        ratio = jnp.asarray(times.prefill_replicas)
-        variables, faults[Status.OVER_BUDGET] = fleet(deployment, times.request_rate, ratio)
-        timed |= variables
+        of_fleet = fleet(deployment, operating.full)
+        variables |= {name: jnp.where(starts, value, jnp.nan) for name, value in of_fleet.items()}
+        beyond = is_set(settings.request_rate) & (of_fleet["utilization"] > 1 + UTILIZATION_ERROR)
+        faults[Status.OVERLOADED] = ~operating.keeps_up | (is_set(settings.replicas) & beyond)
+        faults[Status.OVER_BUDGET] = of_fleet["fleet_gpus"] > given(settings.gpu_budget, ENDLESS)
 
     status = jnp.asarray(0)
     for code, fault in reversed(faults.items()):
         status = jnp.where(fault, int(code), status)
     # The fullest attention rank holds whole sequences.
     held = jnp.where(replica.ranks > 1, jnp.ceil(holding / replica.ranks), holding)
-    memory = replica.memory
-    return {name: jnp.where(runs, value, jnp.nan) for name, value in timed.items()} | {
+    fixed = is_set(settings.batch_size) & ~at_given_load(settings)
+    return variables | {
         "concurrency": jnp.where(runs | fixed, batch, jnp.nan),
         "gpu_count": jnp.where(runs, timed["gpu_count"], replica.gpus)
         if deployment.prefill
         else replica.gpus,
         "weight_memory": memory.weights,
         "kv_capacity": memory.capacity,
-        "kv_memory": jnp.where(runs | fixed, held, 1.0) * memory.sequence + memory.shared,
+        "kv_memory": jnp.where(starts | fixed, held, 1.0) * memory.sequence + memory.shared,
         "status": status.astype(jnp.int8),
-        "limited_by": jnp.where(runs, solution.limited_by, int(Bound.NONE)).astype(jnp.int8),
+        "limited_by": jnp.where(starts, operating.limited_by, int(Bound.NONE)).astype(jnp.int8),
     }
+
+
+def _batches(deployment: Deployment, features: Features, at: Operating) -> tuple[Array, Array]:
+    """A replica's requests in flight, and those of them that need room in its cache."""
+    settings, replica, in_flight = deployment.settings, deployment.replica, at.times.in_flight
+    batch = settings.batch_size
+    if features.search:
+        # The level that stands for one request finds it only to within the bisection's last step.
+        lone = ~at.solution.meets_slos & (jnp.abs(in_flight - 1) < 1e-3)
+        batch = given(batch, jnp.where(lone, 1.0, in_flight))
+    queues = (settings.serving == DISAGGREGATED) & is_set(settings.decode_workers)
+    if features.loaded:
+        batch = jnp.where(at_given_load(settings), in_flight, batch)
+        queues |= at_given_load(settings)
+    places = smaller(replica.memory.cap, replica.batch_cap)
+    return batch, smaller(batch, jnp.where(queues, places, given(settings.max_batch_size, ENDLESS)))
 
 
 def _faults(deployment: Deployment, batch: Array) -> dict[Status, Array]:

@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import ENDLESS, INSTANT, TINY, larger, smaller
+from sweep.formulas.arithmetic import TINY, given, is_set, larger, smaller
 from sweep.formulas.records import Features
 from sweep.formulas.roots import root
-from sweep.formulas.serving.crowding import crowd_variance, crowding, step_beside
+from sweep.formulas.serving.crowding import crowded_step, step_beside
+from sweep.formulas.serving.demand import in_turn, peakedness
 from sweep.formulas.serving.disaggregation import (
     IDLEST_ODDS,
     decode_pool_steps,
@@ -18,17 +19,18 @@ from sweep.formulas.serving.disaggregation import (
     prefill_step,
     workers,
 )
-from sweep.formulas.serving.latency import Latency, always_delayed, statistic
+from sweep.formulas.serving.latency import Latency, statistic
 from sweep.formulas.serving.queues import (
+    Arrivals,
     PromptServer,
     first_token,
     prompt_bins,
     prompt_server,
     shifted,
-    wait_for_room,
 )
 from sweep.formulas.serving.replica import Deployment
-from sweep.formulas.serving.timing import Step, Timing
+from sweep.formulas.serving.timing import Step, Timing, use
+from sweep.formulas.serving.waits import wait_for_link, wait_for_place
 from sweep.formulas.traffic.lengths import mean
 from sweep.formulas.traffic.request import Request
 
@@ -56,16 +58,18 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     decode = step_beside(deployment, others)
     holding = decode_pool_steps(deployment) * decode.time.total
     rate = settings.pp * replica.ranks * others / holding
-    paces = _paces(deployment, others, decode) if features.tails else None
-    step_limit = settings.tpot_limit / request.steps_per_token
-    step_seconds, tpot_use = statistic(paces, decode.time.total, percentile, step_limit)
+    gaps = 1 / (in_turn(deployment, rate) * replica.ranks)
+    step_seconds = decode.time.total
+    if features.tails:  # No prompt stalls a step, so only the batch varies.
+        step_seconds = crowded_step(deployment, others, peakedness(request, gaps))
+    tpot = step_seconds * request.steps_per_token
 
     # The prefill pool. Worker counts give its load; a matched one's load gives its size.
     server, prefill = _prefill_server(deployment)
     computing, held = _prefill_seconds(deployment, server)
     counted_replicas = counts.prefill / counts.decode
     load = rate * held / counted_replicas
-    assert deployment.matched_odds is not None
+    assert deployment.matched_odds is not None and deployment.places is not None
     odds = jnp.where(counts.given, load / larger(1 - load, MIN_IDLE), deployment.matched_odds)
     prefill_replicas = jnp.where(counts.given, counted_replicas, rate * held * (1 + 1 / odds))
     prefilling = _prefill_wait(deployment, server, odds)
@@ -74,26 +78,29 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     passing = handoff(deployment)
     passage = passing.seconds + passing.steps * decode.time.total
     link_load = rate / passing.max_rate
-    for_link = wait_for_room(deployment, link_load, jnp.ones(()), replica.ranks / passing.max_rate)
-    for_cache = wait_for_room(deployment, rate * holding, replica.memory.sequences, holding)
-    at_decode = for_link.average + for_cache.average
+    for_link = wait_for_link(deployment, link_load, replica.ranks / passing.max_rate)
+    for_place = wait_for_place(deployment, rate, gaps, can_fill=jnp.ones(()))
+    at_decode = for_link.average + for_place.average
     mean_ttft = prefilling.average() + passage + at_decode
-    ttfts = shifted(prefilling, passage + for_link.tail + for_cache.tail)
+    ttfts = shifted(prefilling, passage + for_link.tail + for_place.tail)
     ttft, ttft_use = statistic(ttfts, mean_ttft, percentile, settings.ttft_limit)
 
     return Timing(
         ttft=ttft,
-        tpot=step_seconds * request.steps_per_token,
+        tpot=tpot,
         request_rate=rate,
         in_flight=rate * (holding + jnp.where(counts.given, mean_ttft, at_decode)),
         prefill=prefill,
         decode=decode,
         prefilling=rate * computing / prefill_replicas,
         ttft_use=ttft_use,
-        tpot_use=tpot_use,
+        tpot_use=use(tpot, settings.tpot_limit),
         prefill_replicas=prefill_replicas,
         link_use=link_load / settings.max_load,
         prefill_use=jnp.where(counts.given, load / settings.max_load, 0.0),
+        full_use=rate / deployment.places.full_rate,
+        waiting_share=for_place.chance,
+        busy=1 - jnp.exp(-rate * holding),
     )
 
 
@@ -124,13 +131,6 @@ def matched_odds(deployment: Deployment, features: Features) -> Array:
     return jnp.exp(jnp.where(at_max_load, high, found))
 
 
-def _paces(deployment: Deployment, others: Array, decode: Step) -> Latency:
-    """A request's mean step, over the requests. No prompt stalls it, so only the batch varies."""
-    crowded = larger(crowding(deployment, others, decode), INSTANT)
-    variance = crowd_variance(deployment.request, decode, crowded, others)
-    return always_delayed(decode.time.total - crowded, crowded, variance, jnp.asarray(ENDLESS))
-
-
 def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:
     """One rank of a prefill replica, and its typical step."""
 
@@ -155,5 +155,15 @@ def _prefill_wait(deployment: Deployment, server: PromptServer, odds: Array) -> 
     unfilled = larger(mean(server.alone(prompts)) - held, TINY)  # seconds of a step's empty room
     gathering = odds * unfilled / (held + odds * unfilled)  # the chance of a step that has room
     cycle = gathering * smaller(unfilled / idle, server.full_step)
-    chance = 1 - idle * (1 - gathering)
-    return first_token(server, deployment.request, odds * idle / held, idle, cycle, chance)
+    busy = 1 - idle * (1 - gathering)
+    ranks = prefill_replica(deployment).ranks
+    arrivals = Arrivals(odds * idle / held, 1 / (_in_turn(deployment, server, odds * idle) * ranks))
+    return first_token(server, deployment.request, arrivals, idle, cycle, busy)
+
+
+def _in_turn(deployment: Deployment, server: PromptServer, load: Array) -> Array:
+    """The prefill replicas that take turns, if each has this load."""
+    settings, counts = deployment.settings, workers(deployment.settings)
+    needed = settings.request_rate * _prefill_seconds(deployment, server)[1] / larger(load, TINY)
+    least = jnp.where(counts.given, counts.prefill * given(settings.replicas, 1.0), 1.0)
+    return larger(jnp.where(is_set(settings.request_rate), needed, 1.0), least)

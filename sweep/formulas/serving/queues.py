@@ -1,4 +1,4 @@
-"""The queues that a request meets under Poisson arrivals: for prefill, and for the cache."""
+"""The queue that a request meets under Poisson arrivals: for prefill."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,13 +11,11 @@ from sweep.formulas.arithmetic import (
     INSTANT,
     TINY,
     clipped,
-    is_set,
     larger,
     smaller,
     soft_cap,
 )
-from sweep.formulas.serving.latency import Latency, late_share
-from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.latency import Latency
 from sweep.formulas.serving.timing import Step
 from sweep.formulas.traffic.lengths import Bins, mean
 from sweep.formulas.traffic.request import Request
@@ -79,24 +77,49 @@ def prompt_bins(request: Request) -> Bins:
     return request.variety.prompts if request.variety else Bins(*[request.prompt] * 3)
 
 
+class Arrivals(NamedTuple):
+    """Those at one server of prompts."""
+
+    rate: Array
+    gaps: Array  # the squared deviation of the times between them: 1 under Poisson's law
+
+
+class Regularity(NamedTuple):
+    """Factors on what Poisson arrivals would meet, for more regular ones."""
+
+    queue: Array
+    chance: Array  # of finding the server busy
+
+
+def regularity(gaps: Array, squared_cv: Array, load: Array, busy: Array) -> Regularity:
+    """By the formulas of Krämer and Langenbach-Belz, for prompts with this `squared_cv`."""
+    variety, even = gaps + squared_cv, 1 - gaps
+    rarer = jnp.exp(-smaller(2 * (1 - load) * even**2 / (3 * load * variety + TINY), 20.0))
+    spared = (1 + gaps + busy * squared_cv) * even * (1 - busy)
+    spared /= 1 + busy * (squared_cv - 1) + busy**2 * (4 * gaps + squared_cv) + TINY
+    return Regularity(variety / (1 + squared_cv) * rarer, larger(1 - spared, gaps**2))
+
+
 def first_token(
-    server: PromptServer, request: Request, rate: Array, idle: Array, cycle: Array, chance: Array
+    server: PromptServer, request: Request, at: Arrivals, idle: Array, cycle: Array, busy: Array
 ) -> Latency:
     """The wait for the server, and then a request's own steps.
 
-    The server is `idle` for a share of the time, were all its steps full. A request finds it busy
-    with some `chance`, and loses part of a `cycle` because prompts join only between steps.
+    The server is `idle` for a share of the time, were all its steps full. As it is, it is `busy`
+    for another, and a request loses part of a `cycle` because prompts join only between steps.
     """
     prompts = prompt_bins(request)
     held, load = server.held(prompts.middle), 1 - idle
-    queued = rate * mean(held**2) / (2 * idle)  # Pollaczek and Khinchine
-    square = 2 * queued**2 + rate * mean(held**3) / (3 * idle)  # Takács
-    ahead = queued + cycle * (1 + load) / 2
+    queued = at.rate * mean(held**2) / (2 * idle)  # Pollaczek and Khinchine
+    square = 2 * queued**2 + at.rate * mean(held**3) / (3 * idle)  # Takács
+    variance = larger(square * busy / larger(queued, INSTANT) ** 2 - 1, 1 / 3)
+    fewer = regularity(at.gaps, larger(mean(held**2) / mean(held) ** 2 - 1, 0.0), load, busy)
+    queued, chance = queued * fewer.queue, busy * fewer.chance
+    ahead = queued + fewer.chance * cycle * (1 + load) / 2
     # Those who arrive meanwhile join a request's last step, as far as it has room.
     spare = server.per_token * (server.room * server.pieces(request.prompt) - request.prompt)
-    behind = soft_cap(load / (1 + load) * ahead, spare)
+    behind = soft_cap(fewer.chance * load / (1 + load) * ahead, spare)
     delay = larger((ahead + behind) / larger(chance, TINY), INSTANT)
-    variance = larger(square * chance / larger(queued, INSTANT) ** 2 - 1, 1 / 3)
     share = queued / larger(ahead, TINY)
     squared_cv = share * share * variance + (1 - share) * EVEN
     return Latency(
@@ -107,20 +130,3 @@ def first_token(
 def shifted(latency: Latency, seconds: Array) -> Latency:
     """With more time for every request."""
     return latency._replace(base=Bins(*(end + seconds for end in latency.base)))
-
-
-class Wait(NamedTuple):
-    """Seconds in a queue."""
-
-    average: Array
-    tail: Array  # at the point's percentile, or else the mean again
-
-
-def wait_for_room(deployment: Deployment, running: Array, slots: Array, life: Array) -> Wait:
-    """The wait of an M/D/c queue with c `slots`, by Sakasegawa's approximation."""
-    load = running / slots
-    chance = jnp.exp(clipped((jnp.sqrt(2 * (slots + 1)) - 1) * jnp.log(load + TINY), -25.0, 0.0))
-    if_full = life / (2 * slots * larger(1 - load, 1e-4)) * larger(load, 1.0)
-    percentile, average = deployment.settings.percentile, chance * if_full
-    tail = if_full * larger(jnp.log(chance / late_share(percentile)), 0.0)
-    return Wait(average, jnp.where(is_set(percentile), tail, average))

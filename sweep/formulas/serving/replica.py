@@ -7,7 +7,8 @@ from jax import Array
 
 from sweep.formulas.arithmetic import ENDLESS, TINY, given, larger, over, round_down, smaller
 from sweep.formulas.fusion import together
-from sweep.formulas.records import DISAGGREGATED, STATIC, Features, Point, Settings
+from sweep.formulas.records import CLOSED, DISAGGREGATED, STATIC, Features, Point, Settings
+from sweep.formulas.serving.full_cache import Filling, Sizes, filling, full_share, shut_out
 from sweep.formulas.step.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
 from sweep.formulas.step.overheads import front_end
 from sweep.formulas.step.pool import Pool, decode_pool, is_valid, prefill_pool
@@ -27,8 +28,9 @@ class Memory(NamedTuple):
     sequence: Array  # at the mean length of those in flight
     prompt: Array
     holds_longest: Array
-    sequences: Array  # over all ranks, unrounded
+    filling: Filling
     cap: Array  # whole sequences on each rank
+    steady_cap: Array  # those of them that run without preemption
 
 
 class Replica(NamedTuple):
@@ -43,7 +45,7 @@ class Replica(NamedTuple):
     per_rank: Array
     request_overhead: Array
     token_cap: Array  # the most requests that max_batched_tokens lets decode
-    batch_cap: Array
+    batch_cap: Array  # the same, within the engine's cap on requests at once
 
     @property
     def max_batched_tokens(self) -> Array:
@@ -55,6 +57,22 @@ class Replica(NamedTuple):
         """The groups that the sequences are dealt out to."""
         return self.pool.layout.ranks
 
+    @property
+    def largest_batch(self) -> Array:
+        """That which "max" may reach in a closed loop."""
+        return smaller(self.memory.steady_cap, self.batch_cap)
+
+    def running(self, users: Array) -> Array:
+        """The mean number of these that the engine's cap and the cache let in. The others queue."""
+        admitted = smaller(users, self.batch_cap)
+        fitting = larger(admitted - shut_out(self.memory.filling, admitted), smaller(admitted, 1.0))
+        return smaller(fitting, self.memory.cap)
+
+    def preemptions(self, users: Array) -> Array:
+        """Those of each request, if so many users would hold room in the cache."""
+        cache = self.memory.filling
+        return cache.preemptions * full_share(cache, smaller(users, self.batch_cap))
+
     def admission_steps(self, others: Array) -> Array:
         """The steps that pass before a request is scheduled, beside `others` on its rank."""
         engine = self.pool.engine
@@ -64,6 +82,16 @@ class Replica(NamedTuple):
     def unscheduled_steps(self, others: Array) -> Array:
         """`admission_steps` for a queue that itself counts half of the step under way."""
         return larger(self.admission_steps(others) - 0.5, 0)
+
+
+class Places(NamedTuple):
+    """The requests that a replica can run at once, and the requests per second that they give."""
+
+    number: Array
+    rate: Array  # with all of them taken, if none were preempted
+    full_rate: Array  # with a queue that never empties
+    saturation: Array  # in a closed loop at batch_size = "max"
+    uncrowded: Array  # the share of its time that does not grow with the number who decode
 
 
 class Deployment(NamedTuple):
@@ -77,7 +105,7 @@ class Deployment(NamedTuple):
     context_fits: Array
     # For Poisson arrivals, `solver.deploy` adds these.
     matched_odds: Array | None = None  # load / (1 - load) of a matched prefill pool
-    saturation: Array | None = None  # the request rate of a closed loop at the largest batch
+    places: Places | None = None
 
 
 def prepare(point: Point, features: Features) -> Deployment:
@@ -87,14 +115,14 @@ def prepare(point: Point, features: Features) -> Deployment:
     network = pool.gpu.network_bandwidth
     if point.prefill:
         other, prompt = prefill_pool(point), asked.input_tokens
-        lengths = prompt, prompt, larger(asked.longest - asked.output_tokens, prompt)
-        memory = _memory(point, other, asked, other.engine.max_batched_tokens, *lengths)
+        longest = larger(asked.longest - asked.output_tokens, prompt)
+        held = asked._replace(running_length=prompt, final_length=prompt, longest=longest)
+        memory = _memory(point, other, held, other.engine.max_batched_tokens)
         prefill = _replica(point, other, asked, memory, features)
         network = smaller(network, other.gpu.network_bandwidth)
     step = pool.engine.max_batched_tokens
     step = jnp.where(settings.serving == DISAGGREGATED, smaller(step, DECODE_STEP_TOKENS), step)
-    held = jnp.where(settings.serving == STATIC, asked.final_length, asked.running_length)
-    memory = _memory(point, pool, asked, step, held, asked.final_length, asked.longest)
+    memory = _memory(point, pool, asked, step)
     return Deployment(
         settings=settings,
         request=asked,
@@ -105,17 +133,19 @@ def prepare(point: Point, features: Features) -> Deployment:
     )
 
 
-def _memory(
-    point: Point, pool: Pool, asked: Request, step: Array, held: Array, final: Array, longest: Array
-) -> Memory:
-    model, engine = point.model, pool.engine
+def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:
+    model, engine, ranks = point.model, pool.engine, pool.layout.ranks
     state, shared = fixed_state_bytes(model, pool), cache_bytes(model, pool, asked.shared)
     capacity = cache_capacity(model, pool, step)
 
     def own(tokens: Array) -> Array:
         return cache_bytes(model, pool, tokens - asked.shared)
 
-    reserved = own(jnp.where(engine.reserves_output > 0, final, held))
+    static = point.settings.serving == STATIC
+    whole = static | (engine.reserves_output > 0)  # A request has its final size from the start.
+    length = jnp.where(whole, asked.final_length, asked.running_length)
+    deviation = jnp.where(whole, asked.final_deviation, asked.running_deviation)
+    reserved, prompt, final = own(length), own(asked.input_tokens), own(asked.final_length)
     per_rank = over(capacity - shared, larger(reserved + state, TINY))
     if model.state:
         for_states = capacity * engine.state_share
@@ -125,15 +155,23 @@ def _memory(
         )
         per_rank = jnp.where(engine.state_share * state > 0, apart, per_rank)
     per_rank = larger(per_rank, 1.0)
+    sizes = Sizes(
+        admitted=larger(jnp.where(whole, final, prompt) + state, 1.0),
+        mean=larger(reserved + state, 1.0),
+        deviation=own(length + deviation) - reserved,
+        final=larger(final + state, 1.0),
+    )
+    fills = filling(asked, sizes, per_rank, ranks)
     return Memory(
         weights=weight_bytes(model, pool),
         capacity=capacity,
         shared=shared,
-        sequence=own(held) + state,
-        prompt=own(asked.input_tokens) + state,
-        holds_longest=cache_bytes(model, pool, longest) + state <= capacity,
-        sequences=per_rank * pool.layout.ranks,
-        cap=round_down(per_rank) * pool.layout.ranks,
+        sequence=jnp.where(static, final, own(asked.running_length)) + state,
+        prompt=prompt + state,
+        holds_longest=cache_bytes(model, pool, asked.longest) + state <= capacity,
+        filling=fills,
+        cap=round_down(per_rank) * ranks,
+        steady_cap=round_down(fills.steady / ranks + 1e-4) * ranks,
     )
 
 
@@ -143,7 +181,9 @@ def _replica(
     settings, engine, layout = point.settings, pool.engine, pool.layout
     by_tokens = jnp.floor(engine.max_batched_tokens / asked.verified) * layout.pp * layout.ranks
     token_cap = jnp.where(settings.serving == STATIC, ENDLESS, by_tokens)
-    most = given(settings.max_batch_size, engine.max_batch_size * layout.ranks)
+    # A server for a given number of users is started with room for them.
+    asked_for = jnp.where(settings.arrivals == CLOSED, settings.batch_size, 0.0)
+    most = given(settings.max_batch_size, larger(engine.max_batch_size * layout.ranks, asked_for))
     return Replica(
         pool=pool,
         costs=together(costs(point.model, pool, features.overlap)),

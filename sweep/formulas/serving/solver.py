@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sweep.formulas.arithmetic import is_set, pick, smaller
+from sweep.formulas.arithmetic import NO_LIMIT, UNSET, clipped, is_set, larger, pick, smaller
 from sweep.formulas.codes import Bound
-from sweep.formulas.fusion import together
+from sweep.formulas.fusion import for_each, together
 from sweep.formulas.records import (
     CLOSED,
     CONTINUOUS,
@@ -19,12 +19,17 @@ from sweep.formulas.records import (
 )
 from sweep.formulas.roots import bisect
 from sweep.formulas.serving import closed, closed_disaggregated, poisson, poisson_disaggregated
-from sweep.formulas.serving.replica import Deployment, prepare
+from sweep.formulas.serving.replica import Deployment, Places, prepare
+from sweep.formulas.serving.spending import prompt_share
 from sweep.formulas.serving.timing import Timing
 
 HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
 LIGHTEST_BATCH = 0.01
 """With Poisson arrivals, SLOs that only a replica idler than this meets count as missed."""
+LESS = 0.8
+RARE = 1e-3
+"""A replica whose cache has filled serves less, and may never catch up. It is given more than it
+would then serve only while fewer than this share of its requests find it full."""
 LEVELS_BELOW = 12.0
 """How far below the lightest load the search starts, where the batch may be smaller still."""
 STEP_BACK = 2e-4
@@ -55,13 +60,29 @@ def deploy(point: Point, features: Features) -> Deployment:
     if deployment.prefill:
         odds = poisson_disaggregated.matched_odds(deployment, features)
         deployment = deployment._replace(matched_odds=odds)
-    if features.search:
-        replica = deployment.replica
-        fullest = timing(
-            deployment, features, CLOSED, smaller(replica.memory.cap, replica.batch_cap)
-        )
-        deployment = deployment._replace(saturation=together(fullest.request_rate))
-    return deployment
+    return deployment._replace(places=together(_places(deployment, features)))
+
+
+def _places(deployment: Deployment, features: Features) -> Places:
+    """From closed loops of the decode replica alone: with the largest batch, with a little less,
+    and with as many users as the engine admits."""
+    replica, unset = deployment.replica, jnp.asarray(UNSET)
+    alone = deployment._replace(
+        settings=deployment.settings._replace(prefill_workers=unset, decode_workers=unset),
+        transfer_bandwidth=jnp.asarray(NO_LIMIT**2),
+    )
+    largest, number = replica.largest_batch, smaller(replica.memory.cap, replica.batch_cap)
+    batches = jnp.stack([largest * LESS, largest, replica.batch_cap])
+
+    def serve(batch: Array) -> tuple[Array, Array]:
+        times = timing(alone, features, CLOSED, batch)
+        return times.request_rate, prompt_share(alone, times)
+
+    (less, saturation, full), (_, for_prompts, _) = for_each(serve, batches)
+    # The rate grows with the batch as far as a step's time is fixed.
+    fixed_share = clipped(jnp.log(less / saturation) / jnp.log(LESS), 0.01, 1.0)
+    rate = saturation * (number / replica.running(largest)) ** fixed_share
+    return Places(number, rate, smaller(full, rate), saturation, fixed_share + for_prompts)
 
 
 def timing(deployment: Deployment, features: Features, arrivals: int, load: Array) -> Timing:
@@ -82,10 +103,13 @@ def pressures(deployment: Deployment, at: Timing, arrivals: int) -> dict[Bound, 
         shares[Bound.TRANSFER_LINK] = jnp.asarray(at.link_use)
         shares[Bound.PREFILL_POOL] = jnp.asarray(at.prefill_use)
     if arrivals == POISSON:
-        assert deployment.saturation is not None
-        shares[Bound.MEMORY] = at.in_flight / replica.memory.cap
+        assert deployment.places is not None
+        shares[Bound.MAX_LOAD] = at.request_rate / (
+            settings.max_load * deployment.places.saturation
+        )
+        stuck = smaller(at.full_use / settings.max_load, at.waiting_share / RARE)
+        shares[Bound.MEMORY] = larger(at.in_flight / replica.memory.cap, stuck)
         shares[Bound.MAX_BATCH_SIZE] = at.in_flight / replica.batch_cap
-        shares[Bound.MAX_LOAD] = at.request_rate / (settings.max_load * deployment.saturation)
     return shares
 
 
@@ -99,28 +123,41 @@ def _first_exceeded(shares: dict[Bound, Array]) -> Array:
     return found
 
 
+class _BatchSearch(NamedTuple):
+    """What the bisection of `largest_batch` knows of the last batch to fail."""
+
+    reason: Array
+    within_slos: Array | None  # it only saturates a link or a prefill pool
+
+
 def largest_batch(deployment: Deployment, features: Features, halvings: Array) -> Solution:
-    """Bisect on whole batches. `halvings` is the bits of the largest cap, or 0 without SLOs."""
+    """Bisect on whole batches. `halvings` is the bits of the largest cap, or 0 without SLOs.
+
+    Where a link or a prefill pool binds, the answer is the first batch to reach its rate. The last
+    one short of it would fall shorter or less short by the luck of rounding.
+    """
     replica, settings = deployment.replica, deployment.settings
-    cap = smaller(replica.memory.cap, replica.batch_cap)
-    by_memory = replica.memory.cap < replica.batch_cap
+    cap, by_memory = replica.largest_batch, replica.memory.steady_cap < replica.batch_cap
     cap, by_cap = together(
         (cap, jnp.where(by_memory, float(Bound.MEMORY), float(Bound.MAX_BATCH_SIZE)))
     )
 
-    def meets_slos(batch: Array, reason: Array) -> tuple[Array, Array]:
+    def passes(batch: Array, last: _BatchSearch) -> tuple[Array, _BatchSearch]:
         times = timing(deployment, features, CLOSED, smaller(batch, cap))
         missed = _first_exceeded(pressures(deployment, times, CLOSED))
+        within = larger(times.ttft_use, times.tpot_use) <= 1 if deployment.prefill else None
         # The last batch to fail is always the one after the answer.
-        return missed == 0, jnp.where(missed == 0, reason, missed)
+        return missed == 0, pick(missed == 0, last, _BatchSearch(missed, within))
 
     lowest, width = jnp.where(halvings > 0, 1.0, cap), lax.shift_left(1, halvings).astype(cap.dtype)
-    batch, reason = bisect(meets_slos, lowest, width, halvings, by_cap.astype(cap.dtype))
-    batch = smaller(batch, cap)
+    start = _BatchSearch(by_cap.astype(cap.dtype), cap < 0 if deployment.prefill else None)
+    batch, last = bisect(passes, lowest, width, halvings, start)
+    reason = jnp.where(batch >= cap, by_cap, last.reason)
+    batch = smaller(batch if last.within_slos is None else batch + last.within_slos, cap)
     fixed = is_set(settings.batch_size)
     return Solution(
         load=jnp.where(fixed, settings.batch_size, batch),
-        limited_by=jnp.where(fixed, float(Bound.NONE), jnp.where(batch >= cap, by_cap, reason)),
+        limited_by=jnp.where(fixed, float(Bound.NONE), reason),
         meets_slos=~fixed & (batch > 1),
     )
 
@@ -142,7 +179,9 @@ def highest_level(deployment: Deployment, features: Features) -> Solution:
     settings, lightest = deployment.settings, _lightest_level(deployment)
     fixed, disaggregated = is_set(settings.batch_size), settings.serving == DISAGGREGATED
     lowest = together(jnp.where(fixed | disaggregated, lightest - LEVELS_BELOW, lightest))
-    lightest_decode = jnp.log(LIGHTEST_BATCH / deployment.replica.token_cap)
+    # A small prefill pool may be saturated while the decode pool is almost idle.
+    fewest = jnp.where(is_set(settings.decode_workers), LIGHTEST_BATCH**2, LIGHTEST_BATCH)
+    lightest_decode = jnp.log(fewest / deployment.replica.token_cap)
     lightest = jnp.where(disaggregated, lightest_decode, lightest)
 
     def passes(level: Array, search: _LevelSearch) -> tuple[Array, _LevelSearch]:
@@ -187,3 +226,21 @@ def solve(deployment: Deployment, features: Features, arrivals: int, halvings: A
     if features.search:
         return largest_batch(deployment, features, halvings)
     return Solution(deployment.settings.batch_size, jnp.zeros(()), jnp.asarray(False))
+
+
+def level_for_rate(deployment: Deployment, features: Features, rate: Array) -> Array:
+    """The level of Poisson traffic at which a replica serves `rate`, or else the highest."""
+
+    def passes(level: Array, _: None) -> tuple[Array, None]:
+        return timing(deployment, features, POISSON, level).request_rate <= rate, None
+
+    lowest = together(_lightest_level(deployment) - 2 * LEVELS_BELOW)
+    return bisect(passes, lowest, HIGHEST_LEVEL - lowest, LEVEL_STEPS + 1, None)[0]
+
+
+def keeps_up(deployment: Deployment, at: Timing, rate: Array) -> Array:
+    """Whether no queue grows without end, if `at` is the nearest that a replica comes to `rate`."""
+    assert deployment.places is not None
+    reached = (at.request_rate > 0.999 * rate) & (rate < deployment.places.rate)
+    pools = larger(at.link_use, at.prefill_use) * deployment.settings.max_load
+    return reached & (pools < 1) & (smaller(at.full_use, at.waiting_share / RARE) < 1)

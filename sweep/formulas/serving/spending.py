@@ -31,14 +31,21 @@ def spending(deployment: Deployment, times: Timing) -> Spending:
     return pick(deployment.settings.serving == DISAGGREGATED, disaggregated, aggregated)
 
 
+def prompt_share(deployment: Deployment, times: Timing) -> Array:
+    """The share of a decode replica's time that goes to prompts: of a mixed step, what they add."""
+    serving = deployment.settings.serving
+    added = larger(1 - times.decode.time.total / times.prefill.time.total, 0.0)
+    share = clipped(times.prefilling, 0.0, 1.0) * jnp.where(serving == CONTINUOUS, added, 1.0)
+    return jnp.where(serving == DISAGGREGATED, 0.0, share)
+
+
 def _aggregated(deployment: Deployment, times: Timing) -> Spending:
-    """Prompts pay for their steps; of a mixed step, for the time that they add to it."""
-    replica = deployment.replica
+    """Prompts pay for their share of the time."""
+    replica, for_prompts = deployment.replica, prompt_share(deployment, times)
     gpus, gpu = replica.gpus, replica.pool.gpu
     prefilling = clipped(times.prefilling, 0.0, 1.0)
-    added = larger(1 - times.decode.time.total / times.prefill.time.total, 0.0)
-    for_prompts = prefilling * jnp.where(deployment.settings.serving == CONTINUOUS, added, 1.0)
-    watts = _blend(prefilling, _watts(replica, times.prefill), _watts(replica, times.decode))
+    between = _blend(times.busy, _watts(replica, times.decode), _idle_watts(replica))
+    watts = _blend(prefilling, _watts(replica, times.prefill), between)
     return Spending(
         gpus=gpus,
         price=gpus * gpu.price,
@@ -54,15 +61,15 @@ def _disaggregated(decode: Replica, prefill: Replica, times: Timing) -> Spending
     decode_gpu, prefill_gpu = decode.pool.gpu, prefill.pool.gpu
     prefill_gpus = times.prefill_replicas * prefill.gpus
     input_price, output_price = prefill_gpus * prefill_gpu.price, decode.gpus * decode_gpu.price
-    idle_watts = prefill.pool.engine.idle_power * prefill_gpu.power
+    decode_watts = _blend(times.busy, _watts(decode, times.decode), _idle_watts(decode))
     prefilling = clipped(times.prefilling, 0.0, 1.0)
-    prefill_watts = _blend(prefilling, _watts(prefill, times.prefill), idle_watts)
+    prefill_watts = _blend(prefilling, _watts(prefill, times.prefill), _idle_watts(prefill))
     return Spending(
         gpus=decode.gpus + prefill_gpus,
         price=input_price + output_price,
         input_price=input_price,
         output_price=output_price,
-        power_drawn=decode.gpus * _watts(decode, times.decode) + prefill_gpus * prefill_watts,
+        power_drawn=decode.gpus * decode_watts + prefill_gpus * prefill_watts,
         power_provisioned=decode.gpus * (decode_gpu.power + decode_gpu.host_power)
         + prefill_gpus * (prefill_gpu.power + prefill_gpu.host_power),
     )
@@ -77,6 +84,10 @@ def _watts(replica: Replica, step: Step) -> Array:
     return share * replica.pool.gpu.power
 
 
-def _blend(share: Array, one: Array, other: Array) -> Array:
+def _idle_watts(replica: Replica) -> Array:
+    return replica.pool.engine.idle_power * replica.pool.gpu.power
+
+
+def _blend(share: Array | float, one: Array, other: Array) -> Array:
     """`one` for a share of the time, and `other` for the rest."""
     return other + share * (one - other)

@@ -34,6 +34,9 @@ class Timing(NamedTuple):
     prefill_replicas: Array | float = 0.0
     link_use: Array | float = 0.0  # demand over capacity
     prefill_use: Array | float = 0.0  # likewise, with worker counts
+    full_use: Array | float = 0.0  # the rate, over that of a replica whose queue never empties
+    waiting_share: Array | float = 0.0  # of the requests, those that wait for a place to run
+    busy: Array | float = 1.0  # of the time in which it does not prefill, the share that it decodes
     overcount: Array | float = 0.0  # seconds by which the mean TPOT overstates the mean latency
 
 

@@ -39,6 +39,11 @@ def mean(values: Array) -> Array:
     return jnp.sum(values * WEIGHTS) if jnp.ndim(values) else values
 
 
+def variance(values: Array) -> Array:
+    """Over the requests, likewise."""
+    return mean((values - mean(values)) ** 2) if jnp.ndim(values) else jnp.zeros(())
+
+
 def mean_of(function: Callable[..., Array], *fields: Array) -> Array:
     """`mean(function(*fields))`, a bin at a time, so that a long formula runs on whole vectors."""
     binned = [field for field in fields if jnp.ndim(field)]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import clipped, given, larger, smaller
+from sweep.formulas.arithmetic import TINY, clipped, given, larger, smaller
 from sweep.formulas.quantities import Per, Terms
 from sweep.formulas.records import Attention, Model, Point
-from sweep.formulas.traffic.lengths import Bins, lengths, mean
+from sweep.formulas.traffic.lengths import Bins, lengths, mean, variance
 
 
 class Reach(NamedTuple):
@@ -54,9 +54,18 @@ class Request(NamedTuple):
     verified: Array | float  # tokens per sequence in a decode step
     running_length: Array  # of a sequence that is decoding, so far
     final_length: Array  # that it will reach
+    running_deviation: Array  # of those two, over the sequences
+    final_deviation: Array
+    own_growth: Array  # the mean output, over that of the sequences in flight
+    output_cv: Array
     longest: Array
     reaches: tuple[Reach, ...]
     variety: "Variety | None"
+
+    @property
+    def in_step(self) -> Array:
+        """How far requests that start together also end together: 1 if outputs are equal."""
+        return jnp.exp(-2 * (jnp.pi * self.output_cv) ** 2) if self.variety else jnp.ones(())
 
 
 class Variety(NamedTuple):
@@ -93,6 +102,9 @@ def request(point: Point, vary: bool) -> Request:
         return tuple(reach(attention, *phases, per_token) for attention in model.attention)
 
     final_length = spread.decoded_input + jnp.where(later > 0, running, 0.0) + 1
+    # A sequence in flight is equally likely to be anywhere in its output.
+    squared = mean(decoded * decoded * decoded) / mean(decoded) if vary else decoded * decoded
+    of_prompts = variance(spread.inputs.middle)
     return Request(
         input_tokens=settings.input_tokens,
         output_tokens=settings.output_tokens,
@@ -106,6 +118,10 @@ def request(point: Point, vary: bool) -> Request:
         verified=verified_tokens(model),
         running_length=(spread.decoded_input + final_length) / 2,
         final_length=final_length,
+        running_deviation=jnp.sqrt(of_prompts + squared / 3 - running * running / 4),
+        final_deviation=jnp.sqrt(of_prompts + larger(squared - running * running, TINY)),
+        own_growth=mean(decoded) / running if vary else jnp.ones(()),
+        output_cv=jnp.sqrt(variance(outputs) + TINY) / settings.output_tokens,
         longest=spread.longest,
         reaches=reaches(1),
         variety=Variety(prompts, decoded * steps_per_token, reaches(2)) if vary else None,

@@ -21,6 +21,7 @@ class Architecture:
     table_weights: int
     small_weights: int
     host_weights: int  # tables that stay in the host's memory
+    ngram_weights: int  # those of `table_weights` that do not count as active
     vision_weights: int
     streams: int  # parallel residual streams
     draft_layers: int  # of its own MTP head
@@ -65,7 +66,7 @@ class Architecture:
         mix["dense_mlp"] = sum(bool(layer.mlps) and not layer.experts for layer in self.layers)
         return {
             "total_params": total,
-            "active_params": total - idle - self.host_weights,
+            "active_params": total - idle - self.host_weights - self.ngram_weights,
             "layers": len(self.layers),
             "layer_mix": {name: count for name, count in mix.items() if count},
             "hidden_size": self.hidden,

@@ -203,10 +203,17 @@ def delta_attention(config: Config) -> StateLayer:
     kernel = table.count("short_conv_kernel_size") or config.size(
         "linear_conv_kernel_dim", default=4
     )
+    return delta_state(
+        hidden, heads, width, kernel, "g" if table.flag("use_full_rank_gate") else ""
+    )
+
+
+def delta_state(hidden: int, heads: int, width: int, kernel: int, full_rank: str) -> StateLayer:
+    """The same from its sizes. Of its gates f and g, those not in `full_rank` have rank `width`."""
     inner = heads * width
     sizes = {f"{name}_proj": hidden * inner for name in "qkvo"} | {"b_proj": hidden * heads}
-    sizes["f_b_proj"] = (hidden + inner) * width
-    sizes["g_b_proj"] = hidden * inner if table.flag("use_full_rank_gate") else sizes["f_b_proj"]
+    for gate in "fg":
+        sizes[f"{gate}_b_proj"] = hidden * inner if gate in full_rank else (hidden + inner) * width
     matrices = {f"self_attn.{name}": size for name, size in sizes.items()}
     return StateLayer(matrices, heads, inner * width, 3 * inner * kernel, 4, 5 * inner, inner)
 

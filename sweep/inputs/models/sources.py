@@ -84,13 +84,23 @@ def download_model(hub_id: str) -> ModelSpec:
         ) from None
     try:
         hf_hub_download(hub_id, QUANTIZATION_FILE, revision=path.parent.name)
-    except (errors.EntryNotFoundError, errors.HfHubHTTPError):
-        if re.search(r"(?i)fp[48]", hub_id) and "quantization_config" not in read_json(path):
+    except Exception as error:
+        if _may_exist(hub_id, error) and "quantization_config" not in text_keys(read_json(path)):
             raise InputError(
                 f"{hub_id}: its {QUANTIZATION_FILE} could not be fetched, and the config does not "
                 f"say how it is quantised. Try again, or {local}"
             ) from None
     return read_model(path, hub_id)
+
+
+def _may_exist(hub_id: str, error: Exception) -> bool:
+    """Whether a quantisation file that could not be fetched may be there all the same."""
+    from huggingface_hub import constants, errors
+
+    if constants.HF_HUB_OFFLINE:  # The checkpoint's name is all there is to go by.
+        return bool(re.search(r"(?i)fp[48]", hub_id))
+    unreached = isinstance(error, errors.LocalEntryNotFoundError)
+    return unreached or not isinstance(error, errors.EntryNotFoundError)
 
 
 def local_path(name: str, folder: Path) -> Path | None:

@@ -1,213 +1,215 @@
-"""Traces as CSV or JSON Lines, read in pieces so that millions of requests take little memory."""
+"""A trace file's requests: its cells as numbers, less the rows that are no requests."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic_core import from_json
 
-from sweep.inputs.errors import InputError, find, place, quote, warn
-from sweep.inputs.files import read_head
+from sweep.inputs.errors import InputError, listing, quote, warn
 from sweep.inputs.parameters import MAX_COUNT, Parameter
-from sweep.inputs.sheets import find_header, header_cells, split_unit
+from sweep.inputs.sheets import NOTHING
+from sweep.inputs.traffic import trace_layout
+from sweep.inputs.traffic.prefix_hits import PrefixHits
+from sweep.inputs.traffic.trace_layout import BESIDE_THE_INPUT, LENGTHS, Column
+from sweep.inputs.traffic.trace_pieces import pieces
+from sweep.inputs.traffic.trace_times import SPREADSHEET_DAYS, Times
 from sweep.inputs.traffic.traces import Requests
-from sweep.inputs.units import decimal_mark, plain_number, read_quantity
+from sweep.inputs.units import plain_number
 from sweep.inputs.values import read_value
 
 MAX_REQUESTS = 20_000_000
-PIECE = 200_000
-HASHED_REQUESTS = 100_000
-"""Prefix hits are counted over this many requests, as if the cache forgot nothing."""
-HASH_BLOCK = 512
-SPREADSHEET_DAYS = 43831, 49310
-"""The years 2020 to 2034, as a spreadsheet counts dates."""
+TOO_MANY = (
+    f"it has more than the {MAX_REQUESTS:,} requests that a trace may have. Give a part of it, or "
+    "a histogram with a weight column."
+)
+ESSENTIAL = (*LENGTHS, "arrival", "weight", "totals_of")
+"""A row that lacks one of these, where the file has it, is skipped."""
 
-COLUMNS = {
-    "input_tokens": (
-        "ContextTokens",
-        "input_length",
-        "num_prefill_tokens",
-        "input_toks",
-        "prompt_tokens",
-    ),
-    "output_tokens": (
-        "GeneratedTokens",
-        "output_length",
-        "num_decode_tokens",
-        "output_toks",
-        "completion_tokens",
-    ),
-    "arrival": ("timestamp", "arrival_time", "arrived_at"),
-    "weight": ("weights", "count"),
-    "hash_ids": (),
-}
-_NAMES = {alias: name for name, aliases in COLUMNS.items() for alias in (name, *aliases)}
-_NUMBERS = {
-    "input_tokens": Parameter("", "", "count", "tokens", high=MAX_COUNT),
-    "output_tokens": Parameter("", "", "count", "tokens", high=MAX_COUNT),
-    "weight": Parameter("", "", "number", "share", high=1e15),
-}
+_TOKENS = Parameter("", "", "count", "tokens", high=MAX_COUNT)
+_TOTAL = Parameter("", "", "count", "tokens", high=1e15)
+_WEIGHT = Parameter("", "", "number", "share", high=1e15)
+_SUMMARY = re.compile(r"(?i)\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean)\s*:?\s*")
+LAST_ROWS = 3
 
 
-def read_requests(path: Path) -> Requests:
-    """Requests of no tokens are skipped, with a warning."""
-    head, encoding = read_head(path)
-    parts: dict[str, list[np.ndarray]] = {}
-    hashes, count = _Hashes(), 0
-    with place(path):
-        read = _json_pieces if head.lstrip().startswith(("{", "[")) else _csv_pieces
-        for piece in read(path, head, encoding):
-            if (count := count + len(piece)) > MAX_REQUESTS:
-                raise InputError(
-                    f"it has more than the {MAX_REQUESTS:,} requests that a trace may have. "
-                    "Give a part of it, or a histogram with a weight column."
-                )
-            for name, values in _read_piece(piece).items():
-                parts.setdefault(name, []).append(values)
-            if "hash_ids" in piece:
-                hashes.add(piece["hash_ids"], parts["input_tokens"][-1])
-        if len({sum(map(len, pieces)) for pieces in parts.values()}) > 1:
+def read_requests(path: Path, named: Mapping[str, str]) -> Requests:
+    """`named` is the user's `trace_columns`. What is skipped or left out is warned of."""
+    log = _Log(named)
+    with pieces(path, trace_layout.known_titles(named)) as parts:
+        for piece in parts:
+            log.add(piece)
+        requests = log.requests()
+    for remark in log.remarks():
+        warn(f"{path}: {remark}")
+    return requests
+
+
+class _Log:
+    """What has been read of a file so far."""
+
+    def __init__(self, named: Mapping[str, str]) -> None:
+        self.named = named
+        self.titles: list[str] = []
+        self.layout: dict[str, Column] = {}
+        self.fields: dict[str, list[np.ndarray]] = {}
+        self.times, self.hits = Times(), PrefixHits()
+        self.rows = self.empty = self.images = self.last_line = 0
+        self.cached_tokens = 0.0
+        self.incomplete: list[int] = []  # lines
+        self.models: set[str] = set()
+        self.notes: list[str] = []
+
+    def add(self, piece: pd.DataFrame) -> None:
+        """Read the next piece."""
+        if (rows := self.rows + len(piece)) > MAX_REQUESTS:
+            raise InputError(TOO_MANY)
+        self.rows, self.titles = rows, list(map(str, piece.columns))
+        layout = trace_layout.layout_of(self.titles, self.named)
+        if self.layout and any((name in layout) != (name in self.layout) for name in ESSENTIAL):
             raise InputError("only some lines have a time or a weight. Give it on all, or on none.")
-        fields = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-        if not count or not (kept := _has_tokens(fields)).any():
+        self.layout = layout
+        piece = self._complete(self._without_summaries(piece))
+
+        fields = self._numbers(piece)
+        kept = np.logical_and.reduce([values > 0 for values in fields.values()])
+        self.empty += int((~kept).sum())
+        piece, fields = piece[kept], {name: values[kept] for name, values in fields.items()}
+        for name, values in fields.items():
+            self.fields.setdefault(name, []).append(values)
+        self._add_the_rest(piece, fields)
+
+    def _without_summaries(self, piece: pd.DataFrame) -> pd.DataFrame:
+        """Spreadsheets end in rows such as "Total". A label that requests have too is no such."""
+        for line, row in piece.tail(LAST_ROWS).iterrows():
+            for title, cell in row.items():
+                if _SUMMARY.fullmatch(str(cell)) and (piece[title] == cell).sum() == 1:
+                    self.notes.append(f"line {line}: left out, since it is labelled {quote(cell)}.")
+                    piece = piece.drop(line)
+                    break
+        return piece
+
+    def _complete(self, piece: pd.DataFrame) -> pd.DataFrame:
+        needed = [self.layout[name].title for name in ESSENTIAL if name in self.layout]
+        lacking = np.logical_or.reduce([_is_blank(piece[title]) for title in needed])
+        self.incomplete += piece.index[lacking].tolist()
+        return piece[~lacking]
+
+    def _read(self, piece: pd.DataFrame, name: str) -> np.ndarray:
+        """A column of numbers. One that the file lacks is all zeros."""
+        if name not in self.layout:
+            return np.zeros(len(piece))
+        tokens = _TOTAL if "totals_of" in self.layout else _TOKENS
+        title, unit = self.layout[name]
+        parameter = _WEIGHT if name == "weight" else tokens
+        cells = piece[title].mask(_is_blank(piece[title]), 0)
+        return _as_numbers(cells.rename(name), parameter, unit, piece.attrs["mark"])
+
+    def _numbers(self, piece: pd.DataFrame) -> dict[str, np.ndarray]:
+        """The lengths of each row's requests, and how many it stands for."""
+        names = [name for name in ESSENTIAL if name in self.layout and name != "arrival"]
+        fields = {name: self._read(piece, name) for name in names}
+        if trace_layout.counts_cache_apart(self.layout):
+            fields["input_tokens"] += sum(self._read(piece, name) for name in BESIDE_THE_INPUT)
+        for name in LENGTHS:
+            each = np.rint(fields[name] / np.maximum(fields.get("totals_of", 1), 1))
+            if (beyond := each > MAX_COUNT).any():
+                raise InputError(f"line {piece.index[beyond][0]}: {name}: too long. Mend it.")
+            fields[name] = each.astype(np.int32)
+        return fields
+
+    def _add_the_rest(self, piece: pd.DataFrame, fields: dict[str, np.ndarray]) -> None:
+        layout, prompts = self.layout, fields["input_tokens"]
+        self.last_line = piece.index[-1] if len(piece) else self.last_line
+        if "arrival" in layout:
+            self.times.add(piece[layout["arrival"].title], piece.attrs["mark"])
+        if "hash_ids" in layout:
+            self.hits.add(piece[layout["hash_ids"].title], prompts)
+        if "model" in layout:
+            self.models.update(map(str, piece[layout["model"].title].dropna().astype(str).unique()))
+        self.images += int(self._read(piece, "images").sum())
+
+        cached = np.maximum(*(self._read(piece, n) for n in ("cached_tokens", BESIDE_THE_INPUT[0])))
+        if (beyond := cached > (prompts + 0.5) * fields.get("totals_of", 1)).any():
+            raise InputError(
+                f"line {piece.index[beyond][0]}: it has more cached tokens than input tokens. Give "
+                "the whole prompt as input_tokens."
+            )
+        self.cached_tokens += float((cached * fields.get("weight", 1)).sum())
+
+    def requests(self) -> Requests:
+        """All of them, in the order of their arrival."""
+        fields: dict[str, Any] = {name: np.concatenate(p) for name, p in self.fields.items()}
+        self.fields.clear()
+        if not len(fields.get("input_tokens", ())):
             raise InputError(
                 "it has no request with both a prompt and an output. Give at least one."
             )
-    if skipped := int(count - kept.sum()):
-        warn(f"{path}: skipped {skipped:,} requests of zero tokens or weight.")
-    order: Any = kept if skipped else ...
-    if "arrival" in fields:
-        if (np.diff(fields["arrival"]) < 0).any():
-            order = np.flatnonzero(kept)[np.argsort(fields["arrival"][kept], kind="stable")]
-        if all(SPREADSHEET_DAYS[0] < t < SPREADSHEET_DAYS[1] for t in fields["arrival"][[0, -1]]):
-            warn(f"{path}: its times were read as seconds. If they are days, save them as dates.")
-        fields["arrival"] -= fields["arrival"][order][0]
-    fields = {name: values[order] for name, values in fields.items()}
-    return Requests(**fields, prefix_hit_rate=hashes.hit_rate, skipped=skipped)
+        if all(len(n) > 3 and 2 * int(n[-1]) == n.sum() for n in map(fields.__getitem__, LENGTHS)):
+            raise InputError(f"line {self.last_line}: it is the sum of the others. Remove it.")
+        if "arrival" in self.layout:
+            fields["arrival"] = self._arrival()
+        if "totals_of" in fields:
+            self.notes.append("its rows are totals, which hide long requests and short bursts.")
+            fields = _one_by_one(fields)
+        if "arrival" in fields and (np.diff(fields["arrival"]) < 0).any():
+            order = np.argsort(fields["arrival"], kind="stable")
+            fields = {name: values[order] for name, values in fields.items()}
 
+        prompt_tokens = (fields["input_tokens"] * fields.get("weight", 1.0)).sum()
+        hit_rate = min(self.cached_tokens / prompt_tokens, 1) or self.hits.rate
+        skipped = self.empty + len(self.incomplete)
+        return Requests(**fields, prefix_hit_rate=hit_rate, skipped=skipped)
 
-def _has_tokens(fields: dict[str, np.ndarray]) -> np.ndarray:
-    return np.logical_and.reduce([fields[name] > 0 for name in _NUMBERS if name in fields])
-
-
-def _renamed(piece: pd.DataFrame) -> pd.DataFrame:
-    """The known columns under our names. `attrs` get the units that their titles give."""
-    names, units = {}, {}
-    for title in piece.columns:
-        alias, unit = split_unit(str(title), _NAMES)
-        if name := _NAMES.get(find(alias, _NAMES) or ""):
-            if name in units:
-                raise InputError(f"two columns give {name}. Remove one.")
-            names[title], units[name] = name, unit
-            # Mooncake's layout counts milliseconds.
-            if find(alias, ["timestamp"]) and find("input_length", map(str, piece.columns)):
-                units[name] = unit or "ms"
-                if (
-                    not unit
-                    and pd.to_numeric(piece[title], errors="coerce").between(1e9, 1e10).all()
-                ):
-                    raise InputError(
-                        f"{title}: these may be seconds since 1970, but this layout counts "
-                        'milliseconds. Give the unit, as in "timestamp [s]".'
-                    )
-    for name in ("input_tokens", "output_tokens"):
-        if name not in units:
-            raise InputError(
-                f"there is no {name} column. Name the lengths input_tokens and output_tokens."
+    def _arrival(self) -> np.ndarray:
+        column = self.layout["arrival"]
+        column = column._replace(unit=self.named.get("time_unit", column.unit))
+        times = self.times.seconds(column, self.titles)
+        in_days = SPREADSHEET_DAYS[0] < times.min() and times.max() < SPREADSHEET_DAYS[1]
+        if in_days and self.times.are_numbers and not column.unit:
+            self.notes.append(
+                "its times were read as seconds. If they are days, save them as dates."
             )
-    renamed = piece[list(names)].rename(columns=names)
-    renamed.attrs = piece.attrs | {"units": units}
-    return renamed
+        return times - times.min()
 
-
-def _csv_pieces(path: Path, head: str, encoding: str) -> Iterator[pd.DataFrame]:
-    """Each is indexed by line."""
-    lines = head.split("\n")
-    first, delimiter = find_header(
-        lines, _NAMES, "Name the lengths input_tokens and output_tokens."
-    )
-    titles = [
-        title or f"column {n}" for n, title in enumerate(header_cells(lines[first], delimiter))
-    ]
-    mark = decimal_mark(
-        (c.strip('" ') for line in lines[first + 1 : -1] for c in header_cells(line, delimiter)),
-        delimiter,
-    )
-    timed = ("arrival", *COLUMNS["arrival"])
-    types = {t: object if find(split_unit(t, timed)[0], timed) else "category" for t in titles}
-    try:
-        with pd.read_csv(
-            path, sep=delimiter, header=None, names=[*titles, ""], dtype=types | {"": "category"},
-            skiprows=first + 1, skip_blank_lines=False, skipinitialspace=True, encoding=encoding,
-            encoding_errors="replace", chunksize=PIECE, keep_default_na=False, na_values=[""],
-        ) as reader:  # fmt: skip
-            for piece in reader:
-                if not isinstance(piece.index, pd.RangeIndex):
-                    raise ValueError(f"line {first + 2} has too many cells")
-                piece.index += first + 2
-                if (extra := piece[""].first_valid_index()) is not None:
-                    raise ValueError(f"line {extra} has more cells than the header")
-                piece.attrs = {"mark": mark}
-                piece = piece.dropna(how="all")
-                yield _renamed(piece[piece[titles[0]] != titles[0]])
-    except InputError:
-        raise
-    except ValueError as error:
-        cause = str(error).strip().removeprefix("Error tokenizing data. C error: ")
-        raise InputError(f"not valid CSV: {cause}. Mend that line.") from None
-
-
-def _json_pieces(path: Path, head: str, encoding: str) -> Iterator[pd.DataFrame]:
-    if head.lstrip().startswith("["):
-        raise InputError("this is one JSON list. Write a request on each line, as JSON Lines.")
-    with path.open(encoding=encoding, errors="replace") as file:
-        numbered = (
-            (n, line.lstrip("\ufeff")) for n, line in enumerate(file, 1) if not line.isspace()
-        )
-        while piece := dict(islice(numbered, PIECE // 10)):
-            try:
-                rows = from_json(f"[{','.join(piece.values())}]")
-                if len(rows) != len(piece) or set(map(type, rows)) != {dict}:
-                    raise ValueError
-            except ValueError:
-                broken = next(n for n, line in piece.items() if not _is_object(line))
-                raise InputError(
-                    f"line {broken}: not one JSON object. Mend or remove it."
-                ) from None
-            yield _renamed(pd.DataFrame(rows, index=list(piece)))
-
-
-def _is_object(line: str) -> bool:
-    try:
-        return isinstance(from_json(line), dict)
-    except ValueError:
-        return False
-
-
-def _read_piece(piece: pd.DataFrame) -> dict[str, np.ndarray]:
-    fields, mark = {}, piece.attrs.get("mark", ".")
-    for name in piece.columns.drop("hash_ids", errors="ignore"):
-        column, unit = piece[name], piece.attrs["units"][name]
-        if (empty := column.isna()).any():
-            raise InputError(
-                f"line {empty.idxmax()}: {name} is missing. Give it, or remove the line."
+    def remarks(self) -> list[str]:
+        """What the user should know of how the file was read."""
+        remarks = list(self.notes)
+        if self.empty:
+            remarks.append(f"skipped {self.empty:,} requests of zero tokens or weight.")
+        if self.incomplete:
+            count, lines = len(self.incomplete), listing(self.incomplete, 3)
+            remarks.append(f"skipped {count:,} requests with an empty cell, on line {lines}.")
+        if len(self.models) > 1:
+            remarks.append(
+                f"the requests of several models are pooled: {listing(sorted(self.models))}. "
+                "To size one, keep only its rows."
             )
-        read = _times(column, unit, mark) if name == "arrival" else _numbers(column, unit, mark)
-        fields[name] = read.astype(np.int32) if name.endswith("_tokens") else read
-    return fields
+        if self.images:
+            remarks.append(f"the work of encoding its {self.images:,} images is not modelled.")
+        unread = trace_layout.unread_times(self.titles)
+        if unread and "arrival" not in {*self.layout, *self.named}:
+            remarks.append(
+                f"no times were read. If {quote(unread[0])} has them, say so with --trace-columns "
+                f"arrival={unread[0]}."
+            )
+        return remarks
 
 
-def _numbers(column: pd.Series, unit: str, mark: str) -> np.ndarray:
+def _is_blank(cells: pd.Series) -> np.ndarray:
+    spellings = {spelled for word in NOTHING for spelled in (word, word.upper(), word.title())}
+    return (cells.isna() | cells.isin({*spellings, "NaN"})).to_numpy()
+
+
+def _as_numbers(column: pd.Series, parameter: Parameter, unit: str, mark: str) -> np.ndarray:
     """Each different cell is read once."""
-    parameter = _NUMBERS[str(column.name)]
-    codes, cells = pd.factorize(column.map(str) if column.dtype == object else column)
+    texts = pd.api.types.infer_dtype(column) == "string"
+    codes, cells = pd.factorize(column if texts or column.dtype != object else column.map(str))
     values = np.empty(len(cells))
     for code, cell in enumerate(cells.tolist()):
-        if str(cell).isdecimal() and int(cell) <= MAX_COUNT and not unit:
+        if str(cell).isdecimal() and len(str(cell)) < 8 and not unit:
             values[code] = int(cell)
             continue
         try:
@@ -220,48 +222,13 @@ def _numbers(column: pd.Series, unit: str, mark: str) -> np.ndarray:
     return values[codes]
 
 
-def _times(column: pd.Series, unit: str, mark: str) -> np.ndarray:
-    """Seconds, from numbers or from dates that start with the year."""
-    if re.match(r"\d{4}[-/]\d\d?[-/]", str(column.iloc[0]) if len(column) else ""):
-        dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-        seconds = (dates - pd.Timestamp(2020, 1, 1, tz="UTC")).dt.total_seconds()
-    else:
-        text = column.str.replace(".", "").str.replace(",", ".") if mark == "," else column
-        seconds = pd.to_numeric(text, errors="coerce").astype(float)
-        if not unit and seconds.max() > 1e11:
-            raise InputError('arrival: these are not seconds. Give the unit, as in "arrival [ms]".')
-        seconds *= read_quantity(f"1 {unit or 's'}", "s")[0]
-    if (bad := ~np.isfinite(seconds)).any():
-        raise InputError(
-            f"line {bad.idxmax()}: arrival: {quote(column[bad.idxmax()])} is not a time. Give "
-            "seconds, or a date such as 2026-03-01 12:00:00.5."
-        )
-    return seconds.to_numpy(copy=True)
-
-
-class _Hashes:
-    """Counts the prompt tokens in leading blocks that an earlier request had too."""
-
-    def __init__(self) -> None:
-        self.seen: set[str] = set()
-        self.requests, self.tokens, self.hits = 0, 0, 0.0
-
-    def add(self, cells: pd.Series, lengths: np.ndarray) -> None:
-        room = max(HASHED_REQUESTS - self.requests, 0)
-        for cell, length in zip(cells.iloc[:room], lengths.tolist(), strict=False):
-            blocks = re.findall(r"[\w-]+", str(cell)) if isinstance(cell, list | str) else []
-            known = next(
-                (n for n, block in enumerate(blocks) if block not in self.seen), len(blocks)
-            )
-            self.seen.update(blocks)
-            self.hits += min(known * self._block(length, len(blocks)), length)
-            self.tokens += length
-        self.requests += len(cells)
-
-    @staticmethod
-    def _block(length: int, blocks: int) -> float:
-        return HASH_BLOCK if blocks == -(-length // HASH_BLOCK) else length / max(blocks, 1)
-
-    @property
-    def hit_rate(self) -> float:
-        return self.hits / max(self.tokens, 1)
+def _one_by_one(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The requests of rows that total an interval, evenly spread over it."""
+    counts = fields.pop("totals_of").astype(np.int64)
+    if counts.sum() > MAX_REQUESTS:
+        raise InputError(TOO_MANY)
+    each = {name: np.repeat(values, counts) for name, values in fields.items()}
+    if "arrival" in fields and len(gaps := np.diff(np.unique(fields["arrival"]))):
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        each["arrival"] += gaps.min() * within / np.repeat(counts, counts)
+    return each

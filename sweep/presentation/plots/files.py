@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from sweep.inputs.errors import InputError
-from sweep.inputs.files import replacing
+from sweep.inputs.outputs import replacing
 from sweep.presentation.plots import style
 
 FORMATS = (".png", ".svg", ".pdf")

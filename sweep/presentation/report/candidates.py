@@ -167,10 +167,11 @@ def _coded(values: Any) -> dict[str, list[Any]]:
 
 
 def _columns(rows: pd.DataFrame, definitions: Definitions) -> Columns:
+    sized = "replicas" in rows and rows["replicas"].dtype == np.float32  # It is the variable.
     given = {
         n: restored(n, rows[n].to_numpy())
         for n in PARAMETERS
-        if n in rows and n not in ("slo", "peak_flops")
+        if n in rows and n not in ("slo", "peak_flops") and not (n == "replicas" and sized)
     }
     if "trace" in given:
         given |= {name: np.where(given["trace"] == "", given[name], np.nan) for name in LENGTHS}

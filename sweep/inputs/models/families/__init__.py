@@ -9,7 +9,15 @@ from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import BY_HAND, Config
 from sweep.inputs.models.families.classic import falcon, gpt2, opt
 from sweep.inputs.models.families.compressed import deepseek_v4, deepseek_v41
-from sweep.inputs.models.families.hybrids import glm5_next, kimi_linear, nemotron_h, qwen
+from sweep.inputs.models.families.hybrids import (
+    bailing_hybrid,
+    glm5_next,
+    kimi_linear,
+    lfm2_moe,
+    nemotron_h,
+    qwen,
+    qwen4,
+)
 from sweep.inputs.models.families.llamas import (
     gemma,
     gemma4,
@@ -17,10 +25,12 @@ from sweep.inputs.models.families.llamas import (
     llama,
     llama4,
     mistral,
+    muse_glimmer,
+    nemotron_nas,
     periodic,
     smollm3,
 )
-from sweep.inputs.models.families.mixtures import deepseek, mimo_v2, minimax_m3, step3
+from sweep.inputs.models.families.mixtures import cohere2_moe, deepseek, mimo_v2, minimax_m3, step3
 
 _GEMMA3_DEFAULTS: dict[str, Any] = {
     "vocab_size": 262208,
@@ -63,6 +73,12 @@ FAMILIES: dict[str, Callable[[Config], Architecture]] = {
     **dict.fromkeys(("step3p5", "step3p7"), step3),
     "kimi_linear": kimi_linear,
     "glm5_next": glm5_next,
+    "qwen4_exp": qwen4,
+    "bailing_hybrid": bailing_hybrid,
+    "lfm2_moe": lfm2_moe,
+    "cohere2_moe": cohere2_moe,
+    "muse_glimmer": muse_glimmer,
+    "nemotron-nas": nemotron_nas,
     "gpt_oss": gpt_oss,
     "nemotron_h": nemotron_h,
     "gpt2": gpt2,

@@ -24,6 +24,7 @@ _GATED_TOWERS = ("pixtral", "gemma4_vision", "deepseek_v41_vision")
 def assemble(
     config: Config, layers: list[Layer], *, tied: bool = False, gated: bool = True,
     tables: int = 0, small: int = 0, embedding: int = 0, streams: int = 1, host: int = 0,
+    ngrams: int = 0,
 ) -> Architecture:  # fmt: skip
     """`small` counts a layer's norms and biases beyond two plain norms."""
     hidden, vocabulary = config.hidden, config.size("vocab_size")
@@ -39,7 +40,8 @@ def assemble(
         tied=config.flag("tie_word_embeddings", tied),
         gated=gated,
         logit_weights=words,
-        table_weights=words + tables,
+        table_weights=words + tables + ngrams,
+        ngram_weights=ngrams,
         small_weights=norms * hidden + small * len(layers),
         host_weights=host,
         vision_weights=_vision_weights(Config(config.table("vision_config")), hidden),

@@ -1,6 +1,7 @@
 """Families in which some layers keep a fixed state in place of a cache."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.architecture import Architecture
@@ -17,8 +18,11 @@ from sweep.inputs.models.families.common import (
 )
 from sweep.inputs.models.families.mixtures import mixture, with_mixers
 from sweep.inputs.models.layers import (
+    IndexerLayer,
     Layer,
+    StateLayer,
     delta_attention,
+    delta_state,
     gated_delta_net,
     latent_attention,
     mamba,
@@ -26,6 +30,7 @@ from sweep.inputs.models.layers import (
     routed_experts,
     shared_experts,
     with_indexer,
+    with_matrices,
 )
 
 
@@ -57,6 +62,62 @@ def qwen(
         for index, mixer in enumerate(mixers)
     ]
     return assemble(config, layers)
+
+
+def qwen4(config: Config) -> Architecture:
+    """Qwen3.8-Flash-Next: Qwen3-Next with sparse attention, parallel streams and n-gram tables."""
+    hidden, full = config.hidden, grouped(config, 256, output_gate=True)
+    if budget := config.count("indexer_budget"):
+        heads, width = config.size("indexer_n_heads"), config.size("indexer_head_dim")
+        keys = config.size("indexer_kv_heads", default=1) * width
+        pooled = config.size("indexer_compress_ratio")
+        full = with_matrices(full, {"indexer.index_qk_proj": hidden * (heads * width + keys)})
+        indexer = IndexerLayer(2 * heads * width, keys, pooled, eight_bit=False)
+        full = replace(full, kind="sparse", span=budget, indexer=indexer)
+    interval, state = config.size("full_attention_interval", default=4), gated_delta_net(config)
+    linear = local_layers(config, lambda index: (index + 1) % interval > 0, "linear_attention")
+
+    # Before each of a layer's two blocks, two low-rank matrices mix the streams.
+    streams = config.size("hc_count", default=4)
+    mixing = mlp(streams * hidden, 2 * config.size("hc_lowrank"), False, "hyper_connection")
+    shared = shared_experts(hidden, config.size("shared_expert_intermediate_size"))
+    blocks = Layer(None, (*shared, mixing), routed_experts(config))
+    ngrams = 0
+    if tables := len(config.items("ple_layer_ids") or ()):
+        ngrams = tables * config.size("ngram_vocab_size_base") * config.size("ple_embed_dim")
+    layers = with_mixers([state if s else full for s in linear], [blocks] * config.depth)
+    return assemble(config, layers, streams=streams, ngrams=ngrams)
+
+
+def lfm2_moe(config: Config) -> Architecture:
+    """LFM2.5: most layers have a short gated convolution in place of attention."""
+    if config.get("layer_types") is None:
+        raise InputError(f"layer_types is missing. {BY_HAND}")
+    hidden, full = config.hidden, grouped(config)
+    convolution = StateLayer(
+        matrices={"conv.in_proj": 3 * hidden * hidden, "conv.out_proj": hidden * hidden},
+        heads=config.heads,
+        elements=0,
+        convolution=hidden * config.size("conv_l_cache", default=3),
+        width=2,
+        input=3 * hidden,
+        output=hidden,
+    )
+    mixers = [convolution if s else full for s in local_layers(config, lambda _: False, "conv")]
+    blocks = feed_forwards(config, mixture(config, 0), config.count("num_dense_layers", default=2))
+    return assemble(config, with_mixers(mixers, blocks), tied=True)
+
+
+def bailing_hybrid(config: Config) -> Architecture:
+    """Ling 3.0: delta attention with full-rank gates, and MLA at the end of each group."""
+    hidden, heads, width = config.hidden, config.heads, config.size("head_dim", default=128)
+    kernel = config.size("short_conv_kernel_size", default=4)
+    state = delta_state(hidden, heads, width, kernel, full_rank="fg")
+    full = with_matrices(latent_attention(config), {"g_proj": hidden * heads}, whole=False)
+    group = config.size("layer_group_size", default=6)
+    linear = local_layers(config, lambda index: (index + 1) % group > 0, "linear_attention")
+    blocks = feed_forwards(config, mixture(config), 2)
+    return assemble(config, with_mixers([state if s else full for s in linear], blocks))
 
 
 def nemotron_h(config: Config) -> Architecture:

@@ -1,9 +1,11 @@
 """Llama and its relatives: grouped attention, full or windowed."""
 
+import math
 from dataclasses import replace
 
+from sweep.inputs.errors import InputError, as_table, place, quote
 from sweep.inputs.models.architecture import Architecture
-from sweep.inputs.models.config import Config
+from sweep.inputs.models.config import BY_HAND, Config
 from sweep.inputs.models.families.common import (
     assemble,
     dense_mlp,
@@ -13,7 +15,7 @@ from sweep.inputs.models.families.common import (
     windows,
     with_defaults,
 )
-from sweep.inputs.models.layers import Layer, mlp, routed_experts, shared_experts
+from sweep.inputs.models.layers import Layer, attention, mlp, routed_experts, shared_experts
 
 
 def llama(config: Config, multi_head: bool = True, head_dim: int = 0) -> Architecture:
@@ -121,3 +123,42 @@ def smollm3(config: Config) -> Architecture:
     ]
     mixers = windows(config, grouped(config), lambda index: windowed and not rotary[index])
     return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers], tied=True)
+
+
+def muse_glimmer(config: Config) -> Architecture:
+    """Three layers slide, then one is full. Attention has an output gate."""
+    full = grouped(config, 128, output_gate=True)
+    mixers = windows(config, full, lambda index: (index + 1) % 4 > 0)
+    layers = [Layer(mixer, dense_mlp(config)) for mixer in mixers]
+    return assemble(config, layers, small=2 * config.hidden)
+
+
+def nemotron_nas(config: Config) -> Architecture:
+    """A Llama after architecture search: each layer has its own sizes, and may lack a block."""
+    blocks = per_layer(config, "block_configs")
+    if not blocks:
+        raise InputError(f"block_configs is missing. {BY_HAND}")
+    layers = []
+    for index, block in enumerate(blocks):
+        with place(f"block_configs: layer {index}"):
+            layers.append(_searched_layer(config, Config(as_table(block, "attention and ffn"))))
+    return assemble(config, layers)
+
+
+def _searched_layer(config: Config, block: Config) -> Layer:
+    hidden, heads = config.hidden, config.heads
+    own, ffn = Config(block.table("attention")), Config(block.table("ffn"))
+    if own.flag("replace_with_linear") or ffn.flag("replace_with_linear"):
+        raise InputError(f"replace_with_linear is not known in this family. {BY_HAND}")
+    mixer, mlps = None, []
+    if not own.flag("no_op"):
+        kv_heads = max(heads // own.size("n_heads_in_group"), 1)
+        mixer = attention(hidden, heads, kv_heads, config.size("head_dim", default=hidden // heads))
+        if window := own.count("window_length"):
+            mixer = replace(mixer, kind="sliding", span=window)
+    if not ffn.flag("no_op"):
+        factor = ffn.get("ffn_mult")
+        if not isinstance(factor, int | float) or not 0 < factor < 1000:
+            raise InputError(f"ffn_mult: expected a number above 0, not {quote(factor)}.")
+        mlps.append(mlp(hidden, 256 * math.ceil(int(2 * factor * hidden / 3) / 256)))
+    return Layer(mixer, tuple(mlps))

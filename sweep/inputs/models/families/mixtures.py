@@ -14,6 +14,8 @@ from sweep.inputs.models.families.common import (
     layer_kinds,
     local_layers,
     per_layer,
+    windows,
+    with_defaults,
 )
 from sweep.inputs.models.layers import (
     IndexerLayer,
@@ -124,3 +126,21 @@ def step3(config: Config) -> Architecture:
         mixers.append(mixer)
     routed = mixture(config, config.size("share_expert_dim", "share_expert_dims"))
     return assemble(config, with_mixers(mixers, feed_forwards(config, routed, 3)))
+
+
+def cohere2_moe(config: Config) -> Architecture:
+    """North: after its dense layers, three layers slide and then one is full."""
+    with_defaults(config, sliding_window=4096)
+    first, period = (
+        config.count("first_k_dense_replace"),
+        config.size("sliding_window_pattern", default=4),
+    )
+    mixers = windows(
+        config, grouped(config, 128), lambda i: i >= first and (i - first + 1) % period > 0
+    )
+    shared = config.count("num_shared_experts") * config.size("intermediate_size")
+    dense = "prefix_dense_intermediate_size"
+    blocks = feed_forwards(
+        config, mixture(config, shared), 0, dense if config.get(dense) else "intermediate_size"
+    )
+    return assemble(config, with_mixers(mixers, blocks), tied=True)
