@@ -235,8 +235,10 @@ class Grid:
             return applicable(traits)
         available = applicable(traits, extras=True)
         for name in self.outputs:
-            if name not in available:
-                needs = " and ".join(NEEDS[need] for need in VARIABLES[name].needs)
+            if name not in available and not (name in PARAMETERS and columns.uses(name)):
+                needs = " and ".join(
+                    NEEDS[need] for need in VARIABLES[name].needs if need not in traits
+                )
                 raise InputError(f"outputs: {name} needs {needs}. Add that, or leave it out.")
         slopes = [name for name in available if name.endswith("_sensitivity")]
         wanted = {*self.outputs, "status", *(() if set(slopes) & set(self.outputs) else slopes)}

@@ -5,6 +5,7 @@ import pandas as pd
 from sweep.deploy.capacity import longest_context
 from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
+from sweep.grids.columns import Columns
 from sweep.inputs.units import show_number
 from sweep.planning.candidates import SEARCHED
 from sweep.planning.plan import Case, Plan

@@ -121,7 +121,7 @@ class Scheduler:
                 break
             if not job.held:
                 reserves = steps.reserves_output and self.decodes
-                size = steps.cache(job.final_length if reserves else job.length)
+                size = steps.cache(job.final_length) if reserves else self._added_by(job)
                 if in_batch and (preempted or used + size > steps.capacity):
                     break
                 job.held, self.held, used = size, self.held + size, used + size
@@ -178,6 +178,15 @@ class Scheduler:
             return self.held
         mean_length = self.context / running + after_steps * self.emitted
         return self.held + running * self.steps.cache(mean_length)
+
+    def _added_by(self, job: Job) -> float:
+        """The bytes that a job will add to `_cache_in_use`. With windowed layers they differ from
+        its own, and admitting it for those would only have it preempted."""
+        running, cache = len(self.running), self.steps.cache
+        if not running:
+            return cache(job.length)
+        joined = (running + 1) * cache((self.context + job.length) / (running + 1))
+        return joined - running * cache(self.context / running)
 
     def _release(self, job: Job) -> None:
         self.held, job.held = self.held - job.held, 0.0

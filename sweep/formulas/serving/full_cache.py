@@ -18,7 +18,7 @@ WAVES = 0.06
 step, and the cache in use rises and falls by this share of what they grow by."""
 MARGIN = 2.5
 """The swings below `sequences` at which preemption ends."""
-REPEATED = 0.9
+REPEATED = 0.75
 """In a cache that is always full, all growth is paid for by a preemption: the tokens that are
 prefilled again would equal those generated. This share of them is."""
 PROGRESS = 0.15

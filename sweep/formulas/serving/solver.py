@@ -27,6 +27,9 @@ HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
 LIGHTEST_BATCH = 0.01
 """With Poisson arrivals, SLOs that only a replica idler than this meets count as missed."""
 LESS = 0.8
+"""The share of the largest batch at which the rate's slope is taken."""
+PROMPT_WEIGHT = 0.4
+"""Prompts come in bursts, and so count as fixed time by this share (chosen against `simulate`)."""
 RARE = 1e-3
 """A replica whose cache has filled serves less, and may never catch up. It is given more than it
 would then serve only while fewer than this share of its requests find it full."""
@@ -82,7 +85,9 @@ def _places(deployment: Deployment, features: Features) -> Places:
     # The rate grows with the batch as far as a step's time is fixed.
     fixed_share = clipped(jnp.log(less / saturation) / jnp.log(LESS), 0.01, 1.0)
     rate = saturation * (number / replica.running(largest)) ** fixed_share
-    return Places(number, rate, smaller(full, rate), saturation, fixed_share + for_prompts)
+    return Places(
+        number, rate, smaller(full, rate), saturation, fixed_share + PROMPT_WEIGHT * for_prompts
+    )
 
 
 def timing(deployment: Deployment, features: Features, arrivals: int, load: Array) -> Timing:
@@ -107,7 +112,9 @@ def pressures(deployment: Deployment, at: Timing, arrivals: int) -> dict[Bound, 
         shares[Bound.MAX_LOAD] = at.request_rate / (
             settings.max_load * deployment.places.saturation
         )
-        stuck = smaller(at.full_use / settings.max_load, at.waiting_share / RARE)
+        # The more that preemption costs, the longer it takes to catch up, so its cost counts twice.
+        slow = deployment.places.rate / deployment.places.full_rate
+        stuck = smaller(at.full_use * slow / settings.max_load, at.waiting_share / RARE)
         shares[Bound.MEMORY] = larger(at.in_flight / replica.memory.cap, stuck)
         shares[Bound.MAX_BATCH_SIZE] = at.in_flight / replica.batch_cap
     return shares

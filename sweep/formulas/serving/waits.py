@@ -13,10 +13,9 @@ from sweep.formulas.serving.replica import Deployment
 
 MIN_SLACK = 1e-3
 """A queue that would grow without end is taken to have this share of its capacity to spare."""
-SIZES_FILL, SIZES_WAIT = 1.4, 3.0
-"""The weight of the variance of the requests' sizes in how often a cache fills, and in how long it
-stays full. Both are above 1 because a few requests are far larger than the rest. They were chosen
-against `simulate`."""
+ARRIVALS_WEIGHT = 0.6
+"""Of the arrivals' variance in the length of a wait. It is 1 for short waits and a half for long
+ones; this was chosen against `simulate`."""
 
 
 class Wait(NamedTuple):
@@ -61,12 +60,12 @@ def wait_for_place(deployment: Deployment, rate: Array, gaps: Array, can_fill: A
     by_cache = smaller(2 * full_share(cache, replica.batch_cap), 1.0)  # not by the engine's cap
     sizes = by_cache * cache.size_cv**2
     arrivals = peakedness(request, gaps)
-    spread = (arrivals + SIZES_FILL * sizes) * places.uncrowded
+    spread = (arrivals + sizes) * places.uncrowded
     taken = all_taken(places.number * replica.per_rank / spread, rate / places.rate)
 
     load = rate / places.full_rate
     slack = larger(1 - load, MIN_SLACK)
     chance = can_fill * taken / (slack + (1 - slack) * taken)
     per_rank = places.full_rate * replica.per_rank
-    if_waiting = (arrivals + SIZES_WAIT * sizes) / 2 * larger(load, 1.0) / (per_rank * slack)
+    if_waiting = (ARRIVALS_WEIGHT * arrivals + sizes) * larger(load, 1.0) / (per_rank * slack)
     return _exponential(deployment, chance, if_waiting)
