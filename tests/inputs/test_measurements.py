@@ -145,3 +145,45 @@ def test_sglangs_names_of_types():
     Path("run.json").write_text(json.dumps(VLLM | {"server_info": server}))
     row = sweep.validate("run.json", **SETUP).iloc[0]
     assert (row.weight_dtype, row.kv_dtype) == ("int4", "fp8")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("inference-perf-stage3.json", {"arrivals": "poisson", "measured_ttft": 0.05055}),
+        (
+            "llmperf-summary.json",
+            {"batch_size": 5, "input_tokens": 550, "measured_throughput": 207.5},
+        ),
+        (
+            "guidellm-old-stripped.json",
+            {"batch_size": 1, "output_tokens": 128, "measured_tpot": 0.0049416},
+        ),
+        (
+            "vllm-console-rate0.5.log",
+            {"input_tokens": 5806, "measured_ttft": 0.19724, "measured_tpot": 0.02509},
+        ),
+    ],
+)
+def test_other_tools_results(reference, name, expected):
+    path = reference / "more_benchmark_files" / name
+    row = sweep.validate(path, **SETUP, model="llama-3.1-8b").iloc[0]
+    assert row[list(expected)].to_dict() == approx(expected, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_benchmark_measures_the_whole_fleet(reference):
+    path = reference / "more_benchmark_files" / "dstack-pd-1p3d-conc32.json"
+    pools = {"serving": "disaggregated", "prefill_workers": 1, "decode_workers": 3}
+    row = sweep.validate(path, gpu="h200-sxm", tp=2, engine="sglang", **pools).iloc[0]
+    assert row.predicted_tpot == approx(0.008065, rel=0.05)
+    assert row.error_throughput == approx(0, abs=0.15)
+
+
+def test_replicas_behind_a_router_share_the_users():
+    alone = benchmark(VLLM).iloc[0]
+    both = VLLM | {"max_concurrency": 32, "output_throughput": 3000.0}
+    row = validated(json.dumps(both), "run.json", **SETUP, replicas=2).iloc[0]
+    for name in ("error_ttft", "error_tpot", "error_throughput"):
+        assert row[name] == approx(alone[name], abs=1e-3)

@@ -171,6 +171,18 @@ def test_a_gated_model_says_so(monkeypatch):
         sweep.describe("someone/secret")
 
 
+def test_a_refused_file_is_not_taken_for_a_missing_one(monkeypatch):
+    def download(hub_id, name, **_):
+        if name == "config.json":
+            return saved(TINY)
+        response = SimpleNamespace(headers={}, request=None, status_code=403)
+        raise huggingface_hub.errors.HfHubHTTPError("403 Forbidden", response=response)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(sweep.InputError, match=r"hf_quant_config\.json could not be fetched"):
+        sweep.describe("someone/tiny")
+
+
 def test_offline_says_so():
     command = [sys.executable, "-m", "sweep", "list", "models", "someone/tiny"]
     done = subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True)
