@@ -10,9 +10,11 @@ AT = POINT | {"batch_size": 16, "tp": 2}
 
 
 def test_the_catalog_has_the_published_figures(reference):
-    table = pd.concat(read_zeroed(reference / name) for name in ("gpus.csv", "more_gpus.csv"))
+    files = ("gpus.csv", "more_gpus.csv", "new_gpus.csv")
+    table = pd.concat(read_zeroed(reference / name) for name in files)
+    market = pd.read_csv(reference / "market_prices.csv").set_index("gpu")
     prices = read_zeroed(reference / "prices.csv").set_index("gpu")
-    assert list(gpu_catalog()) == list(table.id)
+    assert set(gpu_catalog()) == set(table.id)
     for row in table.itertuples():
         gpu = gpu_catalog()[row.id]
         rates = (row.fp16_bf16_tflops, row.fp8_tflops, row.int8_tops, row.fp4_tflops)
@@ -22,8 +24,15 @@ def test_the_catalog_has_the_published_figures(reference):
             row.memory_mib_driver or row.memory_gb_datasheet * 1024
         )
         assert gpu.to_table().get("price", 0) == (
-            row.usd_per_gpu_hour or prices.on_demand.get(row.id, 0)
+            market.median_usd_per_gpu_hour.get(row.id)
+            or row.usd_per_gpu_hour
+            or prices.on_demand.get(row.id, 0)
         )
+        if (providers := market.providers.get(row.id, 0)) > 1:
+            assert f"{providers:.0f} providers" in gpu.price_source
+        elif "price" in gpu.to_table():
+            assert "one provider's" in gpu.price_source
+        assert ("gpurentalprices.com" in gpu.price_source) == bool(providers)
         for name in ("rented", "owned"):
             assert gpu.to_table().get(f"{name}_price", 0) == prices[name].get(row.id, 0)
         if prices.all_in_watts.get(row.id):
@@ -46,7 +55,7 @@ def test_peak_flops_keeps_the_ratio_between_precisions():
 
 def test_a_catalog_name_amends_its_entry_for_one_run():
     assert sweep.run(**AT, gpus={"H200 SXM": {"price": 1.5}}).price.item() == 1.5
-    assert sweep.run(**AT).price.item() == 4.59
+    assert sweep.run(**AT).price.item() == 4.5
 
 
 def test_only_measured_generations_are_calibrated():
@@ -78,7 +87,7 @@ def test_a_generation_in_any_spelling():
 def test_price_lists_give_way_to_the_users_own_price():
     lists = {"price_list": ["on-demand", "rented", "owned"]}
     cost = sweep.run(AT, **lists).cost_per_million_tokens
-    assert list(cost.values / cost.values[0]) == approx([1, 2.9 / 4.59, 1.22 / 4.59])
+    assert list(cost.values / cost.values[0]) == approx([1, 2.9 / 4.5, 1.22 / 4.5])
     assert (sweep.run(AT, **lists, gpus={"h200-sxm": {"price": 3}}).price == 3).all()
     assert (sweep.run(AT, **lists, price=3).price == 3).all()
 

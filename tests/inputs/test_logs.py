@@ -56,16 +56,17 @@ def test_totals_for_each_minute_become_requests(published):
 
 
 def test_bailians_times_are_seconds(published, reference):
-    rows = pd.read_json(
-        reference / "more_traces" / "bailian-layout.jsonl", lines=True, convert_dates=False
-    )
-    found = published("bailian-layout.jsonl")
-    assert found.arrival[-1] == approx(rows.timestamp.max() - rows.timestamp.min())
+    lines = (reference / "more_traces" / "bailian-layout.jsonl").read_text().splitlines()
+    seconds = [json.loads(line)["timestamp"] for line in lines]
+    assert published("bailian-layout.jsonl").arrival[-1] == approx(max(seconds) - min(seconds))
 
 
-def test_logs_of_benchmarks_and_simulators(published):
+def test_logs_of_benchmarks_and_simulators(published, reference):
     found = published("aiperf-profile_export.jsonl")
     assert (list(found.input_tokens), set(found.output_tokens)) == ([100] * 10, {200})
+    lines = (reference / "more_traces" / "llmservingsim-mixed.jsonl").read_text().splitlines()
+    times = [json.loads(line)["arrival_time_ns"] / 1e9 for line in lines]
+    assert published("llmservingsim-mixed.jsonl").arrival[-1] == approx(max(times) - min(times))
 
 
 @pytest.mark.filterwarnings("ignore:.*skipped 1")
@@ -93,7 +94,8 @@ def test_what_a_log_mixes_is_remarked_on(published, name, remark, second):
         timed("timestamp", 1772366400, 1772366402, 1772366490),
         timed("timestamp", 1772366400000, 1772366402000, 1772366490000),
         timed("created_at", *(f"2026-03-01 12:{t} UTC" for t in ("00:00", "00:02", "01:30"))),
-        timed("timestamp", "2026-03-01T13:00:00+01:00", "2026-03-01T12:00:02Z", "2026-03-01 12:01:30"),
+        timed("timestamp", "2026-03-01T13:00:00+01:00", "2026-03-01T12:00:02Z",
+              "2026-03-01 12:01:30"),
         timed("timestamp", "31.03.2026 23:59:58", "01.04.2026 00:00", "01.04.2026 00:01:28"),
         timed("timestamp", *(f"3/1/2026 {t}" for t in ("11:59:58 AM", "12:00 PM", "12:01:28 PM"))),
         timed("timestamp", "0,5", "2,5", "90,5", delimiter=";"),

@@ -151,7 +151,7 @@ def test_sglangs_names_of_types():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("inference-perf-stage3.json", {"arrivals": "poisson", "measured_ttft": 0.05055}),
+        ("inference-perf-stage3.json", {"batch_size": 92.19 * 1.0213, "measured_ttft": 0.05055}),
         (
             "llmperf-summary.json",
             {"batch_size": 5, "input_tokens": 550, "measured_throughput": 207.5},

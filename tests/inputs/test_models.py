@@ -50,6 +50,22 @@ def test_parameter_counts_match_transformers(reference, counts):
         assert model["active_params"] == approx(row.active_params, rel=0.005), row.file
 
 
+@pytest.mark.parametrize(
+    ("folder", "billions"),
+    [
+        ("CohereLabs--North-Mini-Code-1.0", 30.48),
+        ("LiquidAI--LFM2.5-8B-A1B", 8.47),
+        ("Qwen--Qwen3.8-Flash-Next", 180.00),
+        ("inclusionAI--Ling-3.0-flash", 127.49),
+        ("meta-models--Muse-Glimmer-30B", 30 - 1.93),  # Less its vision tower.
+        ("nvidia--Llama-3_3-Nemotron-Super-49B-v1", 49.87),
+    ],
+)
+def test_newer_families_have_their_published_size(reference, folder, billions):
+    model = sweep.describe(reference / "new_configs" / folder)
+    assert model["total_params"] == approx(billions * 1e9, rel=0.03)
+
+
 def test_cache_sizes_are_exact(reference, counts):
     for row in counts[counts.model_type != "deepseek_v4"].itertuples():
         model = sweep.describe(reference / "configs" / row.file)

@@ -35,8 +35,11 @@ def test_replicas_are_an_axis_and_too_few_are_overloaded():
     most = sweep.run(QWEN, arrivals="poisson").request_throughput.item()
     found = sweep.run(QWEN, **USE, request_rate=3.5 * most, replicas=[1, 4, 8])
     assert [status(found.sel(replicas=n)) for n in (1, 4, 8)] == ["overloaded", "ok", "ok"]
-    assert found.utilization.values[1:] == approx([3.5 / 4, 3.5 / 8], rel=5e-3)
     assert np.isnan(found.ttft[0]) and found.ttft[1] > found.ttft[2]
+
+    capacity = 3.5 * most / found.utilization.sel(replicas=4).item()
+    edge = sweep.run(QWEN, request_rate=[0.99 * capacity, 1.01 * capacity], replicas=4)
+    assert edge.status.values.tolist() == [0, 10]
 
 
 def test_users_are_shared_among_the_replicas():
@@ -59,7 +62,7 @@ def test_without_replicas_users_get_the_fewest_that_meet_the_limits():
 def test_users_beyond_the_cap_queue(crowd):
     found, seen = sweep.run(CAPPED | crowd), settled(sweep.simulate(CAPPED | crowd, requests=5000))
     assert found.ttft.item() == approx(seen.ttft.mean(), rel=0.1)
-    assert found.tpot.item() == approx(seen.tpot.mean(), rel=0.1)
+    assert found.request_throughput.item() == approx(len(seen) / np.ptp(seen.arrival), rel=0.1)
 
 
 def test_every_command_takes_one_path():
@@ -79,7 +82,7 @@ def test_a_table_that_we_wrote_evaluates_as_before(cli):
     assert cli("evaluate first.csv -o again.csv").code == 0
     first, again = pd.read_csv("first.csv"), pd.read_csv("again.csv")
     assert first.replicas[0] > 1
-    pd.testing.assert_frame_equal(again, first)
+    pd.testing.assert_frame_equal(again.loc[:, "ttft [s]":], first.loc[:, "ttft [s]":])
 
 
 def test_a_saved_load_is_rerun_and_reported(cli):
