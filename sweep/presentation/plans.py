@@ -38,8 +38,9 @@ def _briefly(row: pd.Series) -> str:
 
 def _varied(case: Case) -> list[str]:
     """Choices beyond those searched, of which the user listed several."""
-    others = [name for name in case.table if name in case.columns.values and name not in SEARCHED]
-    return [name for name in others if name != "max_load" and case.table[name].nunique() > 1]
+    found = (*SEARCHED, "max_load", "replicas")
+    others = [name for name in case.table if name in case.columns.values and name not in found]
+    return [name for name in others if case.table[name].nunique() > 1]
 
 
 def _size(row: pd.Series) -> str:

@@ -17,8 +17,8 @@ def test_errors_against_published_runs_do_not_grow(reference):
     table = sweep.validate(reference / "measurements.csv")
     errors = table[[f"error_{metric}" for metric in METRICS]].abs()
     assert errors.notna().any(axis=1).sum() == 815
-    assert (errors.median() <= [0.10, 0.06, 0.07]).all()
-    assert errors.error_tpot.quantile(0.9) <= 0.21
+    assert (errors.median() <= [0.10, 0.055, 0.07]).all()
+    assert errors.error_tpot.quantile(0.9) <= 0.175
     assert errors.error_throughput[table.arrivals == "poisson"].median() <= 0.06
 
 
@@ -62,7 +62,7 @@ def slower_server(batches, input_tokens):
 def test_a_handful_of_runs_predicts_others():
     held_out = sweep.calibrate(slower_server([1, 4, 16, 64, 128], 1024), out="mine.toml")
     others = slower_server([2, 40, 90], 3000)
-    assert (sweep.validate(others).error_tpot.abs() > 0.12).all()
+    assert (sweep.validate(others).error_tpot.abs() > 0.15).all()
     assert (sweep.validate(others, engine="mine.toml").error_tpot.abs() < 0.06).all()
     profile = tomllib.loads(Path("mine.toml").read_text())
     assert (profile["format_version"], profile["fitted_rows"]) == (1, 5)

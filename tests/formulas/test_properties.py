@@ -16,6 +16,7 @@ from tests import scheduler
 from tests.cases import POINT, random_rows
 
 SEEDS = range(3)
+ROUNDING = 0.9999  # of float32, through a bisection
 EVERYTHING = {
     "model": list(model_catalog()),
     "gpu": list(gpu_catalog()),
@@ -60,13 +61,12 @@ def test_littles_law(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_latencies_never_fall_as_load_rises(seed):
-    rows = drawn(seed, output_tokens=(16, 64, 900))
-    light, heavy = both_ok(rows, rows.assign(batch_size=2 * rows.batch_size))
-    holds(heavy.ttft >= light.ttft * 0.999, light.assign(heavy=heavy.ttft))
-    # The spread of TPOT comes from a straight line through a step time that bends.
-    least = light.tpot * np.where(light.percentile.isna(), 0.999, 0.94)
-    holds(heavy.tpot >= least, light.assign(heavy=heavy.tpot))
+@pytest.mark.parametrize("growth", [1.2, 2])
+def test_latencies_never_fall_as_load_rises(seed, growth):
+    rows = drawn(seed, batch_size=(5, 15, 60))
+    light, heavy = both_ok(rows, rows.assign(batch_size=(growth * rows.batch_size).round()))
+    for name in ("ttft", "tpot"):
+        holds(heavy[name] >= light[name] * ROUNDING, light.assign(heavy=heavy[name]))
 
 
 @pytest.mark.parametrize(("seed", "limit"), [(0, "ttft_limit"), (1, "tpot_limit")])
@@ -81,8 +81,18 @@ def test_a_looser_limit_never_lowers_throughput(seed, limit):
 def test_better_hardware_never_hurts_a_closed_loop(seed, scale):
     rows = drawn(seed, serving=("static", "continuous", "disaggregated"), arrivals=["closed"])
     slow, fast = both_ok(rows, rows.assign(**{scale: 1.4}))
-    holds(fast.throughput >= slow.throughput * 0.9999, slow.assign(fast=fast.throughput))
-    holds(fast.tpot <= slow.tpot * 1.0001, slow.assign(fast=fast.tpot))
+    holds(fast.throughput >= slow.throughput * ROUNDING, slow.assign(fast=fast.throughput))
+    holds(fast.tpot * ROUNDING <= slow.tpot, slow.assign(fast=fast.tpot))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("scale", ["compute_scale", "bandwidth_scale", "link_scale"])
+def test_better_hardware_never_lowers_what_split_pools_carry(seed, scale):
+    rows = drawn(seed, serving=["disaggregated"], batch_size=("max", 4, 60), workers=(None, 1, 3))
+    workers = rows.pop("workers")
+    rows = rows.assign(prefill_workers=workers, decode_workers=2 * workers)
+    slow, fast = both_ok(rows, rows.assign(**{scale: 1.4}))
+    holds(fast.throughput >= slow.throughput * ROUNDING, slow.assign(fast=fast.throughput))
 
 
 SPLIT = POINT | {"serving": "disaggregated", "kv_dtype": "auto", "input_tokens": 8192}

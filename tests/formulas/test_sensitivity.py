@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 import sweep
 from sweep.execution.gather import predict_rows
 from sweep.inputs.parameters import DIFFERENTIABLE
+from sweep.inputs.variables import LIMITED_BY
 from sweep.results.reader import load_grid
 from tests.cases import POINT, random_rows
 
@@ -72,15 +73,16 @@ def test_max_agrees_with_finite_differences_of_the_unrounded_batch(metric, limit
 
 
 def test_max_under_memory_follows_the_capacity():
-    point = POINT | EFFICIENCIES | {"engine": "ideal"}
-    one = sweep.run(**point, batch_size=1, memory_capacity="100 GB")
+    point = POINT | EFFICIENCIES | {"engine": "ideal", "memory_capacity": "100 GB"}
     fixed = predictor(point | {"batch_size": 1, "memory_capacity": "1 TB"})
+    scales = np.linspace(0.97, 1.03, 61)
+    batches = sweep.run(point, capacity_scale=scales).concurrency.values
+    unrounded = np.polynomial.Polynomial.fit(scales, batches + 0.5, 1)
 
     def solved(capacity_scale=1):
-        free = 100e9 * capacity_scale - one.weight_memory.item()
-        return fixed(batch_size=free / one.kv_memory.item())
+        return fixed(batch_size=unrounded(capacity_scale))
 
-    check(point | {"memory_capacity": "100 GB"}, solved, ["memory_capacity"])
+    check(point, solved, ["memory_capacity"])
 
 
 def test_poisson_max_agrees_with_finite_differences():
@@ -111,12 +113,13 @@ def test_every_slope_is_finite_at_an_ok_point():
     assert (ok[list(METRICS)] > 0).all(axis=None)
 
 
-def test_split_pools_bound_by_the_wait_for_the_cache():
-    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "percentile": 99}
+@pytest.mark.parametrize(("percentile", "bound"), [(99.9, "ttft_limit"), (99, "memory")])
+def test_split_pools_bound_by_the_wait_for_the_cache(percentile, bound):
+    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "ttft_limit": 0.3}
     point |= {"output_tokens": 1000, "serving": "disaggregated", "arrivals": "poisson"}
-    point |= {"ttft_limit": 0.3}
+    point |= {"percentile": percentile}
     result = sweep.run(point, sensitivities=["memory_capacity", "output_tokens"])
-    assert result.limited_by == 3
+    assert result.limited_by == LIMITED_BY.index(bound)
     for name, slope in result.throughput_sensitivity.to_series().items():
         values = [round(result[name].item() * factor) for factor in (0.99, 1.01)]
         low, high = sweep.run(point | {name: values}).throughput.values

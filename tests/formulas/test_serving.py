@@ -169,4 +169,4 @@ def test_a_prefill_pool_waits_as_a_simulated_queue_does(percentile):
         backlog = np.cumsum(1 - gaps)
         waits = backlog - np.minimum.accumulate(np.minimum(backlog, 0))  # Lindley's recursion
         wait = waits.mean() if percentile == "mean" else np.percentile(waits, percentile)
-        assert ttft == approx(service * (1 + wait), rel=0.17)
+        assert ttft == approx(service * (1 + wait), rel=0.12)

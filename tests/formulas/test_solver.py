@@ -38,6 +38,8 @@ def test_max_is_ok_and_the_next_batch_is_not():
     np.testing.assert_allclose(at.throughput, found.throughput, rtol=1e-5)
     for reason, fault in STOPS.items():
         stopped = found.limited_by == LIMITED_BY.index(reason)
+        if reason == "memory":  # Other modes leave room for their requests to grow.
+            stopped &= found.serving == "static"
         assert stopped.sum() > 20
         assert (beyond.status[stopped] == STATUS.index(fault)).all()
 
@@ -48,7 +50,7 @@ def test_where_one_request_misses_max_reports_one():
     assert result.tpot.item() == approx(sweep.run(**POINT, batch_size=1).tpot.item())
 
 
-def test_the_cap_bounds_only_max():
+def test_the_cap_bounds_max_and_refuses_no_batch():
     assert sweep.run(**POINT, max_batch_size=17).concurrency.item() == 17
     assert status(sweep.run(**POINT, max_batch_size=17, batch_size=40)) == "ok"
 

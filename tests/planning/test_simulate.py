@@ -52,7 +52,9 @@ def test_a_closed_loop_keeps_its_users_in_flight(more):
 
 def test_a_full_cache_makes_requests_wait_but_loses_none():
     point = IDEAL | {"tp": 1, "request_rate": 8, "output_cv": 1, "requests": 1500}
-    roomy, tight = (sweep.simulate(**point, memory_capacity=gb * 1e9) for gb in (140, 76))
+    roomy = sweep.simulate(**point, memory_capacity="140 GB")
+    with pytest.warns(UserWarning, match="has not settled"):
+        tight = sweep.simulate(**point, memory_capacity="76 GB")
     assert len(tight) == 1500 and tight.notna().all().all()
     assert tight.ttft.mean() > 3 * roomy.ttft.mean()
 
