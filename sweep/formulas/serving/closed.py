@@ -104,7 +104,7 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     prefill = step(replica, deployment, Load(decoding, chunk, ranks))
     decode = step(replica, deployment, Load(decoding + 1, None, ranks))
     stalled = smaller(over(to_prefill, chunk), 1.0)
-    mean_step = decode.time.total + stalled * (prefill.time.total - decode.time.total)
+    mean_step = decode.time.total + stalled * larger(prefill.time.total - decode.time.total, 0.0)
 
     tpot = mean_step * request.steps_per_token
     ttft = replica.request_overhead + admission * mean_step

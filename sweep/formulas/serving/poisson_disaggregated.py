@@ -152,9 +152,12 @@ def _prefill_wait(deployment: Deployment, server: PromptServer, odds: Array) -> 
     """Through a prefill replica whose load / (1 - load) is `odds`. Each has its own queue."""
     prompts = prompt_bins(deployment.request).middle
     held, idle = mean(server.held(prompts)), 1 / (1 + odds)
-    unfilled = larger(mean(server.alone(prompts)) - held, TINY)  # seconds of a step's empty room
-    gathering = odds * unfilled / (held + odds * unfilled)  # the chance of a step that has room
-    cycle = gathering * smaller(unfilled / idle, server.full_step)
+    per_stage = prefill_replica(deployment).per_stage
+    hold = prefill_hold(deployment, held * per_stage) / per_stage
+    unfilled = larger(mean(server.alone(prompts)) - hold, TINY)  # seconds of a step's empty room
+    gathering = odds * unfilled / (hold + odds * unfilled)  # the chance of a step that has room
+    # A lone prompt delays others as (hold + unfilled)², of which the queue counts only hold².
+    cycle = gathering * (smaller(unfilled / idle, server.full_step) + 2 * hold * idle)
     busy = 1 - idle * (1 - gathering)
     ranks = prefill_replica(deployment).ranks
     arrivals = Arrivals(odds * idle / held, 1 / (_in_turn(deployment, server, odds * idle) * ranks))

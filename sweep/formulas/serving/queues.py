@@ -45,7 +45,7 @@ class PromptServer(NamedTuple):
     def pieces(self, prompt: Array) -> Array:
         """The steps of a prompt that has the server to itself: the ceiling, smoothed."""
         share = prompt / self.room
-        return larger(share, 1.0) + 0.5 * clipped(2 * share - 1.5, 0.0, 1.0)
+        return larger(share, 1.0) + 0.5 * clipped(4 * (share - 1), 0.0, 1.0)
 
     def alone(self, prompt: Array) -> Array:
         """The seconds of a prompt that has the server to itself."""
