@@ -28,7 +28,7 @@ class Variable:
 
 NEEDS = {
     "search": 'batch_size = "max"',
-    "fleet": "request_rate or gpu_budget, or users or replicas",
+    "fleet": "request_rate or gpu_budget (or users or replicas)",
     "load": "request_rate or users",
     "sized": "a fleet whose replicas are not given",
     "disaggregated": 'serving = "disaggregated"',

@@ -121,6 +121,7 @@ def test_split_pools_bound_by_the_wait_for_the_cache(percentile, bound):
     result = sweep.run(point, sensitivities=["memory_capacity", "output_tokens"])
     assert result.limited_by == LIMITED_BY.index(bound)
     for name, slope in result.throughput_sensitivity.to_series().items():
-        values = [round(result[name].item() * factor) for factor in (0.99, 1.01)]
+        # The cache holds whole requests, so a difference must span several of their steps.
+        values = [round(result[name].item() * factor) for factor in (0.9, 1 / 0.9)]
         low, high = sweep.run(point | {name: values}).throughput.values
-        assert slope == approx(np.log(high / low) / np.log(1.01 / 0.99), abs=0.03)
+        assert slope == approx(np.log(high / low) / np.log(1 / 0.81), abs=0.03)
