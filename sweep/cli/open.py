@@ -97,7 +97,7 @@ def _best(points: Any, target: str) -> tuple[str, Any]:
     within = "that meet the SLOs" if limited else "with no latency SLO set"
     if target == "fleet_request_throughput":
         heading = "Largest fleets within the GPU budget"
-    elif target.startswith("fleet"):
+    elif target.startswith("fleet") and "replicas" not in points.dims:
         heading = f"Cheapest fleets {within}"
     elif summary.is_at_tpot_limit(points) or {"prefill_gpu", "deployment"} & set(points.dims):
         heading = f"Each GPU's best configurations {within}, by {target}"
@@ -105,5 +105,7 @@ def _best(points: Any, target: str) -> tuple[str, Any]:
         front = summary.trade_off(points, target)
         shown = summary.landmarks(front, summary.choices(points), MAX_ROWS)
         part = f" ({len(shown)} of {len(front):,})" if len(shown) < len(front) else ""
+        if target == "tpot":
+            return "The configuration with the lowest tpot", shown
         return f"Pareto configurations, {target} against tpot{part}", shown
     return heading, summary.best_of_each(points, target, MAX_ROWS)

@@ -155,7 +155,7 @@ def points_of_interest(front: pd.DataFrame, result: xr.Dataset, target: str) -> 
         wanted += ["replicas", "prefill_replicas", "fleet_gpus", "fleet_request_throughput"]
     else:
         wanted += ["prefill_replicas_per_decode", "throughput_per_gpu", "cost_per_million_tokens"]
-    wanted += [target, "limited_by"]
+    wanted += ["utilization", target, "limited_by"]
     return [name for name in dict.fromkeys(wanted) if name in front and front[name].notna().any()]
 
 

@@ -121,3 +121,9 @@ def test_a_trace_that_is_cut_short_says_so():
     Path("log.csv").write_text(f"timestamp,input_tokens,output_tokens\n{rows}")
     with pytest.warns(UserWarning, match="Only the trace's first 250 requests"):
         sweep.simulate(model="qwen3-32b", gpu="h200-sxm", trace="log.csv", requests=250)
+
+
+def test_the_summary_shows_every_size_of_fleet(cli):
+    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in QWEN.items())
+    lines = cli(f"run {flags} --users 500 --replicas 3,5,7").out.splitlines()
+    assert {"3", "5", "7"} <= {line.split()[0] for line in lines if " ms " in line}

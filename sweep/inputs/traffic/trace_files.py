@@ -178,10 +178,12 @@ class _Log:
         """What the user should know of how the file was read."""
         remarks = list(self.notes)
         if self.empty:
-            remarks.append(f"skipped {self.empty:,} requests of zero tokens or weight.")
+            remarks.append(
+                f"skipped {self.empty:,} of its requests, which have zero tokens or weight."
+            )
         if self.incomplete:
             count, lines = len(self.incomplete), listing(self.incomplete, 3)
-            remarks.append(f"skipped {count:,} requests with an empty cell, on line {lines}.")
+            remarks.append(f"skipped {count:,} of its requests for an empty cell, on line {lines}.")
         if len(self.models) > 1:
             remarks.append(
                 f"the requests of several models are pooled: {listing(sorted(self.models))}. "
