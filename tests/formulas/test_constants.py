@@ -1,8 +1,8 @@
 """No fitted constant, and no use of one, can change unnoticed.
 
-`pinned.csv` has points that between them use every constant, with the predictions of release
-6e35eeb. They say what was predicted, not what is true. After a new fit, or a formula that is meant
-to change them, evaluate the table again and review the difference.
+`pinned.csv` has points that between them use every constant, with their predictions. Those
+say what was predicted, not what is true. After a new fit, or a formula that is meant to change
+them, evaluate the table again and review the difference.
 """
 
 from pathlib import Path

@@ -112,6 +112,7 @@ def test_real_logs_with_one_factor_on_the_step_time(reference, log, point):
 
 @pytest.mark.study
 def test_the_analytical_model_against_the_simulation_on_real_traces(reference):
+    """`pytest -s` shows the figures of docs/accuracy.md."""
     errors = []
     traces = ("azure-conv.csv", "azure-code.csv", "arxiv.csv", "mooncake.jsonl")
     for name, budget in product(traces, (512, 2048, 8192)):
@@ -131,4 +132,5 @@ def test_the_analytical_model_against_the_simulation_on_real_traces(reference):
                 + [tail[m] / seen[m].quantile(0.99) for m in ("ttft", "tpot")]
             )
     medians = np.nanmedian(np.abs(np.array(errors) - 1), axis=0)
+    print(medians)
     assert (medians < [0.06, 0.06, 0.1, 0.1]).all(), medians
