@@ -138,7 +138,8 @@ def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:
         ranks = prefill_replica(deployment).ranks
         return prefill_step(deployment._replace(request=asked), chunk, ranks)
 
-    return prompt_server(deployment.request, prefill_room(deployment), timed)
+    server, typical = prompt_server(deployment.request, prefill_room(deployment), timed)
+    return server._replace(sure_room=1.0), typical
 
 
 def _prefill_seconds(deployment: Deployment, server: PromptServer) -> tuple[Array, Array]:

@@ -32,6 +32,7 @@ class PromptServer(NamedTuple):
     room: Array  # the most tokens
     growth: Array | float  # of `per_token` for each token that a prompt is longer than that
     usual: Array  # that length
+    sure_room: float = 0.75  # the share of `room` that every step has, as the decode batch varies
 
     @property
     def full_step(self) -> Array:
@@ -45,7 +46,8 @@ class PromptServer(NamedTuple):
     def pieces(self, prompt: Array) -> Array:
         """The steps of a prompt that has the server to itself: the ceiling, smoothed."""
         share = prompt / self.room
-        return larger(share, 1.0) + 0.5 * clipped(4 * (share - 1), 0.0, 1.0)
+        overflows = clipped((share - self.sure_room) / (1.25 - self.sure_room), 0.0, 1.0)
+        return larger(share, 1.0) + 0.5 * overflows
 
     def alone(self, prompt: Array) -> Array:
         """The seconds of a prompt that has the server to itself."""
