@@ -97,18 +97,28 @@ class Expansion(NamedTuple):
         }
 
 
-def scaled(parameter: str, point: Point, factor: Array) -> Point:
-    """The point with one parameter multiplied by `factor`, whether it was set or is a default."""
+@jax.custom_jvp
+def _nudged(value: Array, step: Array) -> Array:
+    """value x (1 + step) at a step of 0. It stays `value` itself, so that the slopes by all
+    parameters share the work that they have in common."""
+    return value
+
+
+_nudged.defjvps(None, lambda slope, _, value, step: value * slope)
+
+
+def _moved(parameter: str, point: Point, step: Array) -> Point:
+    """The point with one parameter nudged, whether it was set or is a default."""
     name, settings = SCALES.get(parameter, parameter), point.settings
     value = getattr(settings, name)
-    settings = settings._replace(**{name: jnp.where(is_set(value), value * factor, value)})
+    settings = settings._replace(**{name: _nudged(value, step * is_set(value))})
 
     def machine(old: Machine) -> Machine:
         for field, kind in (("gpu", Gpu), ("engine", Engine)):
             if name in kind._fields:
                 part = getattr(old, field)
                 return old._replace(
-                    **{field: part._replace(**{name: getattr(part, name) * factor})}
+                    **{field: part._replace(**{name: _nudged(getattr(part, name), step)})}
                 )
         return old
 
@@ -126,7 +136,7 @@ def sensitivities(around: Expansion) -> Variables:
         def moved(step: Array) -> Variables:
             point = around.point
             for name in sorted(direction.keys() - {"batch_size"}):
-                point = scaled(name, point, 1 + step * direction[name])
+                point = _moved(name, point, step * direction[name])
             load = around.load
             if "batch_size" in direction:
                 load += step * direction["batch_size"]

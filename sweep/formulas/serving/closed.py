@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import TINY, larger, over, smaller
+from sweep.formulas.fusion import together
 from sweep.formulas.records import Features
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Timing, deal, step, use
@@ -66,20 +67,24 @@ def closed_loop_wait(overload: Array, contention: Array) -> Array:
     return (overload + jnp.sqrt(overload * overload + 4 * contention + TINY)) * 0.5
 
 
+def _in_the_cache(deployment: Deployment, users: Array) -> tuple[Array, Array, Array]:
+    """The users who run, how often each is preempted, and all the tokens that it then prefills."""
+    replica = deployment.replica
+    preemptions = replica.preemptions(smaller(users, most_decoding(deployment)))
+    prefilled = deployment.request.prompt + preemptions * replica.memory.filling.repeated
+    return together((replica.running(users), preemptions, prefilled))
+
+
 def continuous(deployment: Deployment, users: Array, features: Features) -> Timing:
     """Count the steps of a request's life, and how many of them carry a prompt chunk.
 
     The counts do not depend on the hardware, so faster hardware never gives a slower answer.
     """
     replica, request, settings = deployment.replica, deployment.request, deployment.settings
-    batch = replica.running(users)
-    preemptions = replica.preemptions(smaller(users, most_decoding(deployment)))
-    prefilled = request.prompt + preemptions * replica.memory.filling.repeated  # for each request
+    batch, preemptions, prefilled = _in_the_cache(deployment, users)
     each, ranks = deal(replica, batch)
-    tokens, admission = (
-        prefilled + request.decode_steps * request.verified,
-        replica.admission_steps(each - 1),
-    )
+    tokens = prefilled + request.decode_steps * request.verified
+    admission = replica.admission_steps(each - 1)
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
     room = larger(

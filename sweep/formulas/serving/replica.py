@@ -110,7 +110,10 @@ class Deployment(NamedTuple):
 
 def prepare(point: Point, features: Features) -> Deployment:
     """Do the work that does not depend on the load, once."""
-    settings, asked = point.settings, together(request(point, features.varying))
+    settings, asked = point.settings, request(point, features.varying)
+    # Slopes do not read `longest`. With it, their loop would differ from that of the values, and
+    # XLA would share none of the work that follows.
+    asked = together(asked._replace(longest=jnp.zeros(())))._replace(longest=asked.longest)
     pool, prefill = decode_pool(point), None
     network = pool.gpu.network_bandwidth
     if point.prefill:
@@ -142,7 +145,8 @@ def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:
         return cache_bytes(model, pool, tokens - asked.shared)
 
     static = point.settings.serving == STATIC
-    whole = static | (engine.reserves_output > 0)  # A request has its final size from the start.
+    # A request has its final size from the start. With `|`, XLA repeats this for the slopes.
+    whole = jnp.where(static, 1.0, engine.reserves_output) > 0
     length = jnp.where(whole, asked.final_length, asked.running_length)
     deviation = jnp.where(whole, asked.final_deviation, asked.running_deviation)
     reserved, prompt, final = own(length), own(asked.input_tokens), own(asked.final_length)
