@@ -13,7 +13,7 @@ from sweep.engines.registry import engine_spec
 from sweep.engines.spec import EngineSpec
 from sweep.inputs.errors import InputError, as_table, known_keys, quote
 from sweep.inputs.gpus import GpuSpec
-from sweep.inputs.parameters import PARAMETERS, Parameter
+from sweep.inputs.parameters import MAX_COUNT, PARAMETERS, Parameter
 from sweep.inputs.schema import Record, like
 from sweep.version import FORMAT_VERSION
 
@@ -132,7 +132,8 @@ class Profile(Record):
                 low, high = CONSTANTS[name].low, CONSTANTS[name].high
                 values[name] = min(max(values[name] * factor, low), high)
         tier = next(tier for tier in self.limits if tier.applies_to(gpu))
-        traits = {"supported": self.runs_on(gpu), "splits_dense": self.spec.splits_dense}
+        dispatched = self.spec.dispatch_tokens.get(gpu.maker, MAX_COUNT)
+        traits = {"splits_dense": self.spec.splits_dense, "dispatch_tokens": dispatched}
         return values | tier.model_dump(exclude=_CONDITIONS) | traits
 
     def to_toml(self) -> str:

@@ -80,6 +80,7 @@ SGLANG = EngineSpec(
     name="sglang",
     title="SGLang",
     marker="sglang",
+    version="1.0.1",
     flags=FLAGS,
     server_command=_server_command,
     router_command=partial(

@@ -14,6 +14,7 @@ class EngineSpec:
     name: str  # ours, and that of its file in `profiles`
     title: str  # its maker's, which users may give too
     marker: str  # what its name in a benchmark file contains
+    version: str  # that its rules and flags were read from
 
     flags: tuple[Flag, ...]
     server_command: Callable[[Server], str]

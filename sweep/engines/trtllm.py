@@ -115,6 +115,7 @@ TRTLLM = EngineSpec(
     name="trtllm",
     title="TensorRT-LLM",
     marker="trt",
+    version="1.3.0rc26",
     flags=FLAGS + OPTIONS,
     server_command=_server_command,
     router_command=_router_command,

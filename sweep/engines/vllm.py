@@ -77,6 +77,7 @@ VLLM = EngineSpec(
     name="vllm",
     title="vLLM",
     marker="vllm",
+    version="0.35.0",
     flags=FLAGS,
     server_command=_server_command,
     router_command=partial(round_robin_router, "vllm-router", "--vllm-pd-disaggregation"),

@@ -22,6 +22,7 @@ from sweep.formulas.records import (
 )
 from sweep.formulas.step.pool import prefill_values
 from sweep.grids.columns import Columns, is_set
+from sweep.grids.support import as_started, distinct, or_else
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.traces import NO_SHAPE
 
@@ -51,6 +52,7 @@ def point(columns: Columns, few: bool = False) -> Point:
 
     With `few` points, tracing takes longer than running, so all have a drafter, if of no tokens.
     """
+    columns, supported = as_started(columns)
     defined = columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
 
@@ -93,6 +95,7 @@ def point(columns: Columns, few: bool = False) -> Point:
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
+        supported=supported.astype(np.float32),
         errors=None,
     )
 
@@ -117,39 +120,25 @@ def halvings(point: Point, features: Features) -> np.ndarray:
     return np.array(int(most - 1).bit_length(), np.int32)
 
 
-def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
-    """The prefill pool's `gpu`, `tp` and so on."""
-    return prefill_values(columns.values, _or_else)
-
-
 def prefill_gpus(columns: Columns) -> np.ndarray:
     """The prefill pool's GPU."""
     gpus = {name: columns[name] for name in ("gpu", "prefill_gpu")}
-    return prefill_values(gpus, _or_else)["gpu"]
+    return prefill_values(gpus, or_else)["gpu"]
 
 
 def with_prefill_defaults(rows: pd.DataFrame) -> pd.DataFrame:
     """A table of points, with the blanks in its `prefill_tp` and so on filled in."""
     parameters = {name: rows[name].to_numpy() for name in PARAMETERS if name in rows}
-    filled = prefill_values(parameters, _or_else)
+    filled = prefill_values(parameters, or_else)
     return rows.assign(**{f"prefill_{name}": values for name, values in filled.items()})
-
-
-def _or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.where(is_set(own), own, other)
 
 
 def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float32) -> Any:
     """Apply `read` once to each combination of names, and lay its fields out like the names."""
-    names = np.broadcast_arrays(*names)
-    codes = np.zeros(names[0].size, np.int64)
-    for column in names:
-        own, different = pd.factorize(column.ravel())
-        codes = codes * len(different) + own
-    _, firsts, index = np.unique(codes, return_index=True, return_inverse=True)
-    records = alike([read(*(column.flat[first] for column in names)) for first in firsts])
+    combinations, index = distinct(*names)
+    records = alike([read(*each) for each in combinations])
     table: np.ndarray = np.array([jax.tree.leaves(record) for record in records], dtype=dtype)
-    leaves = table.T[:, index].reshape(-1, *names[0].shape)
+    leaves = table.T[:, index]
     structure = jax.tree.structure(records[0])
     return jax.tree.unflatten(structure, [leaves[i, ...] for i in range(len(leaves))])
 

@@ -27,10 +27,10 @@ class Status(Code):
     INVALID_PARALLELISM = (
         1,
         "split the model in a way that an engine would refuse",
-        "tp must divide the heads, and cut block-FP8 weights into whole blocks; "
+        "tp must divide the heads, and cut quantised weights into whole blocks or groups; "
         "expert_parallel keeps experts whole.",
     )
-    CONTEXT_TOO_LONG = 2, "ask for more tokens than the model can hold"
+    CONTEXT_TOO_LONG = 2, "ask for more tokens than the model or max_context allows"
     WEIGHTS_DO_NOT_FIT = (
         3,
         "have too little memory for the model",
@@ -51,8 +51,8 @@ class Status(Code):
     OVER_BUDGET = 8, "need more GPUs than the GPU budget"
     UNSUPPORTED = (
         9,
-        "have an engine that does not run on their GPU",
-        "TensorRT-LLM runs on NVIDIA GPUs alone. Choose vllm or sglang.",
+        "break a rule of their engine",
+        "`sweep explain` on one of them names the rule, and what to change.",
     )
     OVERLOADED = (
         10,

@@ -236,7 +236,7 @@ class Engine(NamedTuple):
     reserves_output: Array
     shares_budget: Array
     splits_dense: Array
-    supported: Array
+    dispatch_tokens: Array
 
 
 class Settings(NamedTuple):
@@ -257,6 +257,7 @@ class Settings(NamedTuple):
     batch_size: Array
     max_batch_size: Array
     max_batched_tokens: Array
+    max_context: Array
     memory_utilization: Array
     ttft_limit: Array
     tpot_limit: Array
@@ -326,6 +327,7 @@ class Point(NamedTuple):
     decode: Machine
     prefill: Machine | None
     trace: TraceShape | None
+    supported: Array  # no rule of its engine refuses it
     errors: dict[str, Array] | None  # the error bars, which pass through
 
 

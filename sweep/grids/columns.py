@@ -57,6 +57,7 @@ class Columns:
     values: dict[str, np.ndarray]
     shape: tuple[int, ...]
     definitions: Definitions
+    measured: bool = False  # These runs took place, whatever an engine's rules say.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
@@ -104,8 +105,8 @@ class Columns:
     @property
     def at_given_load(self) -> np.ndarray:
         """Where the figures are those of the user's load, and not of a replica at full load."""
-        rated = _mask(is_set(self["request_rate"])) & _mask(is_set(self["replicas"]))
-        return _mask(is_set(self["users"])) | rated
+        rated = compact(is_set(self["request_rate"])) & compact(is_set(self["replicas"]))
+        return compact(is_set(self["users"])) | rated
 
     @property
     def traits(self) -> set[str]:
@@ -163,8 +164,8 @@ def _with_blanks(given: dict[str, np.ndarray], axes: int) -> dict[str, np.ndarra
 def arrivals_of(given: dict[str, np.ndarray], axes: int) -> np.ndarray:
     """Those that are set. Else a preset or a rate means random ones, but for static batches."""
     values = _with_blanks(given, axes)
-    rated = _mask(is_set(values["request_rate"])) & _mask(values["serving"] != "static")
-    random = _mask(rated | is_set(values["slo"]))
+    rated = compact(is_set(values["request_rate"])) & compact(values["serving"] != "static")
+    random = compact(rated | is_set(values["slo"]))
     return _filled(values["arrivals"], np.where(random, "poisson", "closed"))
 
 
@@ -178,8 +179,8 @@ def _apply_traces(values: dict[str, np.ndarray], definitions: Definitions) -> No
     values["prefix_hit_rate"] = _filled(values["prefix_hit_rate"], 0)
 
 
-def _mask(condition: np.ndarray) -> np.ndarray:
-    """A condition without the axes that it does not depend on, so that masks stay small."""
+def compact(condition: np.ndarray) -> np.ndarray:
+    """An array without the axes that it does not depend on, so that masks stay small."""
     condition = np.asarray(condition)
     for axis in range(condition.ndim):
         first = condition.take([0], axis)
@@ -222,7 +223,7 @@ def _check_load(columns: Columns) -> None:
             "users: they are a closed loop, which has no Poisson arrivals or slo. Give the SLOs as "
             "ttft_limit and tpot_limit, or the load as request_rate."
         )
-    if _both(rate, _mask(closed) & _mask(is_set(columns["replicas"]))):
+    if _both(rate, compact(closed) & compact(is_set(columns["replicas"]))):
         raise InputError(
             "request_rate: on given replicas it needs Poisson arrivals and continuous or "
             "disaggregated serving. For a closed loop, give users."

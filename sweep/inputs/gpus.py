@@ -32,6 +32,7 @@ FIGURES = (
     "power",
 )
 DEFAULT_LINK = 64e9
+GPUS_IN_A_HOST, GPUS_IN_A_TRAY = 8, 4
 LISTED_PRICE_SOURCE = "SemiAnalysis's estimate"
 
 _RATES = {"bf16": "bf16", "fp16": "bf16", "fp8": "fp8", "int8": "int8"}
@@ -74,6 +75,18 @@ class GpuSpec(Record):
         """The vendor, or else that of the catalog's GPUs of its generation."""
         kin = (g.vendor for g in gpu_catalog().values() if g.generation == self.generation != "")
         return self.vendor or next(kin, "")
+
+    @property
+    def is_in_rack(self) -> bool:
+        """Whether NVLink joins it to the GPUs of other hosts."""
+        return self.maker == "nvidia" and self.scale_up_domain > GPUS_IN_A_HOST
+
+    @property
+    def per_host(self) -> int:
+        """A rack is made of small trays, and a chip with no peers is a computer of its own."""
+        if self.is_in_rack:
+            return GPUS_IN_A_TRAY
+        return 1 if self.scale_up_domain == 1 else GPUS_IN_A_HOST
 
     def rate(self, dtype: str) -> float:
         """The rate at which weights of `dtype` compute: the 16-bit one without units for it."""

@@ -9,7 +9,7 @@ import pandas as pd
 from sweep.engines.registry import REAL_ENGINES
 from sweep.grids.grid import Grid
 from sweep.inputs.gpus import GpuSpec
-from sweep.results.ranking import GPUS_IN_A_HOST as HOST
+from sweep.inputs.gpus import GPUS_IN_A_HOST as HOST
 
 
 class Layout(NamedTuple):
@@ -108,10 +108,7 @@ class Options:
             values = DRAFT_TOKENS if name == "draft_tokens" else (0, 1)
             rows = crossed(rows, name, self.of(name, values))
             if name not in self.given:
-                engines = self.definitions.engines
-                lacking = [n for n, profile in engines.items() if name in profile.spec.lacks]
-                useful = _can_help(rows)[name] & ~rows["engine"].isin(lacking)
-                rows = rows[(rows[name] == 0) | useful]
+                rows = rows[(rows[name] == 0) | _can_help(rows)[name]]
         return rows
 
 

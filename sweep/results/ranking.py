@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sweep.inputs.gpus import GPUS_IN_A_HOST
 from sweep.grids.columns import Columns
 from sweep.inputs.variables import VARIABLES
 
@@ -20,7 +21,6 @@ FEATURES = (
     *("expert_parallel", "attention_dp", "context_parallel", "expert_balancing"),
     *("batch_overlap", "draft_tokens"),
 )
-GPUS_IN_A_HOST = 8
 
 
 def goals(has_load: bool, has_gpu_budget: bool) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -94,7 +95,8 @@ def as_run(columns: Columns) -> Columns:
     batched = looped & is_set(batch) & ~is_set(users)
     loaded = is_set(users) | (is_set(columns["request_rate"]) & ~is_set(batch))
     replicas = np.where(~is_set(replicas) & (loaded | batched), 1.0, replicas)
-    return columns.replace(users=np.where(batched, batch * replicas, users), replicas=replicas)
+    columns = columns.replace(users=np.where(batched, batch * replicas, users), replicas=replicas)
+    return replace(columns, measured=True)
 
 
 def is_scored(frame: pd.DataFrame) -> np.ndarray:

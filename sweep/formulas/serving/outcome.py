@@ -123,7 +123,7 @@ def _faults(deployment: Deployment, batch: Array) -> dict[Status, Array]:
 
     overfull = batch > deployment.replica.memory.cap
     return {
-        Status.UNSUPPORTED: in_either(lambda replica: replica.pool.engine.supported == 0),
+        Status.UNSUPPORTED: deployment.supported == 0,
         Status.INVALID_PARALLELISM: in_either(lambda replica: ~replica.valid),
         Status.CONTEXT_TOO_LONG: ~deployment.context_fits,
         Status.WEIGHTS_DO_NOT_FIT: in_either(lambda replica: replica.memory.capacity < 0),

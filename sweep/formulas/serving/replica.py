@@ -103,6 +103,7 @@ class Deployment(NamedTuple):
     prefill: Replica | None
     transfer_bandwidth: Array
     context_fits: Array
+    supported: Array
     # For Poisson arrivals, `solver.deploy` adds these.
     matched_odds: Array | None = None  # load / (1 - load) of a matched prefill pool
     places: Places | None = None
@@ -126,13 +127,15 @@ def prepare(point: Point, features: Features) -> Deployment:
     step = pool.engine.max_batched_tokens
     step = jnp.where(settings.serving == DISAGGREGATED, smaller(step, DECODE_STEP_TOKENS), step)
     memory = _memory(point, pool, asked, step)
+    context = given(settings.max_context, point.model.context)
     return Deployment(
         settings=settings,
         request=asked,
         replica=_replica(point, pool, asked, memory, features),
         prefill=prefill,
         transfer_bandwidth=given(settings.kv_transfer_bandwidth, network),
-        context_fits=asked.longest <= point.model.context,
+        context_fits=(asked.longest <= context) & (context <= point.model.context),
+        supported=point.supported,
     )
 
 
@@ -166,13 +169,14 @@ def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:
         final=larger(final + state, 1.0),
     )
     fills = filling(asked, sizes, per_rank, ranks)
+    longest = larger(asked.longest, point.settings.max_context)
     return Memory(
         weights=weight_bytes(model, pool),
         capacity=capacity,
         shared=shared,
         sequence=jnp.where(static, final, own(asked.running_length)) + state,
         prompt=prompt + state,
-        holds_longest=cache_bytes(model, pool, asked.longest) + state <= capacity,
+        holds_longest=cache_bytes(model, pool, longest) + state <= capacity,
         filling=fills,
         cap=round_down(per_rank) * ranks,
         steady_cap=round_down(fills.steady / ranks + 1e-4) * ranks,
@@ -183,7 +187,9 @@ def _replica(
     point: Point, pool: Pool, asked: Request, memory: Memory, features: Features
 ) -> Replica:
     settings, engine, layout = point.settings, pool.engine, pool.layout
-    by_tokens = jnp.floor(engine.max_batched_tokens / asked.verified) * layout.pp * layout.ranks
+    dispatched = jnp.where(layout.exchanges > 0, engine.dispatch_tokens, ENDLESS)
+    step_tokens = smaller(engine.max_batched_tokens, dispatched)
+    by_tokens = jnp.floor(step_tokens / asked.verified) * layout.pp * layout.ranks
     token_cap = jnp.where(settings.serving == STATIC, ENDLESS, by_tokens)
     # A server for a given number of users is started with room for them.
     asked_for = jnp.where(settings.arrivals == CLOSED, settings.batch_size, 0.0)

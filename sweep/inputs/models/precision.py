@@ -30,6 +30,7 @@ class Precision:
     kv_dtype: str
     weights: dict[str, WeightClass]  # mixer_in, mixer_out, mlp, routed and logits
     hub_id: str  # of a checkpoint that is stored so, if one is known
+    converted: bool = False  # it is not how the model that the user named is stored
 
 
 def count_weights(
@@ -46,9 +47,9 @@ def count_weights(
             for module, size in part.matrices.items() if part else ():
                 format_ = quantization.format_of(index, module)
                 classes["mixer_out" if module.endswith(_OUTPUTS) else name][format_] += size
-                if format_.block and name in ("mlp", "routed"):
+                if (whole := format_.block or format_.group) and name in ("mlp", "routed"):
                     width = getattr(part, "width", 0)
-                    blocks[name] = math.gcd(blocks[name], -(-width // format_.block))
+                    blocks[name] = math.gcd(blocks[name], -(-width // whole))
 
     everything = sum(classes.values(), Counter[Format]())
     main = max(everything, key=lambda f: everything[f] * (f.width < 2), default=HALF)

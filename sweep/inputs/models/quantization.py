@@ -16,6 +16,7 @@ class Format:
     width: float  # bytes per weight, scales included
     activations: str = ""  # their precision in the GEMM, where it is not that of the weights
     block: int = 0  # the side of a square of weights that share a scale
+    group: int = 0  # the weights in a row that share a scale, where a checkpoint has fixed them
 
     @property
     def compute(self) -> str:
@@ -26,7 +27,8 @@ class Format:
 def _integers(bits: int, group: int, zero_points: bool) -> Format:
     """A 16-bit scale for each group of weights, and perhaps a zero point."""
     per_group = (2 + zero_points * bits / 8) / group if group > 0 else 0
-    return Format("int4" if bits <= 4 else "int8", bits / 8 + per_group, activations="bf16")
+    dtype = "int4" if bits <= 4 else "int8"
+    return Format(dtype, bits / 8 + per_group, activations="bf16", group=max(group, 0))
 
 
 HALF = Format("bf16", 2, activations="bf16")
@@ -35,7 +37,7 @@ FORMATS = {
     "fp16": HALF,
     "fp8": Format("fp8", 1),
     "int8": Format("int8", 1),
-    "int4": _integers(4, 128, zero_points=True),
+    "int4": replace(_integers(4, 128, zero_points=True), group=0),
     "nvfp4": Format("nvfp4", 0.5 + 1 / 16),
     "mxfp4": Format("mxfp4", 0.5 + 1 / 32),
 }
@@ -208,7 +210,8 @@ def _format(method: str, config: Config) -> Format:
         bits = config.size("bits", "w_bit", default=4 if "awq" in method else None)
         return _integers(bits, group, zero_points=True)
     if method == "bitsandbytes":
-        return _integers(4, 64, False) if config.flag("load_in_4bit") else _integers(8, -1, False)
+        small = replace(_integers(4, 64, False), group=0)  # Its blocks ignore the rows.
+        return small if config.flag("load_in_4bit") else _integers(8, -1, False)
     if "sq" in method:
         return FORMATS["int8"]
     raise InputError(

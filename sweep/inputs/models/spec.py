@@ -1,6 +1,7 @@
 """A model as the user named it."""
 
 import difflib
+from dataclasses import replace
 from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, listing, place, warn
@@ -35,6 +36,16 @@ class ModelSpec:
         self.keys = {key: value for key, value in config.keys.items() if key in config.asked}
         self.hub_id = hub_id
         self._precisions: dict[str, Precision] = {}
+
+    @property
+    def family(self) -> str:
+        """Its `model_type`, as the manual lists it."""
+        return family_name(self.keys["model_type"])
+
+    @property
+    def is_modelopt(self) -> bool:
+        """Whether NVIDIA's ModelOpt quantised it."""
+        return "quant_algo" in self.quantization or "modelopt" in str(self.quantization.get("quant_method"))
 
     def describe(self) -> dict[str, Any]:
         """What `sweep.describe` returns."""
@@ -73,9 +84,8 @@ class ModelSpec:
             other = (
                 read_quantization(table, published.get("expert_dtype")) if table else uniform(dtype)
             )
-        return count_weights(
-            self.architecture, other, kv_dtype, published.get("hub_id", default="")
-        )
+        hub_id = published.get("hub_id", default="")
+        return replace(count_weights(self.architecture, other, kv_dtype, hub_id), converted=True)
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
         """Refuse a size in a `[models]` table that its family never reads."""

@@ -1,0 +1,100 @@
+"""What an engine refuses or ignores. Rules work on whole arrays, never point by point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+NVIDIA = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "blackwellrtx", "rubin")
+"""Its generations, oldest first."""
+SPARSE_MLA = ("deepseek_v32", "deepseek_v4", "deepseek_v41", "glm_moe_dsa", "glm5_next")
+DEEPSEEK_V4 = ("deepseek_v4", "deepseek_v41")
+GEMMA_4 = ("gemma4", "gemma4_unified")
+MINIMAX_M3 = ("minimax_m3", "minimax_m3_vl")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One pool at many points, as arrays that broadcast against each other."""
+
+    family: np.ndarray
+    experts: np.ndarray
+    kv_heads: np.ndarray
+    latent: np.ndarray  # MLA
+    windowed: np.ndarray
+    hybrid: np.ndarray  # it has linear-attention or Mamba layers
+    multimodal: np.ndarray
+
+    dtype: np.ndarray  # of most quantised weights
+    block_fp8: np.ndarray
+    modelopt: np.ndarray  # the user's own checkpoint is in that format
+    float16: np.ndarray  # and not bfloat16
+    fp8_cache: np.ndarray
+
+    vendor: np.ndarray
+    generation: np.ndarray
+    in_rack: np.ndarray  # NVLink joins several hosts
+
+    tp: np.ndarray
+    pp: np.ndarray
+    expert_parallel: np.ndarray
+    attention_dp: np.ndarray
+    context_parallel: np.ndarray
+    expert_balancing: np.ndarray
+    batch_overlap: np.ndarray
+    drafts: np.ndarray
+    reuses_prefixes: np.ndarray
+
+    prefills: np.ndarray  # it is the prefill pool of disaggregated serving
+    decodes: np.ndarray  # it is the decode pool
+    other: "Setup | None" = None
+
+    @property
+    def peer(self) -> "Setup":
+        """The other pool. Where there is none, `prefills` and `decodes` are false."""
+        return self.other or self
+
+    @property
+    def head_split(self) -> np.ndarray:
+        """The GPUs that share one sequence's heads."""
+        return np.where(self.attention_dp, 1, self.tp)
+
+    @property
+    def all_to_all(self) -> np.ndarray:
+        """Whether tokens travel from their rank to their experts and back."""
+        return self.attention_dp & self.expert_parallel
+
+    def model_is(self, *families: str) -> np.ndarray:
+        """By its `model_type`."""
+        return np.isin(self.family, families)
+
+    def weights_are(self, *dtypes: str) -> np.ndarray:
+        """By our names of the types."""
+        return np.isin(self.dtype, dtypes)
+
+    def gpu_is(self, *generations: str) -> np.ndarray:
+        """By its generation."""
+        return np.isin(self.generation, generations)
+
+    def gpu_is_before(self, generation: str) -> np.ndarray:
+        """Whether it is one of NVIDIA's earlier generations."""
+        return self.gpu_is(*NVIDIA[: NVIDIA.index(generation)])
+
+
+class Rule(NamedTuple):
+    """Where it `applies`, a point is unsupported, or else runs without the parameter `ignored`."""
+
+    reason: str  # follows the engine's name
+    cure: str
+    source: str
+    applies: Callable[[Setup], np.ndarray]
+    ignored: str = ""
+
+
+SPARSE_MLA_NEEDS_HOPPER = Rule(
+    "has no kernels for sparse MLA before Hopper",
+    "Choose a newer GPU.",
+    "its FlashMLA and DeepGEMM kernels",
+    lambda s: s.model_is(*SPARSE_MLA) & s.gpu_is_before("hopper"),
+)

@@ -1,0 +1,175 @@
+"""The engines' rules, applied to columns of parameters."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sweep.engines.rules import Rule, Setup
+from sweep.engines.spec import EngineSpec
+from sweep.formulas.step.pool import prefill_values
+from sweep.grids.columns import Columns, compact, is_set
+from sweep.inputs.models.spec import ModelSpec
+
+WITHOUT_BF16 = ("volta", "turing")
+
+
+class Finding(NamedTuple):
+    """A rule, and the points to which it applies."""
+
+    engine: EngineSpec
+    rule: Rule
+    where: np.ndarray
+
+    def __str__(self) -> str:
+        engine, rule = self.engine, self.rule
+        outcome = f"So {rule.ignored} earns nothing." if rule.ignored else rule.cure
+        return f"{engine.title} {engine.version} {rule.reason} ({rule.source}). {outcome}"
+
+
+def findings(columns: Columns) -> list[Finding]:
+    """The rules that apply to any point. What an engine ignores can break no other rule."""
+    ignored = list(_findings(columns, ignoring=True))
+    return ignored + list(_findings(_without(columns, ignored), ignoring=False))
+
+
+def as_started(columns: Columns) -> tuple[Columns, np.ndarray]:
+    """The points as their engines would run them, and whether they would run at all."""
+    found = findings(columns)
+    started = _without(columns, [finding for finding in found if finding.rule.ignored])
+    refused = np.zeros((1,) * len(columns.shape), bool)
+    if not columns.measured:
+        refused = reduce(np.logical_or, (f.where for f in found if not f.rule.ignored), refused)
+
+    share, setup = columns["memory_utilization"], setups(started)[0]
+    for engine, runs in _engines(columns):
+        if (own := compact(runs & engine.keeps_fixed_share(setup))).any():
+            share = np.where(own & ~is_set(share), engine.fixed_share, share)
+    return started.replace(memory_utilization=share), ~refused
+
+
+def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
+    """The prefill pool's `gpu`, `tp` and so on."""
+    return prefill_values(columns.values, or_else)
+
+
+def or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`own` where it is set."""
+    return np.where(is_set(own), own, other)
+
+
+def setups(columns: Columns) -> list[Setup]:
+    """The pool that decodes, and the prefill pool if any point has one."""
+    split = compact(columns["serving"] == "disaggregated")
+    never = np.zeros((1,) * split.ndim, bool)
+    decode = _setup(columns, prefills=never, decodes=split)
+    if not split.any():
+        return [decode]
+    prefill = _setup(columns.replace(**prefill_columns(columns)), prefills=split, decodes=never)
+    return [replace(decode, other=prefill), replace(prefill, other=decode)]
+
+
+def _engines(columns: Columns) -> Iterator[tuple[EngineSpec, np.ndarray]]:
+    for name in sorted(columns.names("engine")):
+        yield columns.definitions.engines[name].spec, columns["engine"] == name
+
+
+def _findings(columns: Columns, ignoring: bool) -> Iterator[Finding]:
+    """The pools share their switches, so the one that decodes decides which are ignored."""
+    decode, *prefill = setups(columns)
+    for engine, runs in _engines(columns):
+        for rule in (rule for rule in engine.rules if bool(rule.ignored) == ignoring):
+            where = rule.applies(decode)
+            for pool in () if ignoring else prefill:
+                where = where | (pool.prefills & rule.applies(pool))
+            if where.any() and (where := where & runs).any():
+                yield Finding(engine, rule, compact(where))
+
+
+def _without(columns: Columns, ignored: list[Finding]) -> Columns:
+    for _, rule, where in ignored:
+        columns = columns.replace(**{rule.ignored: np.where(where, 0, columns[rule.ignored])})
+    return columns
+
+
+def _setup(columns: Columns, prefills: np.ndarray, decodes: np.ndarray) -> Setup:
+    models, gpus = columns.definitions.models, columns.definitions.gpus
+    model = _by_name(lambda name: _of_model(models[name]), columns["model"])
+    weights = _by_name(
+        lambda name, dtype, cache: _of_weights(models[name], dtype, cache),
+        *(columns[name] for name in ("model", "weight_dtype", "kv_dtype")),
+    )
+    gpu = _by_name(
+        lambda name: {
+            "vendor": gpus[name].maker,
+            "generation": gpus[name].generation,
+            "in_rack": gpus[name].is_in_rack,
+        },
+        columns["gpu"],
+    )
+    tp = columns["tp"]
+    expert_parallel = compact((columns["expert_parallel"] > 0) & (tp > 1))
+    reuse = [compact(columns[name] > 0) for name in ("prefix_hit_rate", "shared_prefix_tokens")]
+    return Setup(
+        **model,
+        **weights,
+        **gpu,
+        float16=np.isin(gpu["generation"], WITHOUT_BF16) | (columns["weight_dtype"] == "fp16"),
+        tp=tp,
+        pp=columns["pp"],
+        expert_parallel=expert_parallel,
+        attention_dp=compact((columns["attention_dp"] > 0) & (tp > 1)),
+        context_parallel=columns["context_parallel"] > 0,
+        expert_balancing=compact(columns["expert_balancing"] > 0) & expert_parallel,
+        batch_overlap=columns["batch_overlap"] > 0,
+        drafts=compact(columns["draft_tokens"] > 0),
+        reuses_prefixes=reuse[0] | reuse[1],
+        prefills=prefills,
+        decodes=decodes,
+    )
+
+
+def _of_model(model: ModelSpec) -> dict[str, Any]:
+    shape = model.architecture
+    attention = [kind[0] for kind in shape.attention]
+    return {
+        "family": model.family,
+        "experts": shape.experts[0].count if shape.experts else 0,
+        "kv_heads": min((layer.kv_heads for layer in attention), default=np.inf),
+        "latent": any(layer.latent for layer in attention),
+        "windowed": any(layer.is_windowed for layer in attention),
+        "hybrid": bool(shape.states),
+        "multimodal": shape.vision_weights > 0,
+    }
+
+
+def _of_weights(model: ModelSpec, dtype: str, cache: str) -> dict[str, Any]:
+    precision = model.precision(dtype)
+    return {
+        "dtype": precision.main.dtype,
+        "block_fp8": precision.main.block > 0,
+        "modelopt": model.is_modelopt and not precision.converted,
+        "fp8_cache": (precision.kv_dtype if cache == "auto" else cache) == "fp8",
+    }
+
+
+def _by_name(read: Callable[..., dict[str, Any]], *names: np.ndarray) -> dict[str, np.ndarray]:
+    """Call `read` once for each combination of names, and lay its values out like the names."""
+    combinations, index = distinct(*names)
+    records = [read(*each) for each in combinations]
+    return {key: compact(np.array([r[key] for r in records])[index]) for key in records[0]}
+
+
+def distinct(*names: np.ndarray) -> tuple[list[tuple[Any, ...]], np.ndarray]:
+    """The combinations of names that occur, and at each place the number of its own."""
+    names = np.broadcast_arrays(*names)
+    codes = np.zeros(names[0].size, np.int64)
+    for column in names:
+        own, different = pd.factorize(column.ravel())
+        codes = codes * len(different) + own
+    _, firsts, index = np.unique(codes, return_index=True, return_inverse=True)
+    combinations = [tuple(column.flat[first] for column in names) for first in firsts]
+    return combinations, index.reshape(names[0].shape)
