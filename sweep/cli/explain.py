@@ -43,7 +43,8 @@ def explain(
     )
     if not destination.wants_text:
         if facts["status"] != "ok":
-            tell(f"Warning: this point is not ok: {facts['status']}.")
+            why = facts["notes"] if facts["status"] == "unsupported" else []
+            tell(" ".join([f"Warning: this point is not ok: {facts['status']}.", *why]))
         return
     shown = (
         "status",

@@ -29,8 +29,11 @@ def plan(
         typer.Option("--out", "-o", help="Save the search (.nc) or the table (.csv, .json)."),
     ] = None,
     launch: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the best one's launch scripts.")
+        Path | None, typer.Option(metavar="DIR", help="Write the best one's launch files.")
     ] = None,
+    target: Annotated[
+        str, typer.Option(metavar="NAME", help="What they are for: shell, compose or kubernetes.")
+    ] = "shell",
     form: FormatFlag = Format.table,
 ) -> None:
     """Find the best deployment of a model for a load."""
@@ -38,7 +41,7 @@ def plan(
     from sweep.planning.plan import make_plan
     from sweep.presentation import plans
 
-    planned, destination = make_plan(merged, {}, out, launch), Destination(form)
+    planned, destination = make_plan(merged, {}, out, launch, target), Destination(form)
     if not destination.wants_text:
         destination.send_frame(planned.table, notes=planned.table.attrs["notes"])
         for note in planned.table.attrs["notes"]:

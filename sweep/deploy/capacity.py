@@ -8,6 +8,7 @@ from sweep.execution import interpreter, points
 from sweep.execution.gather import predict_rows
 from sweep.formulas.traffic import lengths
 from sweep.grids.columns import Columns
+from sweep.grids.support import or_else, prefill_columns
 from sweep.inputs.parameters import MAX_COUNT
 
 AT_REST: dict[str, Any] = {
@@ -25,6 +26,8 @@ AT_REST: dict[str, Any] = {
     "kv_transfer_bandwidth": 1e18,
 }
 """One request, and nothing asked of it."""
+SAFE_SHARE = 0.9
+"""Of the predicted cache. An engine whose real one cannot hold a whole context does not start."""
 
 
 def longest_request(columns: Columns) -> np.ndarray:
@@ -33,20 +36,31 @@ def longest_request(columns: Columns) -> np.ndarray:
     return np.broadcast_to(longest, columns.shape).astype(float)
 
 
-def longest_context(columns: Columns) -> np.ndarray:
-    """For each point of a list, the longest request that the model and the cache allow."""
+def served_context(columns: Columns) -> np.ndarray:
+    """For each point of a list, its `max_context`, or else the longest that its pools allow."""
+    fitting = _fitting_context(columns)
+    if "disaggregated" in columns.traits:
+        prefill = _fitting_context(
+            columns.replace(**prefill_columns(columns), serving="continuous")
+        )
+        fitting = np.where(
+            columns["serving"] == "disaggregated", np.fmin(fitting, prefill), fitting
+        )
+    return or_else(columns["max_context"], np.fmax(fitting, np.ceil(longest_request(columns))))
+
+
+def _fitting_context(columns: Columns) -> np.ndarray:
+    """The model's context, or safely less than what the cache holds."""
     models = columns.definitions.models
     names = np.broadcast_to(columns["model"], columns.shape)
     high = np.array([min(models[name].architecture.context, MAX_COUNT) for name in names], float)
-    one = columns.replace(
-        **AT_REST, output_tokens=1, input_cv=0, output_cv=0, trace="", shared_prefix_tokens=0
-    )
+    one = columns.replace(**AT_REST, output_tokens=1, max_context=np.nan, shared_prefix_tokens=0)
+    one = one.replace(input_cv=0, output_cv=0, trace="")
     # The cache of a long request is a straight line in its length, but for windows at the start.
     probes = np.floor(high / 2), high
     found = [
         predict_rows(one.replace(input_tokens=n - 1), ("kv_memory", "kv_capacity")) for n in probes
     ]
     half, whole = (each["kv_memory"].astype(float) for each in found)
-    excess = np.maximum(whole - found[1]["kv_capacity"], 0)
-    fitting = high - excess * (high - probes[0]) / np.maximum(whole - half, 1)
-    return np.where(excess > 0, np.floor(np.maximum(fitting, 0) * 0.99), high)
+    excess = np.maximum(whole - SAFE_SHARE * found[1]["kv_capacity"], 0)
+    return np.floor(high - excess * (high - probes[0]) / np.maximum(whole - half, 1))

@@ -1,142 +1,113 @@
-"""The scripts of one deployment: its servers, their router and a benchmark."""
+"""The `shell` target: a script for each kind of server, and one for the router."""
 
-import math
-import shlex
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
-
-from sweep.deploy.servers import servers
-from sweep.engines.commands import command, when
-from sweep.engines.registry import engine_spec
-from sweep.engines.server import PORTS, Server
-from sweep.execution import interpreter
-from sweep.formulas.traffic.request import tokens_to_prefill
-from sweep.grids.columns import Columns
-from sweep.inputs.errors import InputError, listing, place
-from sweep.inputs.outputs import check_writable, replacing
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
-
-NOT_RUN = "This has not been run on a GPU."
-_RECORDED = (
-    *("model", "gpu", "engine", "weight_dtype", "kv_dtype", "tp", "pp", "expert_parallel"),
-    *("attention_dp", "context_parallel", "expert_balancing", "batch_overlap", "serving"),
-    *("max_batched_tokens", "memory_utilization", "draft_tokens", *DISAGGREGATED_ONLY),
+from sweep.deploy import bash
+from sweep.deploy.service import (
+    PORT_STEP,
+    PORTS,
+    SIDE_PORTS,
+    VISIBLE_DEVICES,
+    Pool,
+    Service,
+    ports,
 )
+from sweep.engines.process import Process
+from sweep.engines.server import Server
+
+NAMES = tuple(f"{name}.sh" for name in (*PORTS, "router"))
 
 
-def _server_script(server: Server) -> str:
-    engine, notes = engine_spec(server.engine), list(server.notes)
-    if server.role != "serve":
-        notes.insert(0, f"A {server.role} replica.")
-    if server.multi_host:
-        notes.append(engine.multi_host_note.format(hosts=server.layout.hosts))
-    return "\n".join([*(f"# {note}" for note in notes), engine.server_command(server)])
+def files(service: Service) -> dict[str, str]:
+    """The scripts, by name."""
+    scripts = {f"{pool.server.role}.sh": _server(service, pool) for pool in service.pools}
+    if service.needs_router:
+        scripts["router.sh"] = _router(service)
+    return {name: script(service, lines) for name, lines in scripts.items()}
 
 
-def _router_script(pools: list[Server]) -> str:
-    names = " and ".join(f"{server.role.upper()}_HOSTS" for server in pools)
-    note = f"# The router. Set {names} to each replica's first host, separated by spaces."
-    return f"{note}\n{engine_spec(pools[0].engine).router_command(len(pools) > 1)}"
+def script(service: Service, lines: list[str]) -> str:
+    """The whole text of one."""
+    start = ["#!/usr/bin/env bash", *bash.comments(service.heading), "set -euo pipefail", ""]
+    return "\n".join([*start, *lines, ""])
 
 
-def as_command(pools: list[Server]) -> str:
-    """Comments on what flags cannot say, each server's command, and the router's if needed."""
-    parts = [_server_script(server) for server in pools]
-    if len(pools) > 1:
-        parts.append(_router_script(pools))
-    return f"# {engine_spec(pools[0].engine).checked} {NOT_RUN}\n" + "\n\n".join(parts)
+def as_command(servers: list[Server]) -> str:
+    """What starts one replica of each pool, and their router, with comments."""
+    service, parts = Service("", tuple(Pool(server, 1) for server in servers)), []
+    for server in servers:
+        process = service.engine.process(server).filled(**ports(server.role))
+        role = [f"A {server.role} replica."] if server.is_disaggregated else []
+        notes = bash.comments([*role, *_notes(server, process)])
+        parts.append("\n".join([*notes, bash.one_line(process)]))
+    if service.needs_router:
+        hosts = {server.role: [f"${{{server.role.upper()}_HOST}}"] for server in servers}
+        note = "# The router. Set PREFILL_HOST and DECODE_HOST to each replica's first host."
+        parts.append(f"{note}\n{bash.one_line(service.router_to(hosts))}")
+    return f"# {' '.join(service.heading)}\n" + "\n\n".join(parts)
 
 
-def _recorded(point: dict[str, Any], disaggregated: bool) -> list[str]:
-    """The set-up, as words that the benchmark stores and `validate` reads back."""
-    words = []
-    for name in _RECORDED:
-        value, is_text = point[name], PARAMETERS[name].is_text
-        is_given = bool(value) if is_text else not math.isnan(value)
-        if is_given and (disaggregated or name not in DISAGGREGATED_ONLY):
-            words.append(shlex.quote(f"sweep_{name}={value if is_text else f'{value:.12g}'}"))
-    return words
+def _notes(server: Server, process: Process) -> list[str]:
+    notes, each = list(server.notes), server.layout.gpus // server.hosts
+    if "NODE_RANK" in process.variables:
+        notes.append(
+            f"Run this on each of its {server.hosts} hosts, with NODE_RANK from 0 and HEAD_HOST "
+            "the first one."
+        )
+    if "HOSTS" in process.variables:
+        notes.append(
+            f"Run this on the first of its {server.hosts} hosts, with HOSTS as "
+            f"first:{each},second:{each} and so on."
+        )
+    return notes
 
 
-def _benchmark(point: dict[str, Any], pools: list[Server], variables: dict[str, float]) -> str:
-    """It loads one replica, or both pools."""
-    disaggregated, closed = len(pools) > 1, point["arrivals"] == "closed"
-    decoders = point["decode_workers"] if disaggregated and point["decode_workers"] > 0 else 1
-    users = math.ceil(variables["concurrency"] * decoders)
-    # One prefix that all prompts share stands in for the cache's hits.
-    prompt, recorded = round(point["input_tokens"]), _recorded(point, disaggregated)
-    cache = point["prefix_hit_rate"], float(point["shared_prefix_tokens"])
-    prefix = prompt - round(float(interpreter.call_once(tokens_to_prefill, prompt, *cache)))
-    if prefix:
-        recorded.append(f"sweep_shared_prefix_tokens={prefix}")
-    flags = {
-        "--backend": "openai",
-        "--model": pools[0].checkpoint.name,
-        "--port": PORTS["serve"],
-        "--dataset-name": "random",
-        "--random-prefix-len": prefix or None,
-        "--random-input-len": prompt - prefix,
-        "--random-output-len": round(point["output_tokens"]),
-        "--random-range-ratio": 0.2,
-        "--request-rate": when(not closed, f"{variables['request_throughput'] * decoders:.4g}"),
-        "--max-concurrency": when(closed, users),
-        "--num-prompts": max(10 * users, 200),
-        "--percentile-metrics": "ttft,tpot,e2el",
-        "--result-filename": "benchmark.json",
-        "--ignore-eos": True,
-        "--save-result": True,
-    }
-    where = "the router's host" if disaggregated else "one replica's first host"
-    line = f"{command('vllm bench serve', flags)} --metadata {' '.join(recorded)}"
-    return f"# Run this on {where}, and then: sweep validate benchmark.json\n{line}"
+def _ports_of_replica(role: str, needed: list[str]) -> list[str]:
+    firsts = {"PORT": PORTS[role], "SIDE_PORT": SIDE_PORTS[role]}
+    return [
+        f"{name}=$(({firsts[name]} + {PORT_STEP} * replica))" for name in firsts if name in needed
+    ]
 
 
-def scripts(columns: Columns, variables: dict[str, float]) -> dict[str, str]:
-    """The files of a list of one point, by name."""
-    (pools,), point, files = servers(columns), columns.row(), {}
-    for server in pools:
-        lines, prefills = [], server.role == "prefill"
-        count = variables.get("prefill_replicas" if prefills else "replicas", math.nan)
-        count = count if count > 0 else point.get(f"{server.role}_workers", 1)
-        if count > 1:
-            lines.append(f"# Start {count:.0f} of these, each on hosts or GPUs of its own.")
-        if prefills and point["prefill_gpu"]:
-            lines.append(f"# This pool runs on {point['prefill_gpu']!a}.")
-        files[f"{server.role}.sh"] = "\n".join([*lines, _server_script(server)])
-    if len(pools) > 1 or variables.get("replicas", 1) > 1:
-        files["router.sh"] = _router_script(pools)
-    files["benchmark.sh"] = _benchmark(point, pools, variables)
-    checked = engine_spec(pools[0].engine).checked
-    head = f"#!/usr/bin/env bash\n# {checked}\n# {NOT_RUN}\nset -euo pipefail\n"
-    return {name: f"{head}\n{text}\n" for name, text in files.items()}
+def _server(service: Service, pool: Pool) -> list[str]:
+    server, devices = pool.server, service.devices(pool)
+    process, role = service.engine.process(server), server.role
+    size = f"{server.layout.gpus} x {server.gpu_name!a}"
+    notes = [f"Start {pool.replicas} of these, each on {size}.", *_notes(server, process)]
+    if len(devices) < 2 and not (service.needs_router and service.fits_one_host):
+        return [*bash.comments(notes), *bash.as_script(process.filled(**ports(role)))]
+
+    if len(devices) > 1:
+        notes.append(f"{len(devices)} share a host. Number them from 0 on each: ./{role}.sh 1")
+    lines = ["replica=${1:-0}", *_ports_of_replica(role, process.variables)]
+    if variable := VISIBLE_DEVICES.get(server.gpu.maker):
+        notes.append("Set GPUS, such as 2,3, to choose others than those dealt out here.")
+        lines += [
+            f"gpus=({' '.join(','.join(map(str, each)) for each in devices)})",
+            f"export {variable}=${{GPUS:-${{gpus[replica]:?is not one of this host}}}}",
+        ]
+    else:
+        notes.append("Give each its own devices, in the way of their vendor.")
+    return [*bash.comments(notes), *lines, *bash.as_script(process)]
 
 
-def refuse_foreign(folder: Path) -> None:
-    """Before a search: scripts that no plan wrote are sure to differ from this one's."""
-    _refuse(folder, lambda path: NOT_RUN.encode() in path.read_bytes())
-
-
-def refuse_existing(folder: Path, files: dict[str, str]) -> None:
-    """A script that is there and differs may have been edited, or be another deployment's."""
-    _refuse(folder, lambda path: path.read_bytes() == files.get(path.name, "").encode())
-
-
-def _refuse(folder: Path, may_stay: Callable[[Path], bool]) -> None:
-    with place("launch"):
-        check_writable(folder / "serve.sh")
-        paths = [folder / f"{name}.sh" for name in (*PORTS, "router", "benchmark")]
-        if others := [p.name for p in paths if p.exists() and not (p.is_file() and may_stay(p))]:
-            raise InputError(
-                f"{folder} already has another {listing(others)}. Remove those, or name another "
-                "folder."
-            )
-
-
-def write_scripts(folder: Path, files: dict[str, str]) -> None:
-    """Write them all, or none."""
-    refuse_existing(folder, files)
-    for name, text in files.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(text.encode())
-            scratch.chmod(scratch.stat().st_mode | 0o100)
+def _router(service: Service) -> list[str]:
+    router = service.router
+    names = " and ".join(f"{pool.server.role.upper()}_HOSTS" for pool in service.pools)
+    notes = [
+        f"The router. Start it once the servers answer; clients reach it at port {service.port}.",
+        f"Set {names} to each replica's first host, separated by spaces.",
+        "Name a host once for each replica on it. Further arguments go to the router.",
+        *([f"It needs: pip install {router.package}"] if router.package else []),
+    ]
+    lines = [*bash.comments(notes), "declare -A named"]
+    for server, replicas in service.pools:
+        role, member = server.role, router.member[server.role]
+        otherwise = f"-{' '.join(['127.0.0.1'] * replicas)}" if service.fits_one_host else "?"
+        body = [
+            f'replica=${{named["{role} $HOST"]:-0}}',
+            f'named["{role} $HOST"]=$((replica + 1))',
+            *_ports_of_replica(role, Process(member).variables),
+            f"{role}+=({' '.join(map(bash.quoted, member))})",
+        ]
+        loop = f"for HOST in ${{{role.upper()}_HOSTS:{otherwise}}}; do"
+        lines += [f"{role}=()", loop, *(f"  {line}" for line in body), "done"]
+    return [*lines, *bash.as_script(router.process.filled(PORT=service.port), '"$@"')]

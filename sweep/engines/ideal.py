@@ -1,7 +1,17 @@
 """The datasheet roofline: a bound that no real engine reaches. Its servers start as vLLM's."""
 
-from dataclasses import replace
-
+from sweep.engines.spec import EngineSpec
 from sweep.engines.vllm import VLLM
 
-IDEAL = replace(VLLM, name="ideal", title="ideal", is_real=False, splits_dense=True)
+IDEAL = EngineSpec(
+    name="ideal",
+    title="ideal",
+    marker="ideal",
+    version=VLLM.version,
+    flags=VLLM.flags,
+    process=VLLM.process,
+    router=VLLM.router,
+    image=VLLM.image,
+    checked=VLLM.checked,
+    is_real=False,
+)

@@ -8,8 +8,9 @@ import numpy as np
 
 NVIDIA = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "blackwellrtx", "rubin")
 """Its generations, oldest first."""
-SPARSE_MLA = ("deepseek_v32", "deepseek_v4", "deepseek_v41", "glm_moe_dsa", "glm5_next")
-DEEPSEEK_V4 = ("deepseek_v4", "deepseek_v41")
+WITHOUT_BF16 = ("volta", "turing")
+DEEPSEEK_V4 = ("deepseek_v4", "deepseek_v41", "deepseek_ref")
+SPARSE_MLA = ("deepseek_v32", "glm_moe_dsa", "glm5_next", *DEEPSEEK_V4)
 GEMMA_4 = ("gemma4", "gemma4_unified")
 MINIMAX_M3 = ("minimax_m3", "minimax_m3_vl")
 
@@ -45,10 +46,12 @@ class Setup:
     batch_overlap: np.ndarray
     drafts: np.ndarray
     reuses_prefixes: np.ndarray
+    max_batched_tokens: np.ndarray  # NaN is the engine's default
 
+    exists: np.ndarray  # the point has such a pool
     prefills: np.ndarray  # it is the prefill pool of disaggregated serving
     decodes: np.ndarray  # it is the decode pool
-    other: "Setup | None" = None
+    other: "Setup | None"
 
     @property
     def peer(self) -> "Setup":
@@ -64,6 +67,16 @@ class Setup:
     def all_to_all(self) -> np.ndarray:
         """Whether tokens travel from their rank to their experts and back."""
         return self.attention_dp & self.expert_parallel
+
+    @property
+    def splits_context(self) -> np.ndarray:
+        """Whether context parallelism has copies of the cache to save."""
+        return self.context_parallel & (self.head_split > self.kv_heads)
+
+    @property
+    def uneven_experts(self) -> np.ndarray:
+        """Whether some GPUs would hold more experts than others."""
+        return self.expert_parallel & (self.experts % self.tp > 0)
 
     def model_is(self, *families: str) -> np.ndarray:
         """By its `model_type`."""
@@ -82,19 +95,31 @@ class Setup:
         return self.gpu_is(*NVIDIA[: NVIDIA.index(generation)])
 
 
+Condition = Callable[[Setup], np.ndarray]
+
+
 class Rule(NamedTuple):
     """Where it `applies`, a point is unsupported, or else runs without the parameter `ignored`."""
 
     reason: str  # follows the engine's name
     cure: str
     source: str
-    applies: Callable[[Setup], np.ndarray]
+    applies: Condition
     ignored: str = ""
 
 
+def ignores(parameter: str, reason: str, source: str, applies: Condition) -> Rule:
+    """A switch that the engine lacks, or takes without effect."""
+    return Rule(reason, f"So {parameter} earns nothing.", source, applies, parameter)
+
+
+NEWER_GPU = "Choose a newer GPU."
+OTHER_WEIGHTS = "Choose another weight_dtype or another GPU."
+OTHER_ENGINE = "Choose another engine."
+
 SPARSE_MLA_NEEDS_HOPPER = Rule(
-    "has no kernels for sparse MLA before Hopper",
-    "Choose a newer GPU.",
+    "has no kernels for sparse MLA (DeepSeek-V3.2 and V4, GLM-5) before Hopper",
+    NEWER_GPU,
     "its FlashMLA and DeepGEMM kernels",
     lambda s: s.model_is(*SPARSE_MLA) & s.gpu_is_before("hopper"),
 )

@@ -1,20 +1,32 @@
 """Everything that a prediction assumed of one server, whichever engine's flags then say it."""
 
+import math
 from dataclasses import dataclass
 
-PORTS = {"serve": 8000, "prefill": 8100, "decode": 8200}
-"""By role."""
+from sweep.inputs.gpus import GpuSpec
+
+
+class Template(str):
+    """Our own text, with variables as `${NAME}`. Any other text stays exactly as it is."""
+
+
+MODEL, DRAFT_MODEL = Template("${MODEL}"), Template("${DRAFT_MODEL}")
+"""Checkpoints that the user must name."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """The weights to load, and the precisions to run them at."""
 
-    name: str  # a folder or a Hub id
+    name: str  # a folder, a Hub id or MODEL
+    family: str
     quantize: bool  # a 16-bit checkpoint to FP8, while it loads
+    block_fp8: bool
     dtype: str
     kv_dtype: str
+    is_hybrid: bool
     has_draft_head: bool
+    runs_own_code: bool  # its config or tokenizer needs Python files that come with it
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,6 @@ class Parallelism:
 
     tp: int
     pp: int
-    hosts: int
     attention_dp: bool
     context_split: int  # the GPUs that share one KV head's cache
     experts: int  # of the model
@@ -31,6 +42,11 @@ class Parallelism:
     expert_balancing: bool
     expert_slots: int  # over all GPUs
     batch_overlap: bool
+
+    @property
+    def gpus(self) -> int:
+        """All of the replica's."""
+        return self.tp * self.pp
 
     @property
     def ranks(self) -> int:
@@ -50,33 +66,54 @@ class Parallelism:
 
 @dataclass(frozen=True)
 class Capacity:
-    """What the scheduler and the KV cache are sized for."""
+    """What the scheduler and the KV cache are sized for. Counts are for each attention rank."""
 
     context: int
-    sequences: int  # per attention rank
-    batched_tokens: int  # per attention rank
-    used_share: float  # of the memory, by everything
-    static_share: float  # of the memory, by the weights and the cache
-    free_share: float  # of what is free after loading, by the cache
+    longest_request: int
+    batched_tokens: int
+    max_sequences: int
+    sequences_chosen: bool  # by the user, and not by the engine's default
+    held_sequences: int  # those of max_sequences that the cache has room for
+    memory_share: float | None  # the user's memory_utilization
+    free_share: float | None  # the same, as the cache's share of what is free after loading
 
 
 @dataclass(frozen=True)
 class Server:
     """One replica of a pool."""
 
-    role: str  # a key of PORTS
+    role: str  # serve, prefill or decode
     engine: str
+    gpu: GpuSpec
+    gpu_name: str
+    beside_other_generation: bool  # the other pool's GPUs are of one
     checkpoint: Checkpoint
     layout: Parallelism
     capacity: Capacity
-    prefix_caching: bool
+    reuses_prefixes: bool
     draft_tokens: int
     notes: tuple[str, ...]  # what flags cannot say
 
     @property
+    def hosts(self) -> int:
+        """The fewest that share its GPUs equally."""
+        fewest, gpus = math.ceil(self.layout.gpus / self.gpu.per_host), self.layout.gpus
+        return next(hosts for hosts in range(fewest, gpus + 1) if gpus % hosts == 0)
+
+    @property
     def multi_host(self) -> bool:
         """Whether the replica spans several hosts."""
-        return self.layout.hosts > 1
+        return self.hosts > 1
+
+    @property
+    def is_disaggregated(self) -> bool:
+        """Whether it hands caches to another pool, or takes them."""
+        return self.role != "serve"
+
+    @property
+    def on_amd(self) -> bool:
+        """Whether its GPU is AMD's."""
+        return self.gpu.maker == "amd"
 
     @property
     def needs_draft_model(self) -> bool:

@@ -1,10 +1,15 @@
 """The record that each engine's module fills in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sweep.engines.commands import RUN_ON_EACH_HOST, Flag
+import numpy as np
+
+from sweep.engines.process import Flag, Process
+from sweep.engines.routers import Router
+from sweep.engines.rules import Condition, Rule
 from sweep.engines.server import Server
+from sweep.inputs.gpus import GpuSpec
 
 
 @dataclass(frozen=True)
@@ -17,16 +22,21 @@ class EngineSpec:
     version: str  # that its rules and flags were read from
 
     flags: tuple[Flag, ...]
-    server_command: Callable[[Server], str]
-    router_command: Callable[[bool], str]  # by whether the serving is disaggregated
+    process: Callable[[Server], Process]
+    router: Callable[[bool], Router]  # by whether the serving is disaggregated
+    image: Callable[[GpuSpec], str]  # its maker's, or "" if there is none for this GPU
     checked: str  # what the commands were checked against
-    multi_host_note: str = RUN_ON_EACH_HOST
 
+    rules: tuple[Rule, ...] = ()
     is_real: bool = True
     only_vendor: str = ""
-    lacks: tuple[str, ...] = ()  # our switches that it has no flag for
     splits_dense: bool = True  # attention_dp divides a dense model, and does not just copy it
     quantizes_on_load: bool = True
+    dispatch_tokens: dict[str, int] = field(default_factory=dict)
+    """By vendor, the most that a rank may send to the experts in a decode step."""
+    keeps_fixed_share: Condition = lambda setup: np.zeros((), bool)
+    fixed_share: float = 1.0
+    """Its default `memory_utilization` where it `keeps_fixed_share`; elsewhere, the profile's."""
 
     def runs_on(self, vendor: str) -> bool:
         """A GPU of no known vendor is given the benefit of the doubt."""

@@ -7,6 +7,7 @@ import numpy as np
 from sweep.evidence.error_bars import bars_of
 from sweep.execution.gather import predict_rows
 from sweep.grids.columns import Columns
+from sweep.grids.support import reasons
 from sweep.inputs.errors import listing
 
 METRICS = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
@@ -21,7 +22,7 @@ EQUAL_LENGTHS = (
 def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> list[str]:
     """The error bars of one point, and what else its reader should know."""
     point = columns.row()
-    notes: list[str] = []
+    notes = reasons(columns)
     profile = columns.definitions.engines[point["engine"]]
     if variables is None:
         wanted = ("tpot", "concurrency", "kv_memory", "kv_capacity")

@@ -21,7 +21,7 @@ from sweep.formulas.records import (
     TraceShape,
 )
 from sweep.formulas.step.pool import prefill_values
-from sweep.grids.columns import Columns, is_set
+from sweep.grids.columns import Columns
 from sweep.grids.support import as_started, distinct, or_else
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.traces import NO_SHAPE
@@ -52,8 +52,8 @@ def point(columns: Columns, few: bool = False) -> Point:
 
     With `few` points, tracing takes longer than running, so all have a drafter, if of no tokens.
     """
-    columns, supported = as_started(columns)
-    defined = columns.definitions
+    started = as_started(columns)
+    columns, defined = started.columns, columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
 
     def gpu(name: str, price_list: str, model: str, weight_dtype: str) -> Numbers:
@@ -95,7 +95,7 @@ def point(columns: Columns, few: bool = False) -> Point:
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
-        supported=supported.astype(np.float32),
+        supported=started.supported.astype(np.float32),
         errors=None,
     )
 
@@ -145,6 +145,6 @@ def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float
 
 def _setting(name: str, columns: Columns) -> Any:
     column = columns[name]
-    if PARAMETERS[name].kind == "option":
+    if name in PARAMETERS and PARAMETERS[name].kind == "option":
         return look_up(PARAMETERS[name].options.index, column)
     return np.where(np.isnan(column), UNSET, column).astype(np.float32)

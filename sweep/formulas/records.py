@@ -276,6 +276,7 @@ class Settings(NamedTuple):
     prefill_expert_parallel: Array
     prefill_attention_dp: Array
     prefill_max_batched_tokens: Array
+    prefill_batch_overlap: Array  # no parameter: batch_overlap, unless the engine ignores it there
     prefill_workers: Array
     decode_workers: Array
     kv_transfer_bandwidth: Array

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import is_set, smaller
 from sweep.formulas.records import Features, Point
 from sweep.formulas.serving.replica import prepare
-from sweep.formulas.step.memory import MemoryShares, memory_shares
+from sweep.formulas.step.memory import free_share
 from sweep.formulas.step.routing import experts_per_gpu
 
 
@@ -16,9 +15,10 @@ class ServerSizes(NamedTuple):
     """Of the replica that decodes."""
 
     max_batched_tokens: Array  # on each attention rank
-    max_batch: Array  # over all ranks
+    batch_cap: Array  # over all ranks
+    cache_cap: Array  # over all ranks
     expert_slots: Array  # over all GPUs
-    shares: MemoryShares
+    free_share: Array
 
 
 def server_sizes(point: Point, features: Features) -> ServerSizes:
@@ -26,10 +26,10 @@ def server_sizes(point: Point, features: Features) -> ServerSizes:
     replica, experts = prepare(point, features).replica, point.model.experts
     pool, memory = replica.pool, replica.memory
     slots = experts_per_gpu(experts, pool) * pool.layout.expert_groups if experts else jnp.zeros(())
-    user_set = is_set(point.settings.memory_utilization)
     return ServerSizes(
         max_batched_tokens=replica.max_batched_tokens,
-        max_batch=smaller(memory.cap, replica.batch_cap),
+        batch_cap=replica.batch_cap,
+        cache_cap=memory.cap,
         expert_slots=slots,
-        shares=memory_shares(pool, memory.weights, memory.capacity, user_set),
+        free_share=free_share(pool, memory.capacity),
     )

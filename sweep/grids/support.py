@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.engines.rules import Rule, Setup
+from sweep.engines.rules import WITHOUT_BF16, Rule, Setup
 from sweep.engines.spec import EngineSpec
 from sweep.formulas.step.pool import prefill_values
 from sweep.grids.columns import Columns, compact, is_set
 from sweep.inputs.models.spec import ModelSpec
-
-WITHOUT_BF16 = ("volta", "turing")
 
 
 class Finding(NamedTuple):
@@ -25,30 +23,49 @@ class Finding(NamedTuple):
     where: np.ndarray
 
     def __str__(self) -> str:
-        engine, rule = self.engine, self.rule
-        outcome = f"So {rule.ignored} earns nothing." if rule.ignored else rule.cure
-        return f"{engine.title} {engine.version} {rule.reason} ({rule.source}). {outcome}"
+        return f"{self.engine.title} {self.engine.version} {self.rule.reason}. {self.rule.cure}"
 
 
-def findings(columns: Columns) -> list[Finding]:
-    """The rules that apply to any point. What an engine ignores can break no other rule."""
-    ignored = list(_findings(columns, ignoring=True))
-    return ignored + list(_findings(_without(columns, ignored), ignoring=False))
+class Started(NamedTuple):
+    """Points as their engines would run them."""
+
+    columns: Columns
+    ignored: list[Finding]
+    refusals: list[Finding]
+
+    @property
+    def supported(self) -> np.ndarray:
+        """Where no rule refuses them."""
+        nowhere = np.zeros((1,) * len(self.columns.shape), bool)
+        return ~reduce(np.logical_or, (finding.where for finding in self.refusals), nowhere)
 
 
-def as_started(columns: Columns) -> tuple[Columns, np.ndarray]:
-    """The points as their engines would run them, and whether they would run at all."""
-    found = findings(columns)
-    started = _without(columns, [finding for finding in found if finding.rule.ignored])
-    refused = np.zeros((1,) * len(columns.shape), bool)
-    if not columns.measured:
-        refused = reduce(np.logical_or, (f.where for f in found if not f.rule.ignored), refused)
+def reasons(columns: Columns) -> list[str]:
+    """In words, what the engines refuse or ignore of these points."""
+    started = as_started(columns)
+    return list(dict.fromkeys(map(str, started.refusals + started.ignored)))
 
-    share, setup = columns["memory_utilization"], setups(started)[0]
+
+def as_started(columns: Columns) -> Started:
+    """Apply the engines' rules. What an engine ignores can break no other rule."""
+    columns = columns.replace(prefill_batch_overlap=columns["batch_overlap"])
+    decode, *prefill = _pools(columns)
+    ignored = _findings(columns, decode, ignoring=True)
+    for _, rule, where in ignored:
+        columns = _turned_off(columns, rule.ignored, where)
+    for pool in prefill:  # Of the switches, only this one depends on a pool's own layout.
+        for _, rule, where in _findings(columns, pool, ignoring=True):
+            if rule.ignored == "batch_overlap":
+                columns = _turned_off(columns, "prefill_batch_overlap", where)
+
+    pools = _pools(columns)
+    refusals = [found for pool in pools for found in _findings(columns, pool, ignoring=False)]
+    share = columns["memory_utilization"]
     for engine, runs in _engines(columns):
-        if (own := compact(runs & engine.keeps_fixed_share(setup))).any():
-            share = np.where(own & ~is_set(share), engine.fixed_share, share)
-    return started.replace(memory_utilization=share), ~refused
+        if (fixed := compact(runs & engine.keeps_fixed_share(pools[0]))).any():
+            share = np.where(fixed & ~is_set(share), engine.fixed_share, share)
+    columns = columns.replace(memory_utilization=share)
+    return Started(columns, ignored, [] if columns.measured else refusals)
 
 
 def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
@@ -61,14 +78,15 @@ def or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.where(is_set(own), own, other)
 
 
-def setups(columns: Columns) -> list[Setup]:
+def _pools(columns: Columns) -> list[Setup]:
     """The pool that decodes, and the prefill pool if any point has one."""
     split = compact(columns["serving"] == "disaggregated")
     never = np.zeros((1,) * split.ndim, bool)
-    decode = _setup(columns, prefills=never, decodes=split)
+    decode = _setup(columns, exists=~never, prefills=never, decodes=split)
     if not split.any():
         return [decode]
-    prefill = _setup(columns.replace(**prefill_columns(columns)), prefills=split, decodes=never)
+    own = columns.replace(**prefill_columns(columns))
+    prefill = _setup(own, exists=split, prefills=split, decodes=never)
     return [replace(decode, other=prefill), replace(prefill, other=decode)]
 
 
@@ -77,25 +95,22 @@ def _engines(columns: Columns) -> Iterator[tuple[EngineSpec, np.ndarray]]:
         yield columns.definitions.engines[name].spec, columns["engine"] == name
 
 
-def _findings(columns: Columns, ignoring: bool) -> Iterator[Finding]:
-    """The pools share their switches, so the one that decodes decides which are ignored."""
-    decode, *prefill = setups(columns)
-    for engine, runs in _engines(columns):
-        for rule in (rule for rule in engine.rules if bool(rule.ignored) == ignoring):
-            where = rule.applies(decode)
-            for pool in () if ignoring else prefill:
-                where = where | (pool.prefills & rule.applies(pool))
-            if where.any() and (where := where & runs).any():
-                yield Finding(engine, rule, compact(where))
+def _findings(columns: Columns, pool: Setup, ignoring: bool) -> list[Finding]:
+    return [
+        Finding(engine, rule, compact(where))
+        for engine, runs in _engines(columns)
+        for rule in engine.rules
+        if bool(rule.ignored) == ignoring
+        and (applies := rule.applies(pool)).any()
+        and (where := applies & runs & pool.exists).any()
+    ]
 
 
-def _without(columns: Columns, ignored: list[Finding]) -> Columns:
-    for _, rule, where in ignored:
-        columns = columns.replace(**{rule.ignored: np.where(where, 0, columns[rule.ignored])})
-    return columns
+def _turned_off(columns: Columns, switch: str, where: np.ndarray) -> Columns:
+    return columns.replace(**{switch: np.where(where, 0, columns[switch])})
 
 
-def _setup(columns: Columns, prefills: np.ndarray, decodes: np.ndarray) -> Setup:
+def _setup(columns: Columns, **role: np.ndarray) -> Setup:
     models, gpus = columns.definitions.models, columns.definitions.gpus
     model = _by_name(lambda name: _of_model(models[name]), columns["model"])
     weights = _by_name(
@@ -114,6 +129,7 @@ def _setup(columns: Columns, prefills: np.ndarray, decodes: np.ndarray) -> Setup
     expert_parallel = compact((columns["expert_parallel"] > 0) & (tp > 1))
     reuse = [compact(columns[name] > 0) for name in ("prefix_hit_rate", "shared_prefix_tokens")]
     return Setup(
+        other=None,
         **model,
         **weights,
         **gpu,
@@ -127,8 +143,8 @@ def _setup(columns: Columns, prefills: np.ndarray, decodes: np.ndarray) -> Setup
         batch_overlap=columns["batch_overlap"] > 0,
         drafts=compact(columns["draft_tokens"] > 0),
         reuses_prefixes=reuse[0] | reuse[1],
-        prefills=prefills,
-        decodes=decodes,
+        max_batched_tokens=columns["max_batched_tokens"],
+        **role,
     )
 
 

@@ -146,6 +146,9 @@ _TABLE = (
     Parameter("max_batched_tokens", "The most tokens in a step (vLLM's max_num_batched_tokens); "
               "static serving ignores it", "count", "tokens", low=1, high=MAX_COUNT,
               fallback="the engine's", traffic=True),
+    Parameter("max_context", "The longest request that the server accepts, in and out; one of "
+              "that length must fit", "count", "tokens", low=2, high=MAX_COUNT,
+              fallback="the model's, or the most that fits", condition=True, traffic=True),
     _share("memory_utilization", "Share of the memory that the engine may use", condition=False),
     _limit("ttft_limit", "SLO on the time to first token", plausible=99),
     _limit("tpot_limit", "SLO on the time per output token", plausible=5),

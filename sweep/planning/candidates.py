@@ -8,8 +8,8 @@ import pandas as pd
 
 from sweep.engines.registry import REAL_ENGINES
 from sweep.grids.grid import Grid
-from sweep.inputs.gpus import GpuSpec
 from sweep.inputs.gpus import GPUS_IN_A_HOST as HOST
+from sweep.inputs.gpus import GpuSpec
 
 
 class Layout(NamedTuple):

@@ -6,6 +6,7 @@ import pandas as pd
 from sweep.deploy.capacity import longest_request
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns
+from sweep.grids.support import as_started
 from sweep.planning.space import Space
 from sweep.results.selection import label
 
@@ -58,16 +59,28 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
             f"{nearest['pp']:.0f} on {nearest['gpu']}, lacks at least {lacking} on each GPU. "
             f"{Status(nearest['status']).cure}"
         )
+    refused = rows[rows["status"] == Status.UNSUPPORTED]
+    if len(refused) and (findings := as_started(space.columns(refused)).refusals):
+        # The rule that refuses the most layouts of each engine.
+        findings.sort(key=lambda finding: np.broadcast_to(finding.where, len(refused)).sum())
+        return " ".join({finding.engine.name: str(finding) for finding in findings}.values())
     status = Status(min(statuses))
     return f"All layouts {status.meaning}. {status.cure}"
 
 
 def _too_long(columns: Columns) -> str:
     point = columns.row()
-    context = columns.definitions.models[point["model"]].architecture.context
+    context, limit = (
+        columns.definitions.models[point["model"]].architecture.context,
+        "the model's context",
+    )
+    if point["max_context"] > context:
+        return f"max_context exceeds {limit} of {context:,}. Lower it."
+    if point["max_context"] > 0:
+        context, limit = point["max_context"], "the max_context"
     cause = (
-        f"The longest request, of {longest_request(columns)[0]:,.0f} tokens, exceeds the "
-        f"model's context of {context:,}."
+        f"The longest request, of {longest_request(columns)[0]:,.0f} tokens, exceeds {limit} "
+        f"of {context:,.0f}."
     )
     spreads = np.arange(1, int(point["input_cv"] / CV_STEP + 1e-9) + 1) * CV_STEP
     if len(spreads) and not point["trace"]:

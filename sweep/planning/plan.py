@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.deploy.shell import refuse_existing, refuse_foreign, scripts, write_scripts
+from sweep.deploy.folder import TARGETS, LaunchFolder
 from sweep.execution.progress import announced
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns, as_column
 from sweep.grids.grid import Grid, merged_grid
-from sweep.inputs.errors import InputError, place, warn
+from sweep.inputs.errors import InputError, choose, place, warn
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.outputs import check_writable, protecting_inputs, replacing
 from sweep.planning.candidates import SEARCHED
@@ -41,6 +41,7 @@ def plan(
     *,
     out: PathLike | None = None,
     launch: PathLike | None = None,
+    target: str = "shell",
     **parameters: Any,
 ) -> pd.DataFrame:
     """Search every choice that is not given, and return the deployments that work, best first.
@@ -52,14 +53,15 @@ def plan(
         grid: A grid file, a mapping of parameters, or a saved plan to search again.
         out: A netCDF file for the points searched, less those that the simulation ruled out; or a
             CSV or JSON file for the table.
-        launch: A folder for the launch scripts of the best deployment.
+        launch: A folder for the launch files of the best deployment.
+        target: What they are for: "shell", "compose" or "kubernetes".
         **parameters: Values or lists that override the grid's. Only `model` is required.
 
     Returns:
         A row for each deployment. `attrs["notes"]` has the defaults that were assumed, what the
         simulation found, and any obstacle.
     """
-    planned = make_plan(grid, parameters, out, launch)
+    planned = make_plan(grid, parameters, out, launch, target)
     for case in planned.cases:
         if case.obstacle:
             where = f" for {case.title}" if case.title else ""
@@ -114,7 +116,9 @@ class _Decision(NamedTuple):
     others: pd.DataFrame  # all that were tried, less those that the simulation ruled out
 
 
-def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: Any) -> Plan:
+def make_plan(
+    source: GridLike, parameters: dict[str, Any], out: Any, launch: Any, target: Any
+) -> Plan:
     """`plan`, with what its summary needs."""
     grid, traced = without_trace_times(merged_grid(source, parameters, stored_grid, ["model"])[0])
     grid, assumed = with_defaults(_reopened(grid), bool(traced))
@@ -125,7 +129,10 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
     space = Space(grid)
     if space.base.uses("replicas"):
         raise InputError("replicas: plan finds their number. Bound the fleet with gpu_budget.")
-    out, launch = _checked_outputs(space, out, launch)
+    if out is not None:
+        with place("out"):
+            check_writable(out := as_path(out))
+    folder = _launch_folder(space, launch, target)
 
     with announced("Searching deployments..."):
         searched = search(space)
@@ -134,10 +141,9 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
 
     planned = Plan(list(cases), assumed, len(searched.tried), written=[])
     files = {}
-    if launch and len(cases[0].table):
+    if folder and len(cases[0].table):
         best = cases[0].columns.listing(np.zeros(1, int))
-        files = scripts(best, cases[0].table.iloc[0].to_dict())
-        refuse_existing(launch, files)
+        files = folder.files(best, cases[0].table.iloc[0].to_dict(), bool(traced))
     if out and form_of(out):
         text = table_text(
             form_of(out), *cells_of(planned.table), notes=planned.table.attrs["notes"]
@@ -148,9 +154,8 @@ def make_plan(source: GridLike, parameters: dict[str, Any], out: Any, launch: An
     elif out and any(len(rows) for rows in leaders + others):
         save(as_grid(space, pd.concat(leaders), pd.concat(others)), out, None, True)
         planned.written.append(out)
-    if launch and files:
-        write_scripts(launch, files)
-        planned.written.extend(launch / name for name in files)
+    if folder:
+        planned.written.extend(folder.write(files))
     return planned
 
 
@@ -162,19 +167,19 @@ def _reopened(grid: Grid) -> Grid:
     return replace(grid, values=grid.values | machines, listed={})
 
 
-def _checked_outputs(space: Space, out: Any, launch: Any) -> tuple[Path | None, Path | None]:
-    if out is not None:
-        with place("out"):
-            check_writable(out := as_path(out))
-    if launch is not None:
-        with place("launch"):
-            launch = as_path(launch)
-            if space.places["case"].nunique() > 1:
-                raise InputError(
-                    "the scripts are for one deployment. Give each condition one value."
-                )
-        refuse_foreign(launch)
-    return out, launch
+def _launch_folder(space: Space, launch: Any, target: Any) -> LaunchFolder | None:
+    with place("target"):
+        target = choose(target, TARGETS, "target")
+        if launch is None and target != "shell":
+            raise InputError(f"the files for {target} need a folder. Name one with launch.")
+    if launch is None:
+        return None
+    with place("launch"):
+        folder = LaunchFolder(as_path(launch), target)
+        if space.places["case"].nunique() > 1:
+            raise InputError("the files are for one deployment. Give each condition one value.")
+    folder.refuse_foreign()
+    return folder
 
 
 def _decide(space: Space, searched: Searched, case: int, traced: set[str]) -> _Decision:

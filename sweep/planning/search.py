@@ -13,6 +13,7 @@ import pandas as pd
 
 from sweep.deploy.capacity import AT_REST
 from sweep.formulas.codes import Status
+from sweep.grids.support import as_started
 from sweep.planning.candidates import LAYOUT, MAX_BATCHED_TOKENS, PREFILL, SWITCHES, WORKERS
 from sweep.planning.space import Space
 from sweep.planning.workers import with_workers
@@ -36,7 +37,7 @@ def search(space: Space) -> Searched:
     options = space.options
     machines = options.machines(space.base.names("price_list"), space.base.uses("price"))
     pools, refused = _starting(space, options.pools(machines))
-    featured, servings = options.with_features(pools), _servings(space)
+    featured, servings = _without_ignored(space, options.with_features(pools)), _servings(space)
 
     parts = [_aggregated(space, featured, name) for name in servings if name != "disaggregated"]
     if "disaggregated" in servings:
@@ -75,6 +76,17 @@ def _starting(
     return started.loc[smallest | ~over_budget, rows.columns], tried[~starts]
 
 
+def _without_ignored(space: Space, rows: pd.DataFrame) -> pd.DataFrame:
+    """Less those with a switch that the search turned on, and that their engine would ignore."""
+    if rows.empty:
+        return rows
+    ignored = np.zeros(len(rows), bool)
+    for _, rule, where in as_started(space.columns(rows)).ignored:
+        if rule.ignored not in space.options.given:
+            ignored |= where
+    return rows[~ignored]
+
+
 def _aggregated(space: Space, layouts: pd.DataFrame, serving: str) -> pd.DataFrame:
     rows = space.options.with_max_batched_tokens(layouts, "aggregated")
     rows = rows.assign(serving=serving, **dict.fromkeys((*PREFILL, *WORKERS), np.nan))
@@ -109,7 +121,10 @@ def _best_prefills(space: Space, pools: pd.DataFrame, decoders: pd.DataFrame) ->
     replicas = np.maximum(np.ceil(gpus_per_rate * rate / replica_gpus), 1)
     rows = rows.assign(gpus_per_rate=gpus_per_rate, whole_gpus=replicas * replica_gpus)
     orders = [["gpus_per_rate"], ["whole_gpus", "gpus_per_rate"]]
-    return _leaders(rows, orders, KEPT_PREFILLS)[[*MACHINE, *PREFILL]]
+    # An engine may refuse a pipeline beside the best decode pool, so the best without one stays.
+    plain = _leaders(rows[rows["prefill_pp"] == 1], orders, 1)
+    kept = pd.concat([_leaders(rows, orders, KEPT_PREFILLS), plain])
+    return kept[[*MACHINE, *PREFILL]].drop_duplicates()
 
 
 def _plainest(decoders: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from sweep.deploy.capacity import longest_context
+from sweep.deploy.capacity import served_context
 from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns
@@ -145,7 +145,7 @@ def overview(planned: Plan) -> pd.DataFrame:
             row |= {
                 "deployment": f"{_size(best)}: {_briefly(best)}",
                 "users": show_number(best["concurrency"] * best.get("replicas", workers)),
-                "context": label("input_tokens", float(longest_context(first)[0])),
+                "context": label("input_tokens", float(served_context(first)[0])),
                 GOAL_WORDS[case.goal][1]: show_number(best[case.goal]),
             }
         else:
@@ -160,7 +160,7 @@ def footnotes(planned: Plan) -> list[str]:
     """The notes under an `overview`."""
     notes = [
         "Users are requests in flight within the SLOs. Context is the longest single request "
-        "that the deployment holds. Plan one case alone for its full layout and its error bars."
+        "that the deployment accepts. Plan one case alone for its full layout and its error bars."
     ]
     columns = planned.cases[0].columns
     if columns.uses("percentile") and not columns.varying:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.inputs.gpus import GPUS_IN_A_HOST
 from sweep.grids.columns import Columns
+from sweep.inputs.gpus import GPUS_IN_A_HOST
 from sweep.inputs.variables import VARIABLES
 
 WITHOUT_PRICE = {

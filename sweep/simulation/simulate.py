@@ -13,6 +13,7 @@ from sweep.formulas.codes import Status
 from sweep.formulas.tables import Tables, tabulate
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import Grid, merged_grid, one_point
+from sweep.grids.support import reasons
 from sweep.inputs.errors import InputError, place, warn
 from sweep.inputs.parameters import Parameter
 from sweep.inputs.traffic.traces import Requests
@@ -133,9 +134,9 @@ class Simulation:
             Status.TPOT_LIMIT_MISSED,
             Status.OVER_BUDGET,
         ):
+            cure = " ".join(reasons(columns)) if status == Status.UNSUPPORTED else status.cure
             raise InputError(
-                f"this point cannot run: {status.name.lower()}. "
-                f"{status.cure or 'Use shorter requests.'}"
+                f"this point cannot run: {status.name.lower()}. {cure or 'Use shorter requests.'}"
             )
         return cls(columns, traced, counts["requests"], counts["seed"])
 
@@ -147,7 +148,7 @@ class Simulation:
         if self.point["request_rate"] > 0:
             return self.point["request_rate"]
         if self.traced:
-            rows, arrival = self._traced()
+            rows, arrival = self.traced_requests()
             return (len(rows) - 1) / arrival[-1] if arrival[-1] else math.inf
         return self.decoders * self._as_given()["request_throughput"]
 
@@ -160,7 +161,7 @@ class Simulation:
         total = len(self.trace.input_tokens) if weight is None else int(np.ceil(weight).sum())
         return max(total - self.requests, 0)
 
-    def _traced(self) -> tuple[np.ndarray, np.ndarray]:
+    def traced_requests(self) -> tuple[np.ndarray, np.ndarray]:
         """The trace's rows that are simulated, and their times, stretched to any given rate."""
         assert self.trace is not None
         rows, arrival = stretch_of(self.trace, self.requests, self.busiest)
@@ -249,7 +250,7 @@ class Simulation:
         random, count = np.random.default_rng(self.seed), self.requests
         if self.traced:
             assert self.trace is not None
-            rows, arrival = self._traced()
+            rows, arrival = self.traced_requests()
             lengths = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
         elif self.closed:
             lengths = drawn_lengths(self.columns, random, count)

@@ -21,7 +21,11 @@ from sweep.inputs.values import read_value
 from sweep.inputs.variables import computed
 from sweep.results.reader import GridLike, load_grid
 
-NUMERIC = tuple(name for name in Settings._fields if PARAMETERS[name].kind in ("count", "number"))
+NUMERIC = tuple(
+    name
+    for name, parameter in PARAMETERS.items()
+    if name in Settings._fields and parameter.kind in ("count", "number")
+)
 _NEEDS_SETTING = ("percentile", "request_rate", "users", "replicas", "gpu_budget")
 """The code for these is there only if the point itself has them."""
 

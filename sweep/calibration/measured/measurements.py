@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np

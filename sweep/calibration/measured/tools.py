@@ -8,7 +8,7 @@ import numpy as np
 from sweep.calibration.measured.clients import aiperf, guidellm, inference_perf, llmperf
 from sweep.calibration.measured.run import Run
 from sweep.engines.registry import engine_in
-from sweep.engines.sglang import read_server_info
+from sweep.engines.sglang.server_info import read_server_info
 from sweep.execution import interpreter
 from sweep.formulas.traffic.request import accepted_tokens
 from sweep.inputs.documents import figure, section
@@ -65,7 +65,7 @@ def _drafts(drafts: float | None, emitted: float | None) -> dict[str, float]:
 
 def _vllm_or_sglang(run: dict[str, Any]) -> Run:
     completed = figure(run, "completed") or 0
-    if run.get("request_rate") == "trace":
+    if "trace" in (run.get("request_rate"), run.get("sweep_arrivals")):
         raise InputError(
             "request_rate: the run replayed a trace. Measure at a steady rate instead."
         )

@@ -1,7 +1,5 @@
 """Bytes on the fullest GPU of a replica."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -107,20 +105,7 @@ def cache_capacity(model: Model, pool: Pool, step_tokens: Array) -> Array:
     return smaller(free, free * engine.free_share)
 
 
-class MemoryShares(NamedTuple):
-    """The size of the KV cache, in each way that an engine is told it."""
-
-    used: Array  # of the GPU's memory, by everything
-    static: Array  # of the GPU's memory, by the weights and the cache
-    free: Array  # of what is free after loading, by the cache
-
-
-def memory_shares(pool: Pool, weights: Array, cache: Array, user_set: Array) -> MemoryShares:
-    """The shares at which `cache_capacity` is `cache`. A user's `memory_utilization` stands."""
-    engine, capacity, cache = pool.engine, pool.memory_capacity, larger(cache, 1.0)
-    used = engine.memory_utilization - engine.margin / capacity
-    return MemoryShares(
-        used=used,
-        static=jnp.where(user_set, used, (weights + cache + engine.memory_reserve) / capacity),
-        free=jnp.where(user_set, cache / (cache + (1 - used) * capacity), engine.free_share),
-    )
+def free_share(pool: Pool, cache: Array) -> Array:
+    """Of what is free after loading, the share that a cache takes at `memory_utilization`."""
+    unused = (1 - pool.engine.memory_utilization) * pool.memory_capacity
+    return cache / larger(cache + unused, 1.0)

@@ -40,16 +40,18 @@ class ModelSpec:
     @property
     def family(self) -> str:
         """Its `model_type`, as the manual lists it."""
-        return family_name(self.keys["model_type"])
+        return self.keys["model_type"]
 
     @property
     def is_modelopt(self) -> bool:
         """Whether NVIDIA's ModelOpt quantised it."""
-        return "quant_algo" in self.quantization or "modelopt" in str(self.quantization.get("quant_method"))
+        return "quant_algo" in self.quantization or "modelopt" in str(
+            self.quantization.get("quant_method")
+        )
 
     def describe(self) -> dict[str, Any]:
         """What `sweep.describe` returns."""
-        return {"family": self.keys["model_type"], **self.architecture.describe()}
+        return {"family": self.family, **self.architecture.describe()}
 
     def precision(self, dtype: str) -> Precision:
         """The checkpoint as it is, if `dtype` is auto or its own.
@@ -96,9 +98,7 @@ class ModelSpec:
                 hint = (
                     f'Did you mean "{nearest[0]}"?' if nearest else "Remove it, or set model_type."
                 )
-                raise InputError(
-                    f'the {self.keys["model_type"]} family has no key named "{key}". {hint}'
-                )
+                raise InputError(f'the {self.family} family has no key named "{key}". {hint}')
         if unread:
             warn(f"These keys of a model do not affect its size or speed: {listing(unread)}.")
 

@@ -1,0 +1,154 @@
+"""A script that sends a plan's own traffic to its whole deployment."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweep.deploy import bash
+from sweep.deploy.service import Service
+from sweep.deploy.shell import script
+from sweep.engines.process import Process, as_words, when
+from sweep.execution import interpreter
+from sweep.formulas.traffic.request import tokens_to_prefill
+from sweep.grids.columns import Columns
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
+from sweep.simulation.simulate import Simulation
+from sweep.simulation.workload import drawn_lengths
+
+SCRIPT, REQUESTS = "benchmark.sh", "requests.jsonl"
+FEWEST_REQUESTS, MOST_TRACED = 200, 20_000
+SPREAD = 0.2
+"""Of equal lengths in a closed loop, whose users would otherwise move in lockstep."""
+BLOCKS = 32
+"""A listed prompt is made of about this many blocks, each of them shared or its own."""
+
+_RECORDED = (
+    *("model", "gpu", "engine", "weight_dtype", "kv_dtype", "tp", "pp", "expert_parallel"),
+    *("attention_dp", "context_parallel", "expert_balancing", "batch_overlap", "serving"),
+    *("max_batched_tokens", "max_batch_size", "memory_utilization", "draft_tokens", "replicas"),
+    *("input_cv", "output_cv", "prefix_hit_rate", "shared_prefix_tokens", *DISAGGREGATED_ONLY),
+)
+
+Row = dict[str, Any]
+
+
+class Listed(NamedTuple):
+    """Requests one by one."""
+
+    input_tokens: np.ndarray
+    output_tokens: np.ndarray
+    arrival: np.ndarray
+
+
+def files(
+    service: Service, columns: Columns, variables: Mapping[str, float], traced: bool
+) -> dict[str, str]:
+    """For a list of one point. If it is `traced`, requests are sent at the trace's own times."""
+    point, decoders = columns.row(), service.pools[-1].replicas
+    users = math.ceil(point["users"] if point["users"] > 0 else variables["concurrency"] * decoders)
+    rate = (
+        point["request_rate"]
+        if point["request_rate"] > 0
+        else variables["request_throughput"] * decoders
+    )
+    closed, count = point["arrivals"] == "closed", max(10 * users, FEWEST_REQUESTS)
+    context, written = service.pools[-1].server.capacity.context, {}
+
+    if traced or columns.varying:
+        listed = _traced(columns) if traced else _drawn(columns, count)
+        block = max(round(point["input_tokens"] / BLOCKS), 16)
+        written[REQUESTS], count = _lines(point, listed, block, context), len(listed.arrival)
+        requests = {
+            "--dataset-name": "timed_trace",
+            "--dataset-path": REQUESTS,
+            "--timed-trace-chunk-hash-size": block,
+            "--no-self-timed": not traced,
+        }
+    else:
+        requests = _equal(point, closed, context)
+    flags = {
+        "--backend": "openai",
+        "--model": service.pools[0].server.checkpoint.name,
+        "--trust-remote-code": service.pools[0].server.checkpoint.runs_own_code,
+        "--port": service.port,
+        **requests,
+        "--request-rate": when(not closed and not traced, f"{rate:.4g}"),
+        "--max-concurrency": when(closed, users),
+        "--num-prompts": count,
+        "--percentile-metrics": "ttft,tpot,e2el",
+        "--metric-percentiles": when(point["percentile"] > 0, f"{point['percentile']:g}"),
+        "--result-filename": "benchmark.json",
+        "--ignore-eos": True,
+        "--save-result": True,
+    }
+    recorded = _recorded(service, point) + (["sweep_arrivals=trace"] if traced else [])
+    process = Process(("vllm", "bench", "serve", *as_words(flags), "--metadata", *recorded))
+    then = "compare it with `sweep simulate`" if traced else "run `sweep validate benchmark.json`"
+    note = f"Run this where the deployment serves, or add --host. Then {then}."
+    lines = [*bash.comments([note]), 'cd "$(dirname "$0")"', *bash.as_script(process, '\\\n  "$@"')]
+    return {SCRIPT: script(service, lines), **written}
+
+
+def _cached(point: Row, prompts: Any) -> np.ndarray:
+    """One prefix that all prompts share stands in for the cache's hits."""
+    cache = point["prefix_hit_rate"], float(point["shared_prefix_tokens"])
+    return np.rint(prompts - interpreter.call(tokens_to_prefill, prompts, *cache)).astype(int)
+
+
+def _equal(point: Row, closed: bool, context: int) -> dict[str, Any]:
+    prompt, output = round(point["input_tokens"]), round(point["output_tokens"])
+    prefix, has_room = int(_cached(point, prompt)), (prompt + output) * (1 + SPREAD) < context
+    return {
+        "--dataset-name": "random",
+        "--random-prefix-len": prefix or None,
+        "--random-input-len": prompt - prefix,
+        "--random-output-len": output,
+        "--random-range-ratio": when(closed and has_room, SPREAD),
+    }
+
+
+def _traced(columns: Columns) -> Listed:
+    simulation = Simulation(columns.scalar(), True, MOST_TRACED, busiest=True)
+    assert simulation.trace is not None
+    rows, arrival = simulation.traced_requests()
+    return Listed(
+        simulation.trace.input_tokens[rows], simulation.trace.output_tokens[rows], arrival
+    )
+
+
+def _drawn(columns: Columns, count: int) -> Listed:
+    return Listed(*drawn_lengths(columns, np.random.default_rng(0), count), np.zeros(count))
+
+
+def _lines(point: Row, listed: Listed, block: int, context: int) -> str:
+    """Blocks with the same number have the same tokens. No request exceeds the context."""
+    outputs = np.clip(listed.output_tokens, 1, context - 1).astype(int)
+    prompts = np.clip(listed.input_tokens, 1, context - outputs).astype(int)
+    blocks, shared = -(-prompts // block), np.rint(_cached(point, prompts) / block).astype(int)
+    firsts = blocks.max() + np.cumsum(blocks) - blocks  # of each request's own numbers
+    requests = (
+        {
+            "timestamp": round(float(listed.arrival[n]), 4),
+            "input_length": int(prompts[n]),
+            "output_length": int(outputs[n]),
+            "hash_ids": [*range(shared[n]), *range(firsts[n] + shared[n], firsts[n] + blocks[n])],
+        }
+        for n in range(len(prompts))
+    )
+    return "".join(f"{json.dumps(request)}\n" for request in requests)
+
+
+def _recorded(service: Service, point: Row) -> list[str]:
+    """The set-up, as words that the benchmark stores and `validate` reads back."""
+    counts = {f"{pool.server.role}_workers": pool.replicas for pool in service.pools}
+    point = point | (counts if service.is_disaggregated else {"replicas": counts["serve_workers"]})
+    words = []
+    for name in _RECORDED:
+        value, is_text = point[name], PARAMETERS[name].is_text
+        is_given = bool(value) if is_text else not math.isnan(value)
+        if is_given and (service.is_disaggregated or name not in DISAGGREGATED_ONLY):
+            words.append(f"sweep_{name}={value if is_text else f'{value:.12g}'}")
+    return words

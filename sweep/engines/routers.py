@@ -1,0 +1,60 @@
+"""The programs that deal requests to the replicas in turn."""
+
+from typing import NamedTuple
+
+from sweep.engines.process import PORT, SIDE_PORT, Process
+from sweep.engines.server import Template
+
+URL = Template("http://${HOST}:${PORT}")
+
+
+class Router(NamedTuple):
+    """A router, before it is told of the replicas.
+
+    A word `${SERVE}`, `${PREFILL}` or `${DECODE}` stands for the `member` words of all replicas of
+    that role, and `${PREFILL_COUNT}` and its like for their number.
+    """
+
+    process: Process
+    member: dict[str, tuple[str, ...]]  # by role, with HOST, PORT and SIDE_PORT
+    package: str = ""  # on PyPI, pinned; else it comes with the engine
+    discovering: Process | None = None  # it finds pods by their labels, `${SERVE_LABELS}` and so on
+    side_port_annotation: str = ""  # of a pod, from which it then reads SIDE_PORT
+
+
+def _gateway(
+    program: tuple[str, ...], package: str, split_flag: str, prefill: tuple[str, ...] | None
+) -> Router:
+    """SGLang's router and vLLM's, which is derived from it, take nearly the same flags."""
+    start = (*program, "--host", "0.0.0.0", "--port", PORT, "--policy", "round_robin")
+    discovery = ("--service-discovery", "--service-discovery-port", Template("${POD_PORT}"))
+    discovery += ("--service-discovery-namespace", Template("${NAMESPACE}"))
+    if prefill is None:
+        return Router(
+            Process((*start, "--worker-urls", Template("${SERVE}"))),
+            {"serve": (URL,)},
+            package,
+            Process((*start, *discovery, "--selector", Template("${SERVE_LABELS}"))),
+        )
+    selectors = ("--prefill-selector", Template("${PREFILL_LABELS}"))
+    selectors += ("--decode-selector", Template("${DECODE_LABELS}"))
+    return Router(
+        Process((*start, split_flag, Template("${PREFILL}"), Template("${DECODE}"))),
+        {"prefill": ("--prefill", *prefill), "decode": ("--decode", URL)},
+        package,
+        Process((*start, split_flag, *discovery, *selectors)),
+    )
+
+
+def vllm_router(disaggregated: bool) -> Router:
+    """It passes on what the prefill replica says of its side channel."""
+    prefill = (URL,) if disaggregated else None
+    return _gateway(("vllm-router",), "vllm-router==0.1.17", "--vllm-pd-disaggregation", prefill)
+
+
+def sglang_router(disaggregated: bool) -> Router:
+    """It must be told each prefill replica's side channel."""
+    program = ("python3", "-m", "sglang_router.launch_router")
+    prefill = (URL, SIDE_PORT) if disaggregated else None
+    router = _gateway(program, "sglang-router==0.3.2", "--pd-disaggregation", prefill)
+    return router._replace(side_port_annotation="sglang.ai/bootstrap-port")
