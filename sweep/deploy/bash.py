@@ -10,7 +10,7 @@ from sweep.engines.server import Template
 
 _EXPANSIONS = {
     "THIS_HOST": "${THIS_HOST:-$(hostname)}",
-    **{name: f"${name}" for name in ("PORT", "SIDE_PORT", "OPTIONS")},
+    **{name: f"${name}" for name in ("PORT", "SIDE_PORT", "HOST", "OPTIONS", "FOLDER")},
     **{role.upper(): f"${{{role}[@]}}" for role in PORTS},
     **{f"{role.upper()}_COUNT": f"${{#{role}[@]}}" for role in PORTS},
 }

@@ -11,6 +11,7 @@ from sweep.deploy import bash
 from sweep.deploy.service import Service
 from sweep.deploy.shell import script
 from sweep.engines.process import Process, as_words, when
+from sweep.engines.server import Template
 from sweep.execution import interpreter
 from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
@@ -19,7 +20,7 @@ from sweep.simulation.simulate import Simulation
 from sweep.simulation.workload import drawn_lengths
 
 SCRIPT, REQUESTS = "benchmark.sh", "requests.jsonl"
-FEWEST_REQUESTS, MOST_TRACED = 200, 20_000
+FEWEST_REQUESTS, MOST_REQUESTS = 200, 20_000
 SPREAD = 0.2
 """Of equal lengths in a closed loop, whose users would otherwise move in lockstep."""
 BLOCKS = 32
@@ -47,49 +48,58 @@ def files(
     service: Service, columns: Columns, variables: Mapping[str, float], traced: bool
 ) -> dict[str, str]:
     """For a list of one point. If it is `traced`, requests are sent at the trace's own times."""
-    point, decoders = columns.row(), service.pools[-1].replicas
-    users = math.ceil(point["users"] if point["users"] > 0 else variables["concurrency"] * decoders)
-    rate = (
-        point["request_rate"]
-        if point["request_rate"] > 0
-        else variables["request_throughput"] * decoders
-    )
-    closed, count = point["arrivals"] == "closed", max(10 * users, FEWEST_REQUESTS)
-    context, written = service.pools[-1].server.capacity.context, {}
-
-    if traced or columns.varying:
-        listed = _traced(columns) if traced else _drawn(columns, count)
-        block = max(round(point["input_tokens"] / BLOCKS), 16)
-        written[REQUESTS], count = _lines(point, listed, block, context), len(listed.arrival)
-        requests = {
-            "--dataset-name": "timed_trace",
-            "--dataset-path": REQUESTS,
-            "--timed-trace-chunk-hash-size": block,
-            "--no-self-timed": not traced,
-        }
-    else:
-        requests = _equal(point, closed, context)
+    point, server = columns.row(), service.pools[-1].server
     flags = {
         "--backend": "openai",
-        "--model": service.pools[0].server.checkpoint.name,
-        "--trust-remote-code": service.pools[0].server.checkpoint.runs_own_code,
+        "--model": server.checkpoint.name,
+        "--trust-remote-code": server.checkpoint.runs_own_code,
         "--port": service.port,
-        **requests,
-        "--request-rate": when(not closed and not traced, f"{rate:.4g}"),
-        "--max-concurrency": when(closed, users),
-        "--num-prompts": count,
         "--percentile-metrics": "ttft,tpot,e2el",
         "--metric-percentiles": when(point["percentile"] > 0, f"{point['percentile']:g}"),
         "--result-filename": "benchmark.json",
         "--ignore-eos": True,
         "--save-result": True,
     }
+    load, written = _load(point, variables, service.pools[-1].replicas), {}
+    if traced or columns.varying:
+        listed = _traced(columns) if traced else _drawn(columns, load["--num-prompts"])
+        block = max(round(point["input_tokens"] / BLOCKS), 16)
+        written[REQUESTS] = _lines(point, listed, block, server.capacity.context)
+        flags |= {
+            "--dataset-name": "timed_trace",
+            "--dataset-path": Template(f"${{FOLDER}}/{REQUESTS}"),
+            "--timed-trace-chunk-hash-size": block,
+            **(
+                {"--num-prompts": len(listed.arrival)}
+                if traced
+                else {"--no-self-timed": True} | load
+            ),
+        }
+    else:
+        flags |= _equal(point, server.capacity.context) | load
+
     recorded = _recorded(service, point) + (["sweep_arrivals=trace"] if traced else [])
     process = Process(("vllm", "bench", "serve", *as_words(flags), "--metadata", *recorded))
     then = "compare it with `sweep simulate`" if traced else "run `sweep validate benchmark.json`"
-    note = f"Run this where the deployment serves, or add --host. Then {then}."
-    lines = [*bash.comments([note]), 'cd "$(dirname "$0")"', *bash.as_script(process, '\\\n  "$@"')]
+    lines = [
+        f"# Run this where the deployment serves, or add --host. Then {then}.",
+        *(['FOLDER=$(dirname "$0")'] if written else []),
+        *bash.as_script(process, '"$@"'),
+    ]
     return {SCRIPT: script(service, lines), **written}
+
+
+def _load(point: Row, variables: Mapping[str, float], replicas: int) -> dict[str, Any]:
+    """The user's, or else all that the replicas carry. Each user sends several requests."""
+    users, rate = point["users"], point["request_rate"]
+    users = math.ceil(users if users > 0 else variables["concurrency"] * replicas)
+    rate = rate if rate > 0 else variables["request_throughput"] * replicas
+    closed = point["arrivals"] == "closed"
+    return {
+        "--request-rate": when(not closed, f"{rate:.4g}"),
+        "--max-concurrency": when(closed, users),
+        "--num-prompts": max(min(10 * users, MOST_REQUESTS), 2 * users, FEWEST_REQUESTS),
+    }
 
 
 def _cached(point: Row, prompts: Any) -> np.ndarray:
@@ -98,20 +108,20 @@ def _cached(point: Row, prompts: Any) -> np.ndarray:
     return np.rint(prompts - interpreter.call(tokens_to_prefill, prompts, *cache)).astype(int)
 
 
-def _equal(point: Row, closed: bool, context: int) -> dict[str, Any]:
+def _equal(point: Row, context: int) -> dict[str, Any]:
     prompt, output = round(point["input_tokens"]), round(point["output_tokens"])
-    prefix, has_room = int(_cached(point, prompt)), (prompt + output) * (1 + SPREAD) < context
+    prefix, has_room = _cached(point, prompt).item(), (prompt + output) * (1 + SPREAD) < context
     return {
         "--dataset-name": "random",
         "--random-prefix-len": prefix or None,
         "--random-input-len": prompt - prefix,
         "--random-output-len": output,
-        "--random-range-ratio": when(closed and has_room, SPREAD),
+        "--random-range-ratio": when(point["arrivals"] == "closed" and has_room, SPREAD),
     }
 
 
 def _traced(columns: Columns) -> Listed:
-    simulation = Simulation(columns.scalar(), True, MOST_TRACED, busiest=True)
+    simulation = Simulation(columns.scalar(), True, MOST_REQUESTS, busiest=True)
     assert simulation.trace is not None
     rows, arrival = simulation.traced_requests()
     return Listed(

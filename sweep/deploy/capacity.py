@@ -8,7 +8,7 @@ from sweep.execution import interpreter, points
 from sweep.execution.gather import predict_rows
 from sweep.formulas.traffic import lengths
 from sweep.grids.columns import Columns
-from sweep.grids.support import or_else, prefill_columns
+from sweep.grids.support import as_started, or_else, prefill_columns
 from sweep.inputs.parameters import MAX_COUNT
 
 AT_REST: dict[str, Any] = {
@@ -38,6 +38,7 @@ def longest_request(columns: Columns) -> np.ndarray:
 
 def served_context(columns: Columns) -> np.ndarray:
     """For each point of a list, its `max_context`, or else the longest that its pools allow."""
+    columns = as_started(columns).columns
     fitting = _fitting_context(columns)
     if "disaggregated" in columns.traits:
         prefill = _fitting_context(

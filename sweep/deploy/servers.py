@@ -21,21 +21,19 @@ Row = dict[str, Any]
 
 def servers(columns: Columns) -> list[list[Server]]:
     """For each point of a list, its one server, or its prefill server and its decode server."""
-    columns = as_started(columns).columns.replace(memory_utilization=columns["memory_utilization"])
-    sized = columns.replace(
-        max_context=served_context(columns), max_batch_size=_chosen_cap(columns)
-    )
-    longest = np.ceil(longest_request(columns))
+    started = as_started(columns).columns.replace(max_context=served_context(columns))
     disaggregated = np.broadcast_to(columns["serving"] == "disaggregated", columns.shape)
-    decode = _pool(sized, np.where(disaggregated, "decode", "serve"), longest)
+    decodes = started.replace(max_batch_size=_chosen_cap(columns))
+    decode = _pool(decodes, columns, np.where(disaggregated, "decode", "serve"))
     if not disaggregated.any():
         return [[server] for server in decode]
-    prefills = sized.replace(
-        **prefill_columns(sized) | {"prefill_gpu": sized["gpu"]},
-        max_batch_size=columns["max_batch_size"],
+    prefills = started.replace(
+        **prefill_columns(started),
+        prefill_gpu=columns["gpu"],
+        serving="continuous",
         output_tokens=1,
     )
-    prefill = _pool(prefills, np.full(columns.shape, "prefill"), longest)
+    prefill = _pool(prefills, columns, np.full(columns.shape, "prefill"))
     return [[p, d] if d.role == "decode" else [d] for p, d in zip(prefill, decode, strict=True)]
 
 
@@ -46,13 +44,15 @@ def _chosen_cap(columns: Columns) -> np.ndarray:
     return np.fmin(columns["max_batch_size"], batch)
 
 
-def _pool(pool: Columns, roles: np.ndarray, longest: np.ndarray) -> list[Server]:
-    """A server for each point. Its `prefill_gpu` is that of the other pool."""
-    alone = np.where(roles == "prefill", "continuous", pool["serving"])
-    at_rest = pool.replace(**AT_REST, serving=alone)
+def _pool(pool: Columns, asked: Columns, roles: np.ndarray) -> list[Server]:
+    """A server for each point that was `asked` for. The pool's `prefill_gpu` is the other one's."""
+    at_rest, longest = pool.replace(**AT_REST), np.ceil(longest_request(asked))
     features = points.features(at_rest, few=True).without_load()
     sizes = interpreter.call(server_sizes, points.point(at_rest, few=True), features=features)
     sizes = jax.tree.map(lambda size: np.broadcast_to(size, pool.shape), sizes)
+
+    # An engine's own share of the memory needs no flag.
+    pool = pool.replace(memory_utilization=asked["memory_utilization"])
 
     def server(place: int) -> Server:
         point, defined, role = pool.row(place), pool.definitions, str(roles[place])
@@ -102,7 +102,7 @@ def _parallelism(point: Row, defined: Definitions, sizes: ServerSizes) -> Parall
         experts=shape.experts[0].count if shape.experts else 0,
         expert_parallel=expert_parallel,
         expert_balancing=bool(point["expert_balancing"]) and expert_parallel,
-        expert_slots=round(sizes.expert_slots),
+        expert_slots=round(float(sizes.expert_slots)),
         batch_overlap=bool(point["batch_overlap"]),
     )
 

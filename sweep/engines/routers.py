@@ -6,6 +6,14 @@ from sweep.engines.process import PORT, SIDE_PORT, Process
 from sweep.engines.server import Template
 
 URL = Template("http://${HOST}:${PORT}")
+_DISCOVERY = (
+    *("--service-discovery", "--service-discovery-port", Template("${POD_PORT}")),
+    *("--service-discovery-namespace", Template("${NAMESPACE}")),
+)
+_SELECTORS = (
+    *("--prefill-selector", Template("${PREFILL_LABELS}")),
+    *("--decode-selector", Template("${DECODE_LABELS}")),
+)
 
 
 class Router(NamedTuple):
@@ -27,22 +35,18 @@ def _gateway(
 ) -> Router:
     """SGLang's router and vLLM's, which is derived from it, take nearly the same flags."""
     start = (*program, "--host", "0.0.0.0", "--port", PORT, "--policy", "round_robin")
-    discovery = ("--service-discovery", "--service-discovery-port", Template("${POD_PORT}"))
-    discovery += ("--service-discovery-namespace", Template("${NAMESPACE}"))
     if prefill is None:
         return Router(
             Process((*start, "--worker-urls", Template("${SERVE}"))),
             {"serve": (URL,)},
             package,
-            Process((*start, *discovery, "--selector", Template("${SERVE_LABELS}"))),
+            Process((*start, *_DISCOVERY, "--selector", Template("${SERVE_LABELS}"))),
         )
-    selectors = ("--prefill-selector", Template("${PREFILL_LABELS}"))
-    selectors += ("--decode-selector", Template("${DECODE_LABELS}"))
     return Router(
         Process((*start, split_flag, Template("${PREFILL}"), Template("${DECODE}"))),
         {"prefill": ("--prefill", *prefill), "decode": ("--decode", URL)},
         package,
-        Process((*start, split_flag, *discovery, *selectors)),
+        Process((*start, split_flag, *_DISCOVERY, *_SELECTORS)),
     )
 
 

@@ -89,13 +89,14 @@ def point(columns: Columns, few: bool = False) -> Point:
             lambda name: defined.models[name].architecture.draft_layers, columns["model"]
         )
         model = model._replace(drafter=Drafter(_setting("draft_tokens", columns), layers))
+    supported: Any = started.supported.astype(np.float32)
     return Point(
         model=model,
         settings=Settings(*(_setting(name, columns) for name in Settings._fields)),
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
-        supported=started.supported.astype(np.float32),
+        supported=supported,
         errors=None,
     )
 

@@ -29,7 +29,8 @@ def is_set(column: np.ndarray) -> np.ndarray:
 
 def as_column(name: str, values: object) -> np.ndarray:
     """Values as an array of the parameter's type."""
-    return np.asarray(values, dtype=object if PARAMETERS[name].is_text else float)
+    is_text = name in PARAMETERS and PARAMETERS[name].is_text
+    return np.asarray(values, dtype=object if is_text else float)
 
 
 def coordinate(name: str, values: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ def obstacle(space: Space, rows: pd.DataFrame, refused: pd.DataFrame) -> str:
     if "verdict" in rows and rows["verdict"].notna().any():
         order = ["status", "fleet_gpus"] if "fleet_gpus" in rows else ["status", "score"]
         return str(rows.sort_values(order, ascending=[False, True])["verdict"].dropna().iloc[0])
+    if len(rows) and (rows["status"] == Status.UNSUPPORTED).all():
+        return _broken_rules(space, rows)
     if rows.empty or rows["tpot"].isna().all():
         return _none_starts(space, pd.concat([rows, refused]))
 
@@ -59,13 +61,17 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
             f"{nearest['pp']:.0f} on {nearest['gpu']}, lacks at least {lacking} on each GPU. "
             f"{Status(nearest['status']).cure}"
         )
-    refused = rows[rows["status"] == Status.UNSUPPORTED]
-    if len(refused) and (findings := as_started(space.columns(refused)).refusals):
-        # The rule that refuses the most layouts of each engine.
-        findings.sort(key=lambda finding: np.broadcast_to(finding.where, len(refused)).sum())
-        return " ".join({finding.engine.name: str(finding) for finding in findings}.values())
+    if Status.UNSUPPORTED in statuses:
+        return _broken_rules(space, rows)
     status = Status(min(statuses))
     return f"All layouts {status.meaning}. {status.cure}"
+
+
+def _broken_rules(space: Space, rows: pd.DataFrame) -> str:
+    """For each engine, the rule that refuses the most of them."""
+    findings = as_started(space.columns(rows)).refusals
+    findings.sort(key=lambda finding: np.broadcast_to(finding.where, len(rows)).sum())
+    return " ".join({finding.engine.name: str(finding) for finding in findings}.values())
 
 
 def _too_long(columns: Columns) -> str:

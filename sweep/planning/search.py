@@ -113,6 +113,8 @@ def _best_prefills(space: Space, pools: pd.DataFrame, decoders: pd.DataFrame) ->
     rows = rows.rename(columns={name.removeprefix("prefill_"): name for name in PREFILL})
     rows = rows[[*MACHINE, *PREFILL]].merge(_plainest(decoders), on=MACHINE)
     rows = space.evaluated(rows, tpot_limit=np.inf)
+    if not _meets_slos(rows).any():  # One of each machine goes on, to explain why.
+        return rows.sort_values("status").drop_duplicates(MACHINE)[[*MACHINE, *PREFILL]]
     rows = rows[_meets_slos(rows)]
 
     replica_gpus = rows["prefill_tp"] * rows["prefill_pp"]
