@@ -71,6 +71,7 @@ def point(columns: Columns, few: bool = False) -> Point:
 
     def engine(name: str, gpu: str) -> Numbers:
         constants: dict[str, Any] = defined.engines[name].on(defined.gpus[gpu])
+        constants["padded_weights"] = columns.measured  # If it ran, it must have been.
         return Engine(**constants)
 
     def machine(gpus: np.ndarray) -> Machine:

@@ -237,6 +237,7 @@ class Engine(NamedTuple):
     shares_budget: Array
     splits_dense: Array
     dispatch_tokens: Array
+    padded_weights: Array  # its checkpoint was padded to cut into whole blocks
 
 
 class Settings(NamedTuple):

@@ -96,11 +96,15 @@ def test_published_figures_of_wide_expert_parallelism(reference):
     rows = table[["model", "gpu", "link_bandwidth", "tp", "weight_dtype", "kv_dtype"]].assign(
         batch_size=table.sequences_per_gpu * table.tp, input_tokens=table.context_tokens
     )
-    found = sweep.evaluate(
+    # As measurements, since today's SGLang would refuse the width of 72 in one pool.
+    seconds = table.sequences_per_gpu / table.tokens_per_second_per_gpu
+    rows["measured_ttft"] = (seconds * table.context_tokens).where(prefill)
+    rows["measured_tpot"] = seconds.where(~prefill)
+    found = sweep.validate(
         rows, **dict.fromkeys(switches, True), engine="sglang", serving="static", output_tokens=2,
     )  # fmt: skip
-    rates = table.sequences_per_gpu * (table.context_tokens / found.ttft).where(
-        prefill, 1 / found.tpot
+    rates = table.sequences_per_gpu * (table.context_tokens / found.predicted_ttft).where(
+        prefill, 1 / found.predicted_tpot
     )
     assert (rates / table.tokens_per_second_per_gpu).tolist() == pytest.approx([1] * 6, abs=0.3)
 

@@ -179,5 +179,6 @@ def is_valid(model: Model, pool: Pool) -> Array:
     valid &= (layout.attention_dp == 0) | (experts > 0) | (pool.engine.splits_dense > 0)
     for weights in [block.weights for block in (model.mlp, model.experts) if block]:
         # A block of scales cannot be cut.
-        valid &= (layout.expert_parallel > 0) | (weights.blocks % layout.tp == 0)
+        whole = (weights.blocks % layout.tp == 0) | (pool.engine.padded_weights > 0)
+        valid &= (layout.expert_parallel > 0) | whole
     return valid
