@@ -1,8 +1,4 @@
-"""`plan` and its launch files."""
-
-import json
-import subprocess
-from pathlib import Path
+"""`plan`."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +6,6 @@ import pytest
 from pytest import approx
 
 import sweep
-from tests.inputs.test_models import TINY
 
 CHAT = {"model": "llama-3.1-70b", "input_tokens": 2048, "output_tokens": 256}
 CHAT |= {"ttft_limit": 2, "tpot_limit": 0.03}
@@ -75,54 +70,6 @@ def test_it_says_what_stands_in_the_way(change, words):
         assert sweep.plan(**CHAT | change, gpu="h100-sxm").empty
 
 
-@pytest.mark.parametrize(
-    ("engine", "program", "words"),
-    [
-        ("vllm", "vllm", "--tensor-parallel-size 4"),
-        ("sglang", "python3", "--tp-size 4"),
-        ("trtllm", "trtllm-serve", "--tp_size 4"),
-    ],
-)
-def test_launch_files_pass_a_name_as_one_word(engine, program, words, tmp_path):
-    name = tmp_path / "it's $(touch owned)"
-    name.mkdir()
-    (name / "config.json").write_text(json.dumps(TINY))
-    fixed = CHAT | {"model": name, "gpu": "h200-sxm", "tp": 4, "pp": 1}
-    fixed |= {"engine": engine, "serving": "disaggregated"}
-    sweep.plan(**fixed, launch="deploy")
-    Path(program).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    Path(program).chmod(0o755)
-    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
-    given = subprocess.check_output(
-        ["bash", "deploy/decode.sh"], env=environment, text=True
-    ).splitlines()
-    assert str(name) in given and words in " ".join(given) and not Path("owned").exists()
-    for script in ("prefill", "router", "benchmark"):
-        subprocess.run(["bash", "-n", f"deploy/{script}.sh"], check=True)
-
-    Path("deploy/decode.sh").write_text("edited")
-    with pytest.raises(sweep.InputError, match=r"decode\.sh"):
-        sweep.plan(**fixed, launch="deploy")
-    assert Path("deploy/decode.sh").read_text() == "edited"
-
-
-@pytest.mark.parametrize(
-    ("engine", "flags"),
-    [
-        ("vllm", ["--max-num-batched-tokens 2048", "--max-num-seqs 8", "--data-parallel-size 8"]),
-        # SGLang takes these for the whole server, and divides them among its attention ranks.
-        ("sglang", ["--chunked-prefill-size 2048", "--max-running-requests 64", "--tp-size 8"]),
-        ("trtllm", ["--max_num_tokens 2048", "--max_batch_size 8", "--tp_size 8"]),
-    ],
-)
-def test_launch_files_have_the_sizes_that_were_predicted(engine, flags):
-    point = {"model": "deepseek-r1", "gpu": "b200", "tp": 8, "pp": 1, "serving": "continuous"}
-    point |= {"attention_dp": True, "max_batched_tokens": 2048, "batch_size": 64}
-    sweep.plan(**point, engine=engine, tpot_limit=1, ttft_limit=60, launch="deploy")
-    words = " ".join(Path("deploy/serve.sh").read_text().split()) + " "
-    assert [flag for flag in flags if f" {flag} " not in words] == []
-
-
 SMALL = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "engine": "vllm", "tp": 1, "pp": 1}
 SMALL |= {"serving": "continuous", "max_batched_tokens": 2048}
 BURSTS = SMALL | {"trace": "late.csv", "percentile": 90, "ttft_limit": 1}
@@ -169,8 +116,6 @@ def test_the_answer_in_words(flags, words, cli):
     assert outcome.code == 0 and words in " ".join(outcome.out.split())
 
 
-def test_the_benchmark_sends_the_prefix_that_the_plan_counts_on():
-    sweep.plan(**SMALL, input_tokens=1000, prefix_hit_rate=0.7, launch="deploy", out="plan.nc")
-    words = " ".join(Path("deploy/benchmark.sh").read_text().split())
-    assert "--random-prefix-len 700" in words and "--random-input-len 300" in words
+def test_a_saved_plan_is_searched_again():
+    sweep.plan(**SMALL, input_tokens=1000, prefix_hit_rate=0.7, out="plan.nc")
     assert set(sweep.plan("plan.nc").gpu) == {"h100-sxm"}

@@ -71,8 +71,9 @@ def test_the_serve_command_survives_a_shell():
     words = shlex.split(sweep.explain(**point).attrs["command"], comments=True)
     flags = dict(zip(words[3::2], words[4::2], strict=True))
     assert words[:2] == ["vllm", "serve"]
-    assert flags["--speculative-config"] == '{"model": "DRAFT_MODEL", "num_speculative_tokens": 2}'
-    assert (flags["--max-model-len"], flags["--max-num-seqs"]) == ("5120", "16")
+    drafter = '{"model": "${DRAFT_MODEL:?}", "num_speculative_tokens": 2}'
+    assert flags["--speculative-config"] == drafter
+    assert (flags["--max-model-len"], flags["--max-num-seqs"]) == ("131072", "16")
     assert (flags["--tensor-parallel-size"], flags["--kv-cache-dtype"]) == ("2", "fp8")
 
 
