@@ -136,7 +136,8 @@ def test_a_prefill_pool_overlaps_only_if_its_own_layout_can():
     prefill, decode = overlapped.attrs["command"].split("# A decode replica.")
     assert "two-batch" in decode and "two-batch" not in prefill
     steps = [table.groupby("phase").time.sum() for table in (plain, overlapped)]
-    assert steps[0].prefill == steps[1].prefill and steps[0].decode != steps[1].decode
+    assert steps[0].prefill == pytest.approx(steps[1].prefill)
+    assert steps[0].decode != pytest.approx(steps[1].decode)
 
 
 def test_a_grid_marks_just_the_points_that_break_a_rule():

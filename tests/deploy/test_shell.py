@@ -86,7 +86,7 @@ def test_the_users_own_choices_are_written():
 
 
 def test_the_context_is_one_that_both_pools_hold():
-    point = SPLIT | {"gpu": "l4", "tp": 2, "prefill_tp": 1}
+    point = SPLIT | {"gpu": "l4", "prefill_tp": 1, "input_tokens": 1000, "output_tokens": 100}
     folder = launch(point)
     (context,) = {int(run(folder / f"{r}.sh")["--max-model-len"]) for r in ("prefill", "decode")}
     codes = sweep.run(point, max_context=[context, round(1.2 * context)]).status
@@ -96,10 +96,12 @@ def test_the_context_is_one_that_both_pools_hold():
 @pytest.mark.parametrize(
     ("point", "checkpoint", "quantizes"),
     [
-        ({"model": "llama-3.1-70b", "weight_dtype": "fp8"}, "nvidia/Llama-3.1-70B-Instruct-FP8", False),
+        ({"model": "llama-3.1-70b", "weight_dtype": "fp8"},
+         "nvidia/Llama-3.1-70B-Instruct-FP8", False),
         ({"model": "llama-3.1-70b", "weight_dtype": "fp8", "gpu": "mi300x"},
          "meta-llama/Llama-3.1-70B-Instruct", True),
-        ({"model": "meta-llama/Llama-3.1-70B", "weight_dtype": "fp8"}, "meta-llama/Llama-3.1-70B", True),
+        ({"model": "meta-llama/Llama-3.1-70B", "weight_dtype": "fp8"},
+         "meta-llama/Llama-3.1-70B", True),
         ({"model": "glm-5", "weight_dtype": "nvfp4"}, "nvidia/GLM-5-NVFP4", False),
         ({"model": "llama-3.1-70b", "weight_dtype": "int4"}, "mine", False),
         ({"model": "deepseek-r1", "weight_dtype": "nvfp4"}, "mine", False),
@@ -197,7 +199,7 @@ def test_the_benchmark_sends_the_plans_load_and_prefix():
 
 
 def listed(ran):
-    return pd.read_json(ran["--dataset-path"], lines=True, convert_dates=False)
+    return pd.DataFrame(map(json.loads, Path(ran["--dataset-path"]).read_text().splitlines()))
 
 
 def test_the_benchmark_of_a_traced_plan_sends_that_trace():
@@ -232,7 +234,7 @@ def test_validate_reads_the_benchmarks_result_as_the_plan(point):
     best = sweep.plan(**point, launch="deploy").iloc[0]
     ran = run("deploy/benchmark.sh")
     result = dict(word.split("=") for word in ran.words[ran.words.index("--metadata") + 1 :])
-    result |= {"completed": 100, "total_input_tokens": 102400, "total_output_tokens": 25600}
+    result |= {"completed": 10**4, "total_input_tokens": 1024e4, "total_output_tokens": 256e4}
     result |= {"max_concurrency": int(ran["--max-concurrency"]), "request_rate": "inf"}
     result |= {"mean_tpot_ms": 1000 * float(best.tpot), "model_id": ran["--model"]}
     Path("benchmark.json").write_text(json.dumps(result))
