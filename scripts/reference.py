@@ -54,6 +54,16 @@ def engine_flags() -> str:
     return table(" | ".join(["Parameter", *(engine.title for engine in engines)]), rows)
 
 
+def engine_rules() -> str:
+    """A table for each engine."""
+    parts = []
+    for engine in (ENGINES[name] for name in REAL_ENGINES):
+        rows = [f"| {rule.reason} | {rule.cure} | `{rule.source}` |" for rule in engine.rules]
+        heading = f"### {engine.title} {engine.version}"
+        parts += [heading, "\n".join(["| It | What follows | Source |", "|---|---|---|", *rows])]
+    return "\n\n".join(parts)
+
+
 def documented(name: str, function: Callable[..., object]) -> str:
     """A function's section, from its signature and its docstring."""
     arguments = inspect.signature(function).parameters.values()
@@ -93,6 +103,7 @@ def sections() -> dict[str, str]:
         "variables": table("Variable | Meaning | Unit | Only with", variables),
         "constants": constants(),
         "flags": engine_flags(),
+        "rules": engine_rules(),
         "api": "\n\n".join(documented(*item) for item in public_functions().items()),
         "families": ", ".join(f"`{name}`" for name in sorted(FAMILIES)),
     }

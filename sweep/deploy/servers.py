@@ -54,6 +54,8 @@ def _pool(pool: Columns, asked: Columns, roles: np.ndarray) -> list[Server]:
     # An engine's own share of the memory needs no flag.
     pool = pool.replace(memory_utilization=asked["memory_utilization"])
 
+    refusals = as_started(asked).refusals  # A stored result may be older than a rule.
+
     def server(place: int) -> Server:
         point, defined, role = pool.row(place), pool.definitions, str(roles[place])
         own = jax.tree.map(lambda size: float(size[place]), sizes)
@@ -62,6 +64,7 @@ def _pool(pool: Columns, asked: Columns, roles: np.ndarray) -> list[Server]:
         weights, notes = checkpoint(point, defined)
         if point["draft_tokens"] and not weights.has_draft_head:
             notes.append("Set DRAFT_MODEL to your draft model.")
+        notes += [str(r) for r in refusals if np.broadcast_to(r.where, pool.shape)[place]]
         if not engine.is_real:
             notes.append("The prediction is for an ideal engine, which vLLM will not match.")
         return Server(

@@ -58,7 +58,7 @@ _EXPERTS = (
     Rule(
         "has no data-parallel attention for Llama, Mistral, Mixtral, Qwen2, or Gemma 2 and 3",
         "Turn attention_dp off.",
-        "inferred from models/llama.py:189 and its like",
+        "models/llama.py:189 (inferred)",
         lambda s: (
             s.attention_dp & s.model_is("llama", "mistral", "mixtral", "qwen2", "gemma2", "gemma3")
         ),
