@@ -36,6 +36,13 @@ def comments(notes: Iterable[str]) -> list[str]:
     return [f"# {note}" for note in notes]
 
 
+def script(heading: Iterable[str], lines: Iterable[str]) -> str:
+    """The whole text of one."""
+    return "\n".join(
+        ["#!/usr/bin/env bash", *comments(heading), "set -euo pipefail", "", *lines, ""]
+    )
+
+
 def writing(path: str, text: str) -> str:
     """The lines that write our own text to a file."""
     return f"cat > {path} <<END\n{expanded(text)}\nEND"
@@ -46,7 +53,7 @@ def one_line(process: Process) -> str:
     return "\n".join([*_options(process), " ".join(_settings(process) + _words(process))])
 
 
-def as_script(process: Process, *last_words: str) -> list[str]:
+def exec_lines(process: Process, *last_words: str) -> list[str]:
     """The end of a script, which the process takes over. Each flag has a line."""
     words = [f"\\\n  {w}" if w.startswith(("--", "$(")) else w for w in _words(process)]
     exports = [f"export {setting}" for setting in _settings(process)]

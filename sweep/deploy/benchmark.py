@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.deploy import bash
-from sweep.deploy.service import Service
-from sweep.deploy.shell import script
+from sweep.deploy.service import NOT_RUN, Service
 from sweep.engines.process import Process, as_words, when
 from sweep.engines.server import Template
+from sweep.engines.vllm import VLLM
 from sweep.execution import interpreter
 from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
@@ -21,16 +21,20 @@ from sweep.simulation.workload import drawn_lengths
 
 SCRIPT, REQUESTS = "benchmark.sh", "requests.jsonl"
 FEWEST_REQUESTS, MOST_REQUESTS = 200, 20_000
+MOST_SECONDS = 1800
+"""Of a run at a steady rate."""
 SPREAD = 0.2
 """Of equal lengths in a closed loop, whose users would otherwise move in lockstep."""
 BLOCKS = 32
 """A listed prompt is made of about this many blocks, each of them shared or its own."""
 
+_HEADING = (f"It needs vLLM {VLLM.version}, whichever engine serves.", NOT_RUN)
 _RECORDED = (
     *("model", "gpu", "engine", "weight_dtype", "kv_dtype", "tp", "pp", "expert_parallel"),
     *("attention_dp", "context_parallel", "expert_balancing", "batch_overlap", "serving"),
     *("max_batched_tokens", "max_batch_size", "memory_utilization", "draft_tokens", "replicas"),
-    *("input_cv", "output_cv", "prefix_hit_rate", "shared_prefix_tokens", *DISAGGREGATED_ONLY),
+    *("input_cv", "output_cv", "prefix_hit_rate", "shared_prefix_tokens", "max_context"),
+    *DISAGGREGATED_ONLY,
 )
 
 Row = dict[str, Any]
@@ -69,12 +73,9 @@ def files(
             "--dataset-name": "timed_trace",
             "--dataset-path": Template(f"${{FOLDER}}/{REQUESTS}"),
             "--timed-trace-chunk-hash-size": block,
-            **(
-                {"--num-prompts": len(listed.arrival)}
-                if traced
-                else {"--no-self-timed": True} | load
-            ),
+            "--no-self-timed": not traced,
         }
+        flags |= {"--num-prompts": len(listed.arrival)} if traced else load
     else:
         flags |= _equal(point, server.capacity.context) | load
 
@@ -84,9 +85,9 @@ def files(
     lines = [
         f"# Run this where the deployment serves, or add --host. Then {then}.",
         *(['FOLDER=$(dirname "$0")'] if written else []),
-        *bash.as_script(process, '"$@"'),
+        *bash.exec_lines(process, '"$@"'),
     ]
-    return {SCRIPT: script(service, lines), **written}
+    return {SCRIPT: bash.script(_HEADING, lines), **written}
 
 
 def _load(point: Row, variables: Mapping[str, float], replicas: int) -> dict[str, Any]:
@@ -94,12 +95,11 @@ def _load(point: Row, variables: Mapping[str, float], replicas: int) -> dict[str
     users, rate = point["users"], point["request_rate"]
     users = math.ceil(users if users > 0 else variables["concurrency"] * replicas)
     rate = rate if rate > 0 else variables["request_throughput"] * replicas
-    closed = point["arrivals"] == "closed"
-    return {
-        "--request-rate": when(not closed, f"{rate:.4g}"),
-        "--max-concurrency": when(closed, users),
-        "--num-prompts": max(min(10 * users, MOST_REQUESTS), 2 * users, FEWEST_REQUESTS),
-    }
+    count = max(min(10 * users, MOST_REQUESTS), 2 * users, FEWEST_REQUESTS)
+    if point["arrivals"] == "closed":
+        return {"--max-concurrency": users, "--num-prompts": count}
+    count = min(count, math.ceil(rate * MOST_SECONDS))
+    return {"--request-rate": f"{rate:.4g}", "--num-prompts": count}
 
 
 def _cached(point: Row, prompts: Any) -> np.ndarray:

@@ -14,10 +14,12 @@ NAMES = ("compose.yaml",)
 def files(service: Service) -> dict[str, str]:
     """The file, by name."""
     if not service.fits_one_host:
-        sizes = " and ".join(f"{pool.gpus} {pool.server.gpu_name}" for pool in service.pools)
+        sizes = " and ".join(
+            f"{pool.gpus} {pool.server.gpu_name} to {pool.server.role}" for pool in service.pools
+        )
         raise InputError(
-            f"compose runs on one host, and the best deployment takes {sizes}. Use "
-            f'"kubernetes", or set gpu_budget to {service.pools[0].server.gpu.per_host}.'
+            f"compose runs on one host, and the best deployment takes {sizes}. A host has "
+            f'{service.pools[0].server.gpu.per_host} GPUs of one kind. Use "kubernetes".'
         )
     services, hosts = {}, {}
     for pool in service.pools:

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import yaml
@@ -65,13 +66,19 @@ def router_setup(service: Service) -> tuple[str, list[str]]:
 
 
 def folder_of(server: Server) -> str:
-    """That of its checkpoint, if it is not on the Hub."""
-    return name if (name := server.checkpoint.name).startswith("/") else ""
+    """The folder to mount, if its checkpoint is not on the Hub."""
+    folder = PurePosixPath(server.checkpoint.name)
+    if not folder.is_absolute():
+        return ""
+    # In the Hub's cache, a snapshot's files are links to a folder beside `snapshots`.
+    return str(folder.parents[1] if folder.parent.name == "snapshots" else folder)
 
 
 def notes_of(service: Service) -> list[str]:
     """For the top of a file."""
     notes = [*service.heading, *(note for pool in service.pools for note in pool.server.notes)]
+    if set(DEMANDED) & set(service.engine.process(service.pools[0].server).variables):
+        notes.append("Give that as a Hub id, or add a volume for its folder.")
     if service.is_disaggregated or service.pools[0].server.multi_host:
         notes.append("The prediction assumes RDMA between servers. Add your own devices for that.")
     return list(dict.fromkeys(notes))

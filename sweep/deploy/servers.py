@@ -1,13 +1,15 @@
 """From points to the servers that would give their predictions."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from sweep.deploy.capacity import AT_REST, longest_request, served_context
+from sweep.deploy.capacity import AT_REST, served_context
 from sweep.deploy.checkpoints import checkpoint
+from sweep.engines.process import when
 from sweep.engines.server import Capacity, Parallelism, Server
 from sweep.execution import interpreter, points
 from sweep.formulas.server_sizes import ServerSizes, server_sizes
@@ -21,20 +23,29 @@ Row = dict[str, Any]
 
 def servers(columns: Columns) -> list[list[Server]]:
     """For each point of a list, its one server, or its prefill server and its decode server."""
-    started = as_started(columns).columns.replace(max_context=served_context(columns))
-    disaggregated = np.broadcast_to(columns["serving"] == "disaggregated", columns.shape)
-    decodes = started.replace(max_batch_size=_chosen_cap(columns))
-    decode = _pool(decodes, columns, np.where(disaggregated, "decode", "serve"))
-    if not disaggregated.any():
-        return [[server] for server in decode]
-    prefills = started.replace(
-        **prefill_columns(started),
-        prefill_gpu=columns["gpu"],
-        serving="continuous",
-        output_tokens=1,
-    )
-    prefill = _pool(prefills, columns, np.full(columns.shape, "prefill"))
-    return [[p, d] if d.role == "decode" else [d] for p, d in zip(prefill, decode, strict=True)]
+    started = as_started(columns)
+    common = started.columns.replace(max_context=served_context(columns))
+    pools = [common.replace(max_batch_size=_chosen_cap(columns))]
+    if "disaggregated" in columns.traits:
+        alone = {"serving": "continuous", "output_tokens": 1}
+        pools.append(common.replace(**prefill_columns(common), **alone))
+    sizes = [_sizes(pool) for pool in pools]
+
+    def of_point(place: int) -> list[Server]:
+        asked = columns.row(place)
+        # A stored result may be older than a rule.
+        broken = [r for r in started.refusals if np.broadcast_to(r.where, columns.shape)[place]]
+
+        def server(role: str, pool: int) -> Server:
+            own = jax.tree.map(lambda size: float(size[place]), sizes[pool])
+            found = _server(role, pools[pool].row(place), asked, own, columns.definitions)
+            return replace(found, notes=(*map(str, broken), *found.notes))
+
+        if asked["serving"] == "disaggregated":
+            return [server("prefill", 1), server("decode", 0)]
+        return [server("serve", 0)]
+
+    return [of_point(place) for place in range(columns.shape[0])]
 
 
 def _chosen_cap(columns: Columns) -> np.ndarray:
@@ -44,44 +55,39 @@ def _chosen_cap(columns: Columns) -> np.ndarray:
     return np.fmin(columns["max_batch_size"], batch)
 
 
-def _pool(pool: Columns, asked: Columns, roles: np.ndarray) -> list[Server]:
-    """A server for each point that was `asked` for. The pool's `prefill_gpu` is the other one's."""
-    at_rest, longest = pool.replace(**AT_REST), np.ceil(longest_request(asked))
+def _sizes(pool: Columns) -> ServerSizes:
+    at_rest = pool.replace(**AT_REST)
     features = points.features(at_rest, few=True).without_load()
     sizes = interpreter.call(server_sizes, points.point(at_rest, few=True), features=features)
-    sizes = jax.tree.map(lambda size: np.broadcast_to(size, pool.shape), sizes)
+    return jax.tree.map(lambda size: np.broadcast_to(size, pool.shape), sizes)
 
-    # An engine's own share of the memory needs no flag.
-    pool = pool.replace(memory_utilization=asked["memory_utilization"])
 
-    refusals = as_started(asked).refusals  # A stored result may be older than a rule.
-
-    def server(place: int) -> Server:
-        point, defined, role = pool.row(place), pool.definitions, str(roles[place])
-        own = jax.tree.map(lambda size: float(size[place]), sizes)
-        engine, layout = defined.engines[point["engine"]].spec, _parallelism(point, defined, own)
-        gpu, other = (defined.gpus[point[name] or point["gpu"]] for name in ("gpu", "prefill_gpu"))
-        weights, notes = checkpoint(point, defined)
-        if point["draft_tokens"] and not weights.has_draft_head:
-            notes.append("Set DRAFT_MODEL to your draft model.")
-        notes += [str(r) for r in refusals if np.broadcast_to(r.where, pool.shape)[place]]
-        if not engine.is_real:
-            notes.append("The prediction is for an ideal engine, which vLLM will not match.")
-        return Server(
-            role=role,
-            engine=engine.name,
-            gpu=_amended(gpu, point),
-            gpu_name=point["gpu"],
-            beside_other_generation=role != "serve" and gpu.generation != other.generation,
-            checkpoint=weights,
-            layout=layout,
-            capacity=_capacity(point, own, layout.ranks, int(longest[place])),
-            reuses_prefixes=point["prefix_hit_rate"] > 0 or point["shared_prefix_tokens"] > 0,
-            draft_tokens=int(point["draft_tokens"]),
-            notes=tuple(notes),
-        )
-
-    return [server(place) for place in range(pool.shape[0])]
+def _server(role: str, pool: Row, asked: Row, sizes: ServerSizes, defined: Definitions) -> Server:
+    """`pool` has its own GPU and layout, as its engine runs them; `asked` is the user's point."""
+    engine, gpu = defined.engines[pool["engine"]].spec, _amended(defined.gpus[pool["gpu"]], pool)
+    layout, (weights, notes) = _parallelism(pool, defined, sizes), checkpoint(pool, defined)
+    if pool["draft_tokens"] and not weights.has_draft_head:
+        notes.append("Set DRAFT_MODEL to your draft model.")
+    if not engine.is_real:
+        notes.append("The prediction is for an ideal engine, which vLLM will not match.")
+    if asked["serving"] == "static":
+        notes.append("The prediction is for static batches, which a server does not wait for.")
+    if gpu.maker not in ("nvidia", "amd"):
+        notes.append("This GPU needs its vendor's port of the engine, which was not checked.")
+    gpus = {asked["gpu"], asked["prefill_gpu"] or asked["gpu"]}
+    return Server(
+        role=role,
+        engine=engine.name,
+        gpu=gpu,
+        gpu_name=pool["gpu"],
+        mixes_generations=role != "serve" and len({defined.gpus[g].generation for g in gpus}) > 1,
+        checkpoint=weights,
+        layout=layout,
+        capacity=_capacity(pool, sizes, layout.ranks, asked["memory_utilization"]),
+        reuses_prefixes=pool["prefix_hit_rate"] > 0 or pool["shared_prefix_tokens"] > 0,
+        draft_tokens=int(pool["draft_tokens"]),
+        notes=tuple(notes),
+    )
 
 
 def _amended(gpu: GpuSpec, point: Row) -> GpuSpec:
@@ -110,18 +116,18 @@ def _parallelism(point: Row, defined: Definitions, sizes: ServerSizes) -> Parall
     )
 
 
-def _capacity(point: Row, sizes: ServerSizes, ranks: int, longest: int) -> Capacity:
+def _capacity(point: Row, sizes: ServerSizes, ranks: int, share: float) -> Capacity:
+    """`share` is the user's `memory_utilization`, or NaN: an engine's own needs no flag."""
     tokens, chosen = int(sizes.max_batched_tokens), point["max_batch_size"] > 0
     sequences = math.ceil(sizes.batch_cap / ranks)
     sequences = sequences if chosen else min(sequences, tokens)
-    share = None if math.isnan(point["memory_utilization"]) else point["memory_utilization"]
     return Capacity(
         context=int(point["max_context"]),
-        longest_request=longest,
+        longest_prompt=math.ceil(sizes.longest_prompt),
         batched_tokens=max(tokens, sequences),  # The engines insist on a token for each.
         max_sequences=sequences,
         sequences_chosen=chosen,
         held_sequences=min(sequences, math.ceil(sizes.cache_cap / ranks)),
-        memory_share=share,
-        free_share=share and round(float(sizes.free_share), 3),
+        memory_share=when(share > 0, share),
+        free_share=when(share > 0, round(float(sizes.free_share), 3)),
     )

@@ -102,8 +102,9 @@ class Service:
             ]
             for role, own in hosts.items()
         }
+        by_placeholder = {f"${{{name}}}": own for name, own in members.items()}
         for word in router.process.words:
-            words += members.get(word.strip("${}"), [word])
+            words += by_placeholder.get(word, [word])
         counts = {f"{role.upper()}_COUNT": len(own) for role, own in hosts.items()}
         in_a_file = {name: " ".join(own) for name, own in members.items()}
         process = replace(router.process, words=tuple(words))

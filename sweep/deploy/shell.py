@@ -21,13 +21,7 @@ def files(service: Service) -> dict[str, str]:
     scripts = {f"{pool.server.role}.sh": _server(service, pool) for pool in service.pools}
     if service.needs_router:
         scripts["router.sh"] = _router(service)
-    return {name: script(service, lines) for name, lines in scripts.items()}
-
-
-def script(service: Service, lines: list[str]) -> str:
-    """The whole text of one."""
-    start = ["#!/usr/bin/env bash", *bash.comments(service.heading), "set -euo pipefail", ""]
-    return "\n".join([*start, *lines, ""])
+    return {name: bash.script(service.heading, lines) for name, lines in scripts.items()}
 
 
 def as_command(servers: list[Server]) -> str:
@@ -73,7 +67,7 @@ def _server(service: Service, pool: Pool) -> list[str]:
     size = f"{server.layout.gpus} x {server.gpu_name!a}"
     notes = [f"Start {pool.replicas} of these, each on {size}.", *_notes(server, process)]
     if len(devices) < 2 and not (service.needs_router and service.fits_one_host):
-        return [*bash.comments(notes), *bash.as_script(process.filled(**ports(role)))]
+        return [*bash.comments(notes), *bash.exec_lines(process.filled(**ports(role)))]
 
     if len(devices) > 1:
         notes.append(f"{len(devices)} share a host. Number them from 0 on each: ./{role}.sh 1")
@@ -86,7 +80,7 @@ def _server(service: Service, pool: Pool) -> list[str]:
         ]
     else:
         notes.append("Give each its own devices, in the way of their vendor.")
-    return [*bash.comments(notes), *lines, *bash.as_script(process)]
+    return [*bash.comments(notes), *lines, *bash.exec_lines(process)]
 
 
 def _router(service: Service) -> list[str]:
@@ -110,4 +104,4 @@ def _router(service: Service) -> list[str]:
         ]
         loop = f"for HOST in ${{{role.upper()}_HOSTS:{otherwise}}}; do"
         lines += [f"{role}=()", loop, *(f"  {line}" for line in body), "done"]
-    return [*lines, *bash.as_script(router.process.filled(PORT=service.port), '"$@"')]
+    return [*lines, *bash.exec_lines(router.process.filled(PORT=service.port), '"$@"')]

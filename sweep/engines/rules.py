@@ -22,6 +22,7 @@ class Setup:
     family: np.ndarray
     experts: np.ndarray
     kv_heads: np.ndarray
+    head_size: np.ndarray
     latent: np.ndarray  # MLA
     windowed: np.ndarray
     hybrid: np.ndarray  # it has linear-attention or Mamba layers
@@ -29,7 +30,7 @@ class Setup:
 
     dtype: np.ndarray  # of most quantised weights
     block_fp8: np.ndarray
-    modelopt: np.ndarray  # the user's own checkpoint is in that format
+    quantizer: np.ndarray  # of the user's own checkpoint, such as awq or modelopt
     float16: np.ndarray  # and not bfloat16
     fp8_cache: np.ndarray
 
@@ -117,9 +118,12 @@ NEWER_GPU = "Choose a newer GPU."
 OTHER_WEIGHTS = "Choose another weight_dtype or another GPU."
 OTHER_ENGINE = "Choose another engine."
 
-SPARSE_MLA_NEEDS_HOPPER = Rule(
-    "has no kernels for sparse MLA (DeepSeek-V3.2 and V4, GLM-5) before Hopper",
-    NEWER_GPU,
-    "its FlashMLA and DeepGEMM kernels",
-    lambda s: s.model_is(*SPARSE_MLA) & s.gpu_is_before("hopper"),
-)
+
+def sparse_mla_needs_hopper(source: str) -> Rule:
+    """The engines share these kernels."""
+    return Rule(
+        "has no kernels for sparse MLA (DeepSeek-V3.2 and V4, GLM-5) before Hopper",
+        NEWER_GPU,
+        source,
+        lambda s: s.model_is(*SPARSE_MLA) & s.gpu_is_before("hopper"),
+    )

@@ -69,7 +69,7 @@ class Capacity:
     """What the scheduler and the KV cache are sized for. Counts are for each attention rank."""
 
     context: int
-    longest_request: int
+    longest_prompt: int  # of the traffic that was predicted
     batched_tokens: int
     max_sequences: int
     sequences_chosen: bool  # by the user, and not by the engine's default
@@ -86,7 +86,7 @@ class Server:
     engine: str
     gpu: GpuSpec
     gpu_name: str
-    beside_other_generation: bool  # the other pool's GPUs are of one
+    mixes_generations: bool  # the two pools' GPUs are of different ones
     checkpoint: Checkpoint
     layout: Parallelism
     capacity: Capacity

@@ -19,11 +19,13 @@ class ServerSizes(NamedTuple):
     cache_cap: Array  # over all ranks
     expert_slots: Array  # over all GPUs
     free_share: Array
+    longest_prompt: Array
 
 
 def server_sizes(point: Point, features: Features) -> ServerSizes:
     """Those of one point."""
-    replica, experts = prepare(point, features).replica, point.model.experts
+    deployment, experts = prepare(point, features), point.model.experts
+    replica, request = deployment.replica, deployment.request
     pool, memory = replica.pool, replica.memory
     slots = experts_per_gpu(experts, pool) * pool.layout.expert_groups if experts else jnp.zeros(())
     return ServerSizes(
@@ -32,4 +34,5 @@ def server_sizes(point: Point, features: Features) -> ServerSizes:
         cache_cap=memory.cap,
         expert_slots=slots,
         free_share=free_share(pool, memory.capacity),
+        longest_prompt=request.longest - request.output_tokens,
     )

@@ -155,6 +155,7 @@ def _of_model(model: ModelSpec) -> dict[str, Any]:
         "family": model.family,
         "experts": shape.experts[0].count if shape.experts else 0,
         "kv_heads": min((layer.kv_heads for layer in attention), default=np.inf),
+        "head_size": min((layer.query // layer.heads for layer in attention), default=0),
         "latent": any(layer.latent for layer in attention),
         "windowed": any(layer.is_windowed for layer in attention),
         "hybrid": bool(shape.states),
@@ -167,7 +168,7 @@ def _of_weights(model: ModelSpec, dtype: str, cache: str) -> dict[str, Any]:
     return {
         "dtype": precision.main.dtype,
         "block_fp8": precision.main.block > 0,
-        "modelopt": model.is_modelopt and not precision.converted,
+        "quantizer": "" if precision.converted else model.quantizer,
         "fp8_cache": (precision.kv_dtype if cache == "auto" else cache) == "fp8",
     }
 

@@ -11,6 +11,7 @@ import yaml
 
 import sweep
 from tests.deploy.launched import SMALL, SPLIT, WIDE, awkward_model, launch, run
+from tests.inputs.test_models import TINY
 
 ENGINES = ("vllm", "sglang", "trtllm")
 IMAGES = {"vllm": ":v0.35.0", "sglang": ":v1.0.1", "trtllm": ":1.3.0rc26"}
@@ -76,7 +77,7 @@ def test_compose_deals_out_the_gpus_and_routes_to_each_replica():
 @pytest.mark.parametrize(
     ("point", "words"),
     [
-        (SPLIT | {"target": "compose", "prefill_workers": 3}, "6 h100-sxm and 4 .*kubernetes"),
+        (SPLIT | {"target": "compose", "prefill_workers": 3}, "6 h100-sxm to prefill.*kubernetes"),
         (SPLIT | {"target": "compose", "prefill_gpu": "h200-sxm"}, "kubernetes"),
         (SMALL | {"target": "kubernetes", "gpu": "gaudi3"}, 'gaudi3. Use "shell"'),
         (SMALL | {"target": "kubernets"}, 'Did you mean "kubernetes"'),
@@ -153,3 +154,13 @@ def test_a_replica_that_spans_hosts_is_a_leader_worker_set(engine):
         assert pod["volumes"][0]["emptyDir"]["medium"] == "Memory"
         assert ("startupProbe" in container) == (pod is not follower)
         assert ("--headless" in container["args"]) == (engine == "vllm" and pod is follower)
+
+
+def test_a_snapshot_in_the_hubs_cache_is_mounted_with_what_it_links_to():
+    repository = Path("hub/models--a--b").resolve()
+    (snapshot := repository / "snapshots" / "0123").mkdir(parents=True)
+    (repository / "blob").write_text(json.dumps(TINY))
+    (snapshot / "config.json").symlink_to("../../blob")
+    (service,) = composed(SMALL, model=snapshot)["services"].values()
+    assert str(snapshot) in service["command"]
+    assert service["volumes"][-1]["source"] == str(repository)

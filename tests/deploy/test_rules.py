@@ -33,6 +33,10 @@ REFUSED = {
         (SPLIT | {"prefill_tp": 16}, {"tp": 16}),
         (SPLIT | R1 | {"prefill_gpu": "b200"}, {"prefill_gpu": "h100-sxm"}),
         (SPLIT | {"prefill_gpu": "mi300x"}, {"prefill_gpu": "b200"}),
+        (SPLIT | {"prefill_gpu": "t4"}, {"prefill_gpu": "a10"}),
+        (SPLIT | {"model": "phi-3-mini", "prefill_gpu": "b200"}, {"model": "qwen3-8b"}),
+        ({"gpu": "a10", "model": "gemma-4-31b", "tp": 2, "kv_dtype": "fp8"}, {"gpu": "l4"}),
+        ({"model": "deepseek-v4-flash", "kv_dtype": "bf16"}, {"kv_dtype": "fp8"}),
         ({"batch_overlap": True, "pp": 2}, {"pp": 1}),
         (NEXT | {"batch_overlap": True}, {"batch_overlap": False}),
         (EP | {"model": "kimi-k2.5", "batch_overlap": True, "max_batched_tokens": 256}, R1),
@@ -57,6 +61,7 @@ REFUSED = {
         (EP | R1 | {"tp": 72, "batch_size": 72}, {"tp": 64}),
         (EP | {"model": "gpt-oss-120b"}, {"attention_dp": False}),
         (EP | {"model": "glm-4.5", "batch_overlap": True}, R1),
+        ({"gpu": "v100-sxm2-16gb"}, {"gpu": "t4"}),
         ({"gpu": "t4", "weight_dtype": "nvfp4"}, {"gpu": "a10"}),
         ({"model": "deepseek-v3.2", "gpu": "a100-sxm-80gb"}, R1),
     ],
@@ -178,6 +183,7 @@ def test_a_group_of_quantised_weights_cannot_be_cut(reference):
         "ok",
         "invalid_parallelism",
     ]
+    assert statuses([BASE | {"model": model, "tp": 1, "gpu": "v100-sxm2-16gb"}]) == ["unsupported"]
 
 
 def test_deepep_sends_at_most_1024_tokens_from_a_rank():

@@ -195,6 +195,7 @@ def test_the_benchmark_sends_the_plans_load_and_prefix():
     ran = run(launch(point, request_rate=150) / "benchmark.sh")
     flags = ("--random-prefix-len", "--random-input-len", "--request-rate", "--port")
     assert [ran[flag] for flag in flags] == ["700", "300", "150", "8080"]
+    assert run(launch(point, request_rate=0.01) / "benchmark.sh")["--num-prompts"] == "18"  # 30 min
     assert run(launch(point, users=900) / "benchmark.sh")["--max-concurrency"] == "900"
 
 

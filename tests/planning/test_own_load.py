@@ -10,7 +10,7 @@ from pytest import approx
 
 import sweep
 from sweep.simulation.settling import settled
-from tests.cases import status
+from tests.cases import random_rows, status
 
 QWEN = {"model": "qwen3-32b", "gpu": "h200-sxm", "input_tokens": 1024, "output_tokens": 256}
 CAPPED = QWEN | {"model": "llama-3.3-70b", "gpu": "h100-sxm", "tp": 4, "kv_dtype": "fp8"}
@@ -127,3 +127,13 @@ def test_the_summary_shows_every_size_of_fleet(cli):
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in QWEN.items())
     lines = cli(f"run {flags} --users 500 --replicas 3,5,7").out.splitlines()
     assert {"3", "5", "7"} <= {line.split()[0] for line in lines if " ms " in line}
+
+
+@pytest.mark.parametrize("workers", [{}, {"prefill_workers": (1, 8), "decode_workers": (1, 3)}])
+def test_a_replica_of_a_huge_fleet_carries_no_less_than_a_lone_one(workers):
+    choices = {"tp": (4, 16, 32), "pp": (1,), "serving": ("disaggregated",), **workers}
+    rows, slos = random_rows(200, 3, **choices), {"ttft_limit": 2, "tpot_limit": 0.05}
+    lone, many = (sweep.evaluate(rows, **slos, request_rate=rate) for rate in (1e-3, 1e5))
+    works = lone.status == 0
+    assert works.sum() > 50 and (many.status[works] == 0).all()
+    assert (many.request_throughput >= 0.99 * lone.request_throughput)[works].all()

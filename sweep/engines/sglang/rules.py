@@ -6,10 +6,10 @@ from sweep.engines.rules import (
     DEEPSEEK_V4,
     GEMMA_4,
     OTHER_WEIGHTS,
-    SPARSE_MLA_NEEDS_HOPPER,
     Rule,
     Setup,
     ignores,
+    sparse_mla_needs_hopper,
 )
 
 DEEPEP_WIDTHS = (2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 144, 160)
@@ -109,10 +109,20 @@ _EXPERTS = (
 
 _PRECISIONS = (
     Rule(
+        "does not run on Volta",
+        "Choose vllm, or a newer GPU.",
+        "model_executor/model_runner_components/load_model_utils.py:143",
+        lambda s: s.gpu_is("volta"),
+    ),
+    Rule(
         "loads no ModelOpt FP8 checkpoint on MI300X or MI325X, or before Ada",
         "Name another maker's FP8 checkpoint, or the 16-bit one with weight_dtype fp8.",
         "configs/model_config.py:2557; layers/quantization/modelopt_quant.py",
-        lambda s: s.modelopt & s.weights_are("fp8") & (s.gpu_is("cdna3") | s.gpu_is_before("ada")),
+        lambda s: (
+            (s.quantizer == "modelopt")
+            & s.weights_are("fp8")
+            & (s.gpu_is("cdna3") | s.gpu_is_before("ada"))
+        ),
     ),
     Rule(
         "runs no FP4 weights before Ampere",
@@ -120,7 +130,7 @@ _PRECISIONS = (
         "layers/quantization/mxfp4.py",
         lambda s: s.weights_are("nvfp4", "mxfp4") & s.gpu_is_before("ampere"),
     ),
-    SPARSE_MLA_NEEDS_HOPPER,
+    sparse_mla_needs_hopper("layers/attention/dsa_backend.py"),
 )
 
 RULES = _PIPELINES + _EXPERTS + _PRECISIONS

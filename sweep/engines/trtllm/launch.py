@@ -10,6 +10,8 @@ from sweep.engines.trtllm.rules import WITHOUT_BLOCK_REUSE
 from sweep.inputs.gpus import GpuSpec
 
 VERSION = "1.3.0rc26"
+BUFFERED_PROMPTS = 4
+"""A cache is sent through a buffer for this many times the longest predicted prompt."""
 
 _ROUTER_OPTIONS = """\
 hostname: 0.0.0.0
@@ -52,8 +54,9 @@ def _speculation(server: Server) -> dict[str, Any] | None:
 
 
 def _transfer(server: Server) -> dict[str, Any] | None:
-    buffer = {"backend": "DEFAULT", "max_tokens_in_buffer": server.capacity.longest_request}
-    return when(server.is_disaggregated, buffer)
+    """Longer prompts go more slowly, but a buffer for a whole context would crowd the cache."""
+    tokens = min(BUFFERED_PROMPTS * server.capacity.longest_prompt, server.capacity.context)
+    return when(server.is_disaggregated, {"backend": "DEFAULT", "max_tokens_in_buffer": tokens})
 
 
 # fmt: off

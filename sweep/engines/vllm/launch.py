@@ -59,7 +59,7 @@ FLAGS = (
     Flag("--decode-context-parallel-size",
          lambda s: when(s.layout.context_split > 1, s.layout.context_split), "context_parallel"),
     Flag("--all2all-backend", _all_to_all),
-    Flag("--attention-backend", lambda s: when(s.beside_other_generation, "FLASHINFER")),
+    Flag("--attention-backend", lambda s: when(s.mixes_generations, "FLASHINFER")),
     Flag("--eplb-config", _balancing),
     Flag("--dtype", lambda s: s.checkpoint.dtype),
     Flag("--quantization", lambda s: when(s.checkpoint.quantize, "fp8_per_tensor"), "weight_dtype"),

@@ -7,15 +7,17 @@ from sweep.engines.rules import (
     GEMMA_4,
     NEWER_GPU,
     OTHER_WEIGHTS,
-    SPARSE_MLA_NEEDS_HOPPER,
     Rule,
     Setup,
     ignores,
+    sparse_mla_needs_hopper,
 )
 
 _NIXL = "distributed/kv_transfer/kv_connector/v1/nixl"
 LOW_LATENCY_TOKENS = 511
-WITHOUT_BALANCING = ("gpt_oss", "minimax_m2", *GEMMA_4)
+_WITHOUT_BALANCING = ("gpt_oss", "minimax_m2", *GEMMA_4)
+_NEED_TRITON = ("gpt_oss", *GEMMA_4)
+"""On older GPUs, only that back end has attention sinks, or heads of two sizes."""
 
 
 def keeps_fixed_share(s: Setup) -> np.ndarray:
@@ -28,12 +30,20 @@ def _splits_do_not_divide(s: Setup) -> np.ndarray:
     return s.decodes & (np.maximum(own, other) % np.minimum(own, other) > 0)
 
 
+def _runs_flashinfer(s: Setup) -> np.ndarray:
+    plain = ~s.latent & ~s.model_is(*_NEED_TRITON) & np.isin(s.head_size, (64, 128, 256, 512))
+    return plain & (s.vendor == "nvidia") & ~s.gpu_is_before("ampere")
+
+
 def _lack_a_common_back_end(s: Setup) -> np.ndarray:
-    """FlashInfer is common to NVIDIA's generations, for attention without latents or sinks."""
-    known = (s.generation != "") & (s.peer.generation != "")
-    both_nvidia = (s.vendor == "nvidia") & (s.peer.vendor == "nvidia")
-    common = both_nvidia & ~s.latent & ~s.model_is("gpt_oss")
-    return s.decodes & known & (s.generation != s.peer.generation) & ~common
+    """Each generation has its own default, so `launch` gives both pools FlashInfer."""
+    differ = (s.generation != s.peer.generation) & (s.generation != "") & (s.peer.generation != "")
+    return s.decodes & differ & ~(_runs_flashinfer(s) & _runs_flashinfer(s.peer))
+
+
+def _lacks_fp8_cache(s: Setup) -> np.ndarray:
+    """Triton's kernels convert FP8 only from Ada on, and FlashInfer's from Ampere."""
+    return s.fp8_cache & s.gpu_is_before("ada") & ~_runs_flashinfer(s)
 
 
 def _is_plain_tp(s: Setup) -> np.ndarray:
@@ -47,7 +57,8 @@ def _refuses_overlap(s: Setup) -> np.ndarray:
 def _overflows_deepep(s: Setup) -> np.ndarray:
     """DeepEP's other kernels take any number of tokens, but decode without CUDA graphs."""
     uses_deepep = s.batch_overlap & s.all_to_all & (s.vendor == "nvidia") & ~s.prefills
-    return uses_deepep & ~(s.max_batched_tokens <= LOW_LATENCY_TOKENS)
+    tokens = s.max_batched_tokens
+    return uses_deepep & (np.isnan(tokens) | (tokens > LOW_LATENCY_TOKENS))
 
 
 _DISAGGREGATED = (
@@ -114,7 +125,7 @@ _SWITCHES = (
         "expert_balancing",
         "does not balance the experts of gpt-oss, MiniMax-M2 or Gemma 4",
         "model_executor/layers/fused_moe/layer.py:124",
-        lambda s: s.expert_balancing & s.model_is(*WITHOUT_BALANCING),
+        lambda s: s.expert_balancing & s.model_is(*_WITHOUT_BALANCING),
     ),
     ignores(
         "draft_tokens",
@@ -126,10 +137,12 @@ _SWITCHES = (
 
 _PRECISIONS = (
     Rule(
-        "runs no FP8 or FP4 weights on Volta",
+        "runs no FP8, FP4 or AWQ weights on Volta",
         OTHER_WEIGHTS,
-        "model_executor/layers/quantization/fp8.py",
-        lambda s: s.weights_are("fp8", "mxfp8", "nvfp4", "mxfp4") & s.gpu_is("volta"),
+        "model_executor/layers/quantization/{fp8,auto_awq}.py",
+        lambda s: (
+            s.gpu_is("volta") & (s.weights_are("fp8", "nvfp4", "mxfp4") | (s.quantizer == "awq"))
+        ),
     ),
     Rule(
         "runs neither MXFP4 weights nor gpt-oss before Ampere",
@@ -138,10 +151,16 @@ _PRECISIONS = (
         lambda s: (s.weights_are("mxfp4") | s.model_is("gpt_oss")) & s.gpu_is_before("ampere"),
     ),
     Rule(
-        "keeps no FP8 cache before Ampere",
-        "Set kv_dtype to fp16, or choose a newer GPU.",
+        "keeps no FP8 cache before Ampere, nor on it for MLA, gpt-oss, Gemma 4 or odd head sizes",
+        "Choose a 16-bit kv_dtype, or a newer GPU.",
         "v1/attention/backends/triton_attn.py:517",
-        lambda s: s.fp8_cache & s.gpu_is_before("ampere"),
+        _lacks_fp8_cache,
+    ),
+    Rule(
+        "keeps the cache of DeepSeek-V4 only in FP8",
+        "Set kv_dtype to fp8.",
+        "models/deepseek_v4/attention.py:117",
+        lambda s: s.model_is(*DEEPSEEK_V4) & ~s.fp8_cache & (s.vendor == "nvidia"),
     ),
     Rule(
         "refuses Gemma 2 and 3 in float16, where they overflow",
@@ -149,7 +168,7 @@ _PRECISIONS = (
         "config/model.py",
         lambda s: s.float16 & s.model_is("gemma2", "gemma3"),
     ),
-    SPARSE_MLA_NEEDS_HOPPER,
+    sparse_mla_needs_hopper("v1/attention/backends/mla/flashmla_sparse.py"),
 )
 
 RULES = _DISAGGREGATED + _SWITCHES + _PRECISIONS

@@ -41,7 +41,7 @@ def in_turn(deployment: Deployment, rate: Array) -> Array:
 def peakedness(request: Request, gaps: Array) -> Array:
     """The variance of the requests in flight over their mean. Outputs that differ undo the
     regularity of the arrivals."""
-    return 1 - (1 - gaps) / (1 + request.output_cv**2)
+    return (gaps + request.output_cv**2) / (1 + request.output_cv**2)
 
 
 def share_met(expected: Array, gaps: Array) -> Array:

@@ -43,11 +43,11 @@ class ModelSpec:
         return self.keys["model_type"]
 
     @property
-    def is_modelopt(self) -> bool:
-        """Whether NVIDIA's ModelOpt quantised it."""
-        return "quant_algo" in self.quantization or "modelopt" in str(
-            self.quantization.get("quant_method")
-        )
+    def quantizer(self) -> str:
+        """The method that its config names. ModelOpt's files name only an algorithm."""
+        if "quant_algo" in self.quantization:
+            return "modelopt"
+        return str(self.quantization.get("quant_method", "")).lower()
 
     def describe(self) -> dict[str, Any]:
         """What `sweep.describe` returns."""
