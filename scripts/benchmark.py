@@ -1,7 +1,7 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
-Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, search, poisson,
-simulation, pareto, command, start, plan and scale. docs/performance.md describes the method.
+Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, bars, search,
+poisson, simulation, pareto, command, start, plan and scale. docs/performance.md has the method.
 """
 
 import itertools
@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sweep
+from sweep.evidence.error_bars import ERRORS
 from sweep.execution.stream import stream
 from sweep.results.reader import load_grid
 from sweep.results.run import blocks_for
@@ -144,6 +145,27 @@ def variables() -> None:
         4,
         f"{per_point(slopes.wall)} a point",
     )
+
+
+def bars() -> None:
+    """Error bars on top of a prediction, on a tenth of the grid and on a list."""
+    grid = GRID | {"batch_size": {"start": 1, "stop": 26}}
+    default = list(sweep.run(grid).data_vars)
+    limits = {"ttft_limit": 2, "tpot_limit": 0.05, "arrivals": "poisson", "percentile": 99}
+    listed = GRID | limits | {"batch_size": "max", "output_tokens": [100, 400]}
+    cases: dict[str, Any] = {
+        "the default variables": (grid, default, ERRORS),
+        "TTFT, TPOT and throughput alone": (grid, THREE["outputs"], ERRORS),
+        "TPOT alone": (grid, ["tpot"], ["tpot_error"]),
+        '800 points at "max" and p99': (listed, THREE["outputs"], ERRORS),
+    }
+    for name, (points, outputs, errors) in cases.items():
+        plain, with_bars = best_of(
+            partial(sweep.run, points, outputs=outputs),
+            partial(sweep.run, points, outputs=[*outputs, *errors]),
+        )
+        detail = f"{with_bars.wall:.3f} s against {plain.wall:.3f} s"
+        report(f"With error bars, against {name}", with_bars.wall / plain.wall, 10, detail)
 
 
 def search() -> None:
@@ -407,6 +429,7 @@ if __name__ == "__main__":
         experts,
         order,
         variables,
+        bars,
         search,
         poisson,
         simulation,

@@ -39,8 +39,11 @@ def constants() -> str:
     """A table for each group."""
     parts = []
     for title, group in GROUPS.items():
-        rows = ((c.name, c.meaning, f"{c.ideal:g}", f"{c.low:g} to {c.high:g}") for c in group)
-        parts += [f"### {title}", table("Constant | Meaning | `ideal` | Range", rows)]
+        rows = (
+            (c.name, c.meaning, f"{c.ideal:g}", f"{c.low:g} to {c.high:g}", ", ".join(c.varies_by))
+            for c in group
+        )
+        parts += [f"### {title}", table("Constant | Meaning | `ideal` | Range | Varies by", rows)]
     return "\n\n".join(parts)
 
 

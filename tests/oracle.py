@@ -67,7 +67,7 @@ def largest_batch(gpu, tp, prompt, output, ttft_limit, tpot_limit):
 
 ENGINE = {"compute_efficiency": 0.6, "memory_efficiency": 0.8, "overlap_loss": 0.25}
 ENGINE |= {"attention_compute": 0.7, "attention_memory": 0.9, "expert_compute": 0.85}
-ENGINE |= {"expert_memory": 0.75, "expert_padding": 16, "expert_half_width": 512}
+ENGINE |= {"expert_memory": 0.75, "expert_padding": 16}
 ENGINE |= {"step_overhead": 1e-3, "sequence_overhead": 1e-5, "expert_layer_overhead": 2e-5}
 ENGINE |= {"routing_traffic": 3}
 
@@ -83,9 +83,9 @@ def deepseek_decode(batch, context):
     rows, read = 8 * batch, 256 * (1 - (1 - 8 / 256) ** batch)
 
     def experts(inputs, outputs):
-        ops = 2 * (rows + 16 * read) * inputs * outputs
+        ops = 2 * (rows + min(8 * read + rows / 2, 16 * read)) * inputs * outputs
         size = 2 * (read * inputs * outputs + rows * (inputs + outputs))
-        return 58 * seconds(ops, size, 0.85 / (1 + 512 / 2048), 0.75)
+        return 58 * seconds(ops, size, 0.85, 0.75)
 
     pairs = batch * context * 128
     attended = 2 * (batch * context * 576 + batch * 128 * (192 + 128))

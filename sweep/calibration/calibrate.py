@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.calibration.fit import Fit, Level
 from sweep.calibration.measured.measurements import Measurements, is_scored, read_measurements
+from sweep.calibration.update import Update
 from sweep.calibration.validate import compare, median_errors
 from sweep.engines.registry import REAL_ENGINES
 from sweep.execution.interrupts import interruptible
@@ -18,14 +18,13 @@ from sweep.inputs.outputs import check_writable, protecting_inputs, replacing
 
 FOLDS = 5
 NOTICEABLE = 0.005
-LEVELS = (Level(("engine",), spread=1 / 2), Level(("generation",), spread=1 / 3))
 
 
 @protecting_inputs()
 def calibrate(
     table: Measurements, *, out: PathLike | None = None, **parameters: Any
 ) -> pd.DataFrame:
-    """Fit the profile of the table's engine to the table, and write it to `out`.
+    """Update the profile of the table's engine with the table, and write it to `out`.
 
     Args:
         table: Measured runs, as for `validate`.
@@ -69,15 +68,23 @@ def calibrate(
         )
 
     with interruptible():
-        fit = Fit(frame, columns, {engines[0]: start}, LEVELS, weights=usable)
-        held_out = fit.held_out_errors(folds=np.cumsum(usable) % min(FOLDS, usable.sum()))
-        profile = fit.profiles(usable)[engines[0]]
+        update, folds = Update(frame, columns), np.cumsum(usable) % min(FOLDS, usable.sum())
+        held_out = _held_out(update, usable, folds)
+        profile = update.profile(usable)
     _warn_if_worse(median_errors(before), median_errors(held_out))
     profile = profile.model_copy(update={"left_out_error": median_errors(held_out)})
     with replacing(path) as scratch:
         scratch.write_text(profile.to_toml(), encoding="utf-8")
     held_out.attrs = frame.attrs | {"profile": str(path), "error_before": median_errors(before)}
     return held_out
+
+
+def _held_out(update: Update, usable: np.ndarray, folds: np.ndarray) -> pd.DataFrame:
+    """Every run's errors under the fit to the usable runs of all the other folds."""
+    labels, fold_of_run = np.unique(folds, return_inverse=True)
+    others = (update.columns_after(usable & (folds != label)) for label in labels)
+    tables = pd.concat(compare(update.frame, columns) for columns in others)
+    return tables.iloc[fold_of_run * len(folds) + np.arange(len(folds))]
 
 
 def _warn_if_worse(before: dict[str, float], after: dict[str, float]) -> None:

@@ -1,169 +1,238 @@
-"""Fit engine constants to measurements, through the formulas' own gradients.
+"""Fit factors on the engine constants to measurements, through the formulas' own gradients.
 
-A row's constants are products of factors: its engine's, its GPU generation's and so on. In
-logarithms that is a sum, and each factor has a normal prior around zero.
+A run's constants are a product of factors, and so a sum in logarithms. Each factor's logarithms are
+`loading @ x`, where the prior of x is a standard normal distribution. Runs come in set-ups: each
+shares some factors with other set-ups, and has one of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise, product
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from jax import Array
 from scipy import linalg
 
-from sweep.engines.constants import CONSTANTS
-from sweep.execution import compiler, points
-from sweep.formulas.point import differentiable
-from sweep.formulas.records import Features, Point
-from sweep.grids.columns import Columns, is_set
-
-NOISE = {"ttft": 0.1, "tpot": 0.07, "throughput": 0.09, "energy_per_token": 0.15}
-"""How far a good prediction may be off; errors beyond that weigh less and less."""
-
-LOW = np.log([constant.low for constant in CONSTANTS.values()])
-HIGH = np.log([constant.high for constant in CONSTANTS.values()])
-SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
-"""How far a constant's logarithm is expected to differ between set-ups: a sixth of its range."""
+from sweep.calibration.residuals import HIGH, LOW, Residuals
 
 MAX_STEPS = 40
+SETTLED = 2e-4
+"""The fit ends when two steps gain less than this share of the loss. The formulas have kinks, so
+one short step is no sign of the end."""
 
-
-@dataclass(frozen=True)
-class Factor:
-    """A factor on every constant, for some of the rows."""
-
-    rows: np.ndarray
-    spread: float  # the prior's standard deviation of its logarithms, in units of SPREAD
+Loadings = Mapping[Hashable, np.ndarray]
+"""By the name of each shared factor, a matrix of the constants by its unknowns."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A direct measurement of one constant: the sum of some factors' logarithms is `value`."""
+    """What is known of one constant without the runs: the sum of some factors' logarithms, `less`
+    that of others, is `value`, or is `at_most` that."""
 
-    factors: Sequence[Any]  # their names
+    factors: Sequence[Hashable]
     constant: int
     value: float
     noise: float
+    less: Sequence[Hashable] = ()
+    at_most: bool = False
+
+
+class Unknowns(NamedTuple):
+    """In units of their priors' spread."""
+
+    shared: np.ndarray
+    own: np.ndarray  # by set-up
+
+
+class _Expansion(NamedTuple):
+    """The runs' loss, and by set-up its gradient and curvature in the constants' logarithms."""
+
+    loss: float
+    gradients: np.ndarray
+    curvatures: np.ndarray
+
+
+class _Reduced(NamedTuple):
+    """The normal equations of the shared unknowns, with each set-up's own ones solved for."""
+
+    gradient: np.ndarray
+    curvature: np.ndarray
+    own_covariances: np.ndarray  # given the shared unknowns
+    own_gradients: np.ndarray
 
 
 class Problem:
-    """Measured rows, and the factors that explain them."""
+    """Measured runs, and the factors that explain them."""
 
     def __init__(
-        self, frame: pd.DataFrame, columns: Columns, start: np.ndarray, factors: dict[Any, Factor]
+        self,
+        residuals: Residuals,
+        start: np.ndarray,
+        setups: np.ndarray,
+        factors_of: Sequence[Sequence[Hashable]],
+        loadings: Loadings,
+        own_loading: np.ndarray,
     ) -> None:
-        """`start` has the logarithms of each row's constants, with every factor at one."""
-        self.start, self.names = start, list(factors)
-        self.measured = np.log(frame[[f"measured_{metric}" for metric in NOISE]].to_numpy())
-        self.spreads = np.array([factor.spread for factor in factors.values()])
-        members = np.array([factor.rows for factor in factors.values()], float).T
-        self.patterns, self.pattern = np.unique(members, axis=0, return_inverse=True)
-        # Rows of one kind share compiled code, which has only what they need.
-        traits = columns["serving"], columns["arrivals"], is_set(columns["batch_size"])
-        kinds = pd.DataFrame({n: np.broadcast_to(t, len(frame)) for n, t in enumerate(traits)})
-        self.parts = []
-        for rows in kinds.groupby(list(kinds)).indices.values():
-            part = columns.listing(rows)
-            point, features = points.point(part), points.features(part)
-            leaves, structure = jax.tree.flatten(point)
-            whole = jax.tree.unflatten(structure, [np.broadcast_to(x, len(rows)) for x in leaves])
-            self.parts.append(
-                (rows, jax.device_put(whole), points.halvings(point, features), features)
-            )
+        """`start` has each run's logarithms with every factor at one, `setups` the number of its
+        set-up, and `factors_of` each set-up's shared factors."""
+        self.residuals, self.start, self.setups = residuals, start, setups
+        self.loadings, self.own_loading = loadings, own_loading
+        ends = np.cumsum([0, *(loading.shape[1] for loading in loadings.values())])
+        self._places = dict(zip(loadings, map(np.arange, ends[:-1], ends[1:]), strict=True))
+        self.size, self.sums = int(ends[-1]), [self.sum_of(names) for names in factors_of]
 
-    def fit(self, weights: np.ndarray, readings: Sequence[Reading] = ()) -> dict[Any, np.ndarray]:
-        """The logarithms of the factors that best explain the rows, each with its weight.
+    def sum_of(self, factors: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        """The unknowns that the sum of some factors depends on, and its loading on them."""
+        places = [np.zeros(0, int), *(self._places[name] for name in factors)]
+        loadings = [np.zeros((len(LOW), 0)), *(self.loadings[name] for name in factors)]
+        return np.concatenate(places), np.hstack(loadings)
 
-        Levenberg and Marquardt's method, on the normal equations, in units of the priors' spread.
-        The unknowns are only those mixtures of factors that some row or reading depends on.
-        """
-        direct = np.array([[name in item.factors for name in self.names] for item in readings])
-        sums = np.vstack([self.patterns, direct.reshape(-1, len(self.names))]) * self.spreads
-        basis = linalg.orth(sums.T)
-        by_pattern, by_reading = np.split(sums @ basis, [len(self.patterns)])
-        size = basis.shape[1] * len(SPREAD)
-        lines = np.zeros((len(readings), basis.shape[1], len(SPREAD)))
-        for line, mixture, item in zip(lines, by_reading, readings, strict=True):
-            line[:, item.constant] = mixture * SPREAD[item.constant] / item.noise
-        lines, targets = lines.reshape(-1, size), [item.value / item.noise for item in readings]
-        prior_curvature = np.eye(size) + lines.T @ lines
-
-        def expand(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            loss, gradient, curvature = self._expand(x, by_pattern, np.asarray(weights, float))
-            off = lines @ x - targets
-            loss += (x @ x + off @ off) / 2
-            return loss, gradient + x + lines.T @ off, curvature + prior_curvature
-
-        x, damping = np.zeros(size), 30.0
-        loss, gradient, curvature = expand(x)
-        losses = [loss]
+    def fit(
+        self, weights: np.ndarray, readings: Sequence[Reading] = (), near: Unknowns | None = None
+    ) -> "Posterior":
+        """The factors that best explain the runs, each with its weight, by Levenberg and
+        Marquardt's method. It ends sooner if it starts `near` the answer."""
+        prior = self._prior(readings)
+        own = np.zeros((len(self.sums), self.own_loading.shape[1]))
+        at, damping = (near, 0.0) if near else (Unknowns(np.zeros(self.size), own), 30.0)
+        here = self._expand(at, weights)
+        losses = [here.loss + prior.loss(at)]
         for _ in range(MAX_STEPS):
-            damped = linalg.cho_factor(curvature + damping * np.eye(size))
-            trial = x - linalg.cho_solve(damped, gradient)
-            found = expand(trial)
-            if found[0] >= loss:
+            trial = self._step(at, here, prior, damping)
+            there = self._expand(trial, weights)
+            if (loss := there.loss + prior.loss(trial)) >= losses[-1]:
+                if loss < losses[-1] * (1 + SETTLED / 10):
+                    break
                 damping = 3 * damping + 1
                 continue
-            x, damping, (loss, gradient, curvature) = trial, damping / 2, found
+            at, here, damping = trial, there, damping / 3
             losses.append(loss)
-            # The formulas have kinks, so one short step is no sign of the end.
-            if len(losses) > 3 and losses[-4] - loss < 1.5e-3 * loss:
+            if len(losses) > 2 and losses[-3] - loss < SETTLED * loss:
                 break
-        logs = self.spreads[:, None] * basis @ x.reshape(-1, len(SPREAD)) * SPREAD
-        return dict(zip(self.names, logs, strict=True))
+        return Posterior(self, at, here.curvatures, self._reduce(at, here, prior, damping=0.0))
 
-    def _expand(
-        self, x: np.ndarray, by_pattern: np.ndarray, weights: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Cauchy's loss, its gradient, and its curvature as reweighted least squares has it."""
-        mixtures = by_pattern[self.pattern]
-        logs = self.start + mixtures @ x.reshape(-1, len(SPREAD)) * SPREAD
-        values, slopes = np.empty(self.measured.shape), np.empty((*self.measured.shape, len(LOW)))
-        for rows, point, halvings, features in self.parts:
-            clipped = np.clip(logs[rows], LOW, HIGH).astype(np.float32)
-            values[rows], slopes[rows] = compiler.call(
-                _predict, point, clipped, halvings, hot=len(rows) > 500, features=features
-            )
-        # A row that cannot run has the same error whatever the constants.
-        noise = np.array(list(NOISE.values()))
-        error = (values - self.measured) / noise
-        row, metric = np.nonzero(np.isfinite(error) & (weights > 0)[:, None])
-        error, free = error[row, metric], (logs >= LOW) & (logs <= HIGH)
-        by_constant = np.nan_to_num(slopes[row, metric]) * free[row] * SPREAD / noise[metric, None]
-        pull = weights[row] / (1 + error**2 / 2)
+    def _prior(self, readings: Sequence[Reading]) -> "_Prior":
+        lines = np.zeros((len(readings), self.size))
+        for line, reading in zip(lines, readings, strict=True):
+            for factors, sign in ((reading.factors, 1), (reading.less, -1)):
+                places, loading = self.sum_of(factors)
+                line[places] += sign * loading[reading.constant] / reading.noise
+        targets = np.array([reading.value / reading.noise for reading in readings])
+        return _Prior(lines, targets, np.array([reading.at_most for reading in readings], bool))
 
-        # Rows with the same factors add to the curvature alike.
-        owns = [self.pattern[row] == number for number in range(len(by_pattern))]
-        blocks = np.array([(by_constant[own].T * pull[own]) @ by_constant[own] for own in owns])
-        curvature = np.einsum("pa,pb,pij->aibj", by_pattern, by_pattern, blocks, optimize=True)
-        gradient = mixtures[row].T @ (by_constant * (pull * error)[:, None])
-        loss = float(weights[row] @ np.log1p(error**2 / 2))
-        return loss, gradient.ravel(), curvature.reshape(x.size, x.size)
+    def _expand(self, at: Unknowns, weights: np.ndarray) -> _Expansion:
+        """Cauchy's loss, and its curvature as reweighted least squares has it."""
+        factors = np.array([loading @ at.shared[places] for places, loading in self.sums])
+        logs = self.start + (factors + at.own @ self.own_loading.T)[self.setups]
+        runs, errors, slopes = self.residuals.at(logs, weights > 0)
+        slopes = slopes * ((logs >= LOW) & (logs <= HIGH))[runs]
+        pulls = weights[runs] / (1 + errors**2 / 2)
 
+        gradients = np.zeros((len(self.sums), len(LOW)))
+        curvatures = np.zeros((len(self.sums), len(LOW), len(LOW)))
+        for setup in np.unique(of_each := self.setups[runs]):
+            own = of_each == setup
+            pulled = slopes[own].T * pulls[own]
+            gradients[setup], curvatures[setup] = pulled @ errors[own], pulled @ slopes[own]
+        return _Expansion(float(weights[runs] @ np.log1p(errors**2 / 2)), gradients, curvatures)
 
-def _predict(
-    points: Point, logs: Array, halvings: Array, features: Features
-) -> tuple[Array, Array]:
-    """The logarithms of each row's metrics, and their slopes by those of its constants."""
+    def _reduce(self, at: Unknowns, here: _Expansion, prior: "_Prior", damping: float) -> _Reduced:
+        """Schur's complement. It keeps the cost of a step linear in the number of set-ups."""
+        own, coupling = self.own_loading, here.curvatures @ self.own_loading
+        own_covariances = np.linalg.inv(own.T @ coupling + (1 + damping) * np.eye(own.shape[1]))
+        own_gradients = here.gradients @ own + at.own
+        absorbed = coupling @ own_covariances
+        gradients = here.gradients - _each(absorbed, own_gradients)
+        curvatures = here.curvatures - absorbed @ coupling.mT
 
-    def metrics(logs: Array, point: Point) -> Array:
-        constants = dict(zip(CONSTANTS, jnp.unstack(jnp.exp(logs)), strict=True))
-        decode, prefill = (
-            machine and machine._replace(engine=machine.engine._replace(**constants))
-            for machine in (point.decode, point.prefill)
+        gradient, curvature = prior.gradient(at), prior.curvature(at, damping)
+        for setup in np.flatnonzero(here.curvatures.any(axis=(1, 2))):
+            places, loading = self.sums[setup]
+            gradient[places] += gradients[setup] @ loading
+            _add_block(curvature, places, loading.T @ curvatures[setup] @ loading)
+        return _Reduced(gradient, curvature, own_covariances, own_gradients)
+
+    def _step(self, at: Unknowns, here: _Expansion, prior: "_Prior", damping: float) -> Unknowns:
+        reduced = self._reduce(at, here, prior, damping)
+        shared = -linalg.cho_solve(
+            linalg.cho_factor(reduced.curvature.T, overwrite_a=True, check_finite=False),
+            reduced.gradient,
         )
-        assert decode is not None
-        variables = differentiable(
-            point._replace(decode=decode, prefill=prefill), halvings, features
-        )
-        return jnp.log(jnp.stack([variables[metric] for metric in NOISE]))
+        moved = np.array([loading @ shared[places] for places, loading in self.sums])
+        gradients = reduced.own_gradients + _each(here.curvatures, moved) @ self.own_loading
+        return Unknowns(at.shared + shared, at.own - _each(reduced.own_covariances, gradients))
 
-    def row(logs: Array, point: Point) -> tuple[Array, Array]:
-        values, backward = jax.vjp(lambda logs: metrics(logs, point), logs)
-        return values, jax.lax.map(lambda metric: backward(metric)[0], jnp.eye(len(NOISE)))
 
-    return jax.vmap(row)(logs, points)
+def _add_block(matrix: np.ndarray, places: np.ndarray, block: np.ndarray) -> None:
+    """matrix[places, places] += block. Places come in runs, and slices are far quicker."""
+    starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+    runs = [
+        (slice(start, end), slice(places[start], places[end - 1] + 1))
+        for start, end in pairwise([*starts, len(places)])
+    ]
+    for (own_rows, rows), (own_columns, columns) in product(runs, repeat=2):
+        matrix[rows, columns] += block[own_rows, own_columns]
+
+
+def _each(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each set-up's matrix times its vector."""
+    return np.einsum("sij,sj->si", matrices, vectors)
+
+
+class _Prior(NamedTuple):
+    """What is known without the runs: unknowns are near zero, and lines @ shared near targets."""
+
+    lines: np.ndarray
+    targets: np.ndarray
+    at_most: np.ndarray
+
+    def off(self, at: Unknowns) -> np.ndarray:
+        excess = self.lines @ at.shared - self.targets
+        return np.where(self.at_most, excess.clip(min=0), excess)
+
+    def loss(self, at: Unknowns) -> float:
+        return float(sum(np.sum(part**2) for part in (*at, self.off(at)))) / 2
+
+    def gradient(self, at: Unknowns) -> np.ndarray:
+        return at.shared + self.lines.T @ self.off(at)
+
+    def curvature(self, at: Unknowns, damping: float) -> np.ndarray:
+        binding = self.lines[~self.at_most | (self.off(at) > 0)]
+        return (1 + damping) * np.eye(len(at.shared)) + binding.T @ binding
+
+
+class Posterior:
+    """The factors that were found, and how well they are known (Laplace's approximation)."""
+
+    def __init__(
+        self, problem: Problem, unknowns: Unknowns, curvatures: np.ndarray, reduced: _Reduced
+    ) -> None:
+        self._problem, self.unknowns, self._curvatures = problem, unknowns, curvatures
+        self._own_covariances = reduced.own_covariances
+        self._root = linalg.cholesky(reduced.curvature, lower=True)
+
+    def logs(self, factors: Sequence[Hashable]) -> np.ndarray:
+        """The logarithms of the product of some shared factors."""
+        places, loading = self._problem.sum_of(factors)
+        return loading @ self.unknowns.shared[places]
+
+    def covariance(self, factors: Sequence[Hashable]) -> np.ndarray:
+        """That of those logarithms."""
+        return self._covariance(*self._problem.sum_of(factors))
+
+    def own_logs(self, setup: int) -> np.ndarray:
+        """The logarithms of a set-up's own factor."""
+        return self._problem.own_loading @ self.unknowns.own[setup]
+
+    def covariance_at(self, setup: int) -> np.ndarray:
+        """That of all factors of a set-up together. Its own makes up for errors in the others."""
+        own, (places, loading) = self._problem.own_loading, self._problem.sums[setup]
+        given_shared = own @ self._own_covariances[setup] @ own.T
+        left = loading - given_shared @ self._curvatures[setup] @ loading
+        return self._covariance(places, left) + given_shared
+
+    def _covariance(self, places: np.ndarray, loading: np.ndarray) -> np.ndarray:
+        whole = np.zeros((self._problem.size, len(loading)))
+        whole[places] = loading.T
+        half = linalg.solve_triangular(self._root, whole, lower=True)
+        return half.T @ half

@@ -19,6 +19,7 @@ _COLUMNS = (
     ("ops", 1e9, "1"),
     ("bytes", 1, "bytes"),
     ("compute_time", 1, "s"),
+    ("padding_time", 1, "s"),
     ("memory_time", 1, "s"),
     ("time", 1, "s"),
 )
@@ -86,6 +87,7 @@ def explain(
                 "GFLOP",
                 "bytes",
                 "compute time",
+                "padding",
                 "memory time",
                 "time",
                 "share",

@@ -130,7 +130,7 @@ def _entries(what: str, name: str | None) -> list[Entry]:
         elif what == "engines":
             profile = defined.engines[label]
             facts = {f"{metric}_error": error for metric, error in profile.left_out_error.items()}
-            facts |= {"calibrated_generations": list(profile.generations), **profile.constants}
+            facts |= {"calibrated_generations": profile.measured_generations, **profile.constants}
         else:
             facts = defined.slos[label]
         entries.append({"name": label} | facts)

@@ -49,7 +49,7 @@ def _show_point(result: Any) -> None:
     for name, variable in result.data_vars.items():
         if variable.size == 1 and name != "status":
             value = variable.values.item()
-            text = VARIABLES[name].flags[value] if name == "limited_by" else label(name, value)
+            text = VARIABLES[name].flags[value] if VARIABLES[name].flags else label(name, value)
             rows.append([name, text])
     say()
     show_table(["variable", "value"], rows)

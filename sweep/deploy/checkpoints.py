@@ -53,6 +53,7 @@ def checkpoint(point: dict[str, Any], defined: Definitions) -> tuple[Checkpoint,
         kv_dtype=half if kv_dtype in ("bf16", "fp16") else kv_dtype,
         is_hybrid=bool(model.architecture.states),
         has_draft_head=model.architecture.draft_layers > 0,
+        has_dspark=model.architecture.drafts_at_once,
         runs_own_code=runs_own_code,
     )
     return found, notes

@@ -1,4 +1,4 @@
-"""Engine profiles: an engine's fitted constants, its default limits and its error bars."""
+"""Engine profiles: an engine's fitted constants, its default limits, and the evidence."""
 
 import tomllib
 from functools import cache
@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomli_w
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
 from sweep.engines.constants import CONSTANTS
-from sweep.engines.registry import engine_spec
+from sweep.engines.fitted import ByConstant, ByMetric, Evidence, Number, OwnSetup, Setup
+from sweep.engines.registry import REAL_ENGINES, engine_spec
+from sweep.engines.retired import RETIRED, migrated
 from sweep.engines.spec import EngineSpec
-from sweep.inputs.errors import InputError, as_table, known_keys, quote
+from sweep.inputs.errors import InputError, quote
 from sweep.inputs.gpus import GpuSpec
 from sweep.inputs.parameters import MAX_COUNT, PARAMETERS, Parameter
 from sweep.inputs.schema import Record, like
@@ -19,18 +21,9 @@ from sweep.version import FORMAT_VERSION
 
 PROFILES = Path(__file__).parent / "profiles"
 
-Number = Annotated[float, like(Parameter("factor", "", "number", high=1e6))]
 Bytes = Annotated[float, like(Parameter("bytes", "", "number", "bytes", high=1e12))]
 Switch = Annotated[float, like(Parameter("switch", "", "switch"))]
 Share = Annotated[float, like(PARAMETERS["memory_utilization"])]
-
-
-def _keyed(keys: Any) -> BeforeValidator:
-    return BeforeValidator(lambda table: known_keys(as_table(table, "NAME = 1.0"), keys))
-
-
-ByConstant = Annotated[dict[str, Number], _keyed(CONSTANTS)]
-ByMetric = Annotated[dict[str, Number], _keyed(("ttft", "tpot", "throughput"))]
 
 
 class Limits(Record):
@@ -54,15 +47,15 @@ class Limits(Record):
     activation_copies: Number = 0.0  # of a step's widest tensors
     logit_bytes: Number = 0.0  # for each sequence that may run and each word of the vocabulary
     vision_reserve: Bytes = 0.0  # for encoding an image
-    expert_tile: Number = (
-        1.0  # 4-bit experts are padded to this many columns and twice as many rows
-    )
+    index_workspace: Bytes = 0.0  # of sparse MLA, for each token of the longest context
+    expert_tile: Number = 1.0  # 4-bit experts are padded to so many columns, and twice the rows
     # These three make up the engine's own choice of fraction, which the user's replaces.
     margin: Bytes = 0.0
     token_margin: Bytes = 0.0
     free_share: Share = 1.0  # of what is then left
     state_width: Number = 2.0  # bytes per element of a recurrent state, unless the config says
     state_share: Number = 0.0  # of the cache that is set aside for states; 0 shares it freely
+    state_slots: Number = 1.0  # states that a request takes while the prefix cache is on
 
     def applies_to(self, gpu: GpuSpec) -> bool:
         """Whether `gpu` meets the conditions."""
@@ -75,8 +68,8 @@ _CONDITIONS = {"from_memory", "except_generation", "only_vendor"}
 
 
 def _in_range(given: dict[str, float]) -> dict[str, float]:
-    for name, value in given.items():
-        constant = CONSTANTS[name]
+    for name in given.keys() - RETIRED:
+        constant, value = CONSTANTS[name], given[name]
         if value != constant.ideal and not constant.low <= value <= constant.high:
             raise InputError(
                 f"{name}: {value:g} is out of range: it must lie between "
@@ -100,21 +93,38 @@ class Profile(Record):
     engine: str = ""
     fitted_rows: Annotated[int, like(Parameter("rows", "", "count", "count"))] = 0
     left_out_error: ByMetric = {}  # the median
-    error_bars: dict[str, ByMetric] = {}  # by kind of point; see `evidence.error_bars`
-    blocks: list[str] = []  # the kinds that the fit saw
     constants: Annotated[ByConstant, AfterValidator(_in_range)]
     limits: Annotated[list[Limits], AfterValidator(_ends_in_general)]  # the first that applies
-    generations: dict[str, ByConstant] = {}  # factors, for those that were measured
-    vendors: dict[str, ByConstant] = {}  # factors, for a measured vendor's other generations
+    # Factors on the constants.
+    generations: dict[str, ByConstant] = {}  # for those that were measured, with any engine
+    vendors: dict[str, ByConstant] = {}  # for a measured vendor's other generations
+    families: dict[str, ByConstant] = {}  # for those of models that were measured
+    setups: list[OwnSetup] = []  # for those that `calibrate` was given
+    evidence: Evidence | None = None
+    # What release 6e35eeb had in place of `evidence`.
+    error_bars: dict[str, ByMetric] = {}
+    blocks: list[str] = []
 
     @property
     def spec(self) -> EngineSpec:
         """What is known of its engine."""
         return engine_spec(self.engine)
 
+    @property
+    def basis(self) -> Evidence | None:
+        """Its evidence. A profile with the error bars of an earlier release has today's."""
+        if self.evidence is None and self.error_bars and self.engine in REAL_ENGINES:
+            return shipped_profile(self.engine).evidence
+        return self.evidence
+
+    @property
+    def measured_generations(self) -> list[str]:
+        """Those on which the fit saw this engine."""
+        return list(filter(None, self.evidence.runs if self.evidence else self.generations))
+
     def is_calibrated(self, gpu: GpuSpec) -> bool:
-        """Whether the fit saw a GPU of this generation."""
-        return gpu.generation in self.generations and self.runs_on(gpu)
+        """Whether the fit saw this engine on a GPU of this generation."""
+        return gpu.generation in self.measured_generations and self.runs_on(gpu)
 
     def runs_on(self, gpu: GpuSpec) -> bool:
         """Whether its engine runs on `gpu`."""
@@ -124,13 +134,25 @@ class Profile(Record):
         """Those on the constants."""
         return self.generations.get(gpu.generation, self.vendors.get(gpu.maker, {}))
 
-    def on(self, gpu: GpuSpec) -> dict[str, float]:
-        """The fields of `formulas.records.Engine` on `gpu`."""
-        values = dict(self.constants)
-        for name, factor in self.factors_on(gpu).items():
-            if values[name]:
-                low, high = CONSTANTS[name].low, CONSTANTS[name].high
-                values[name] = min(max(values[name] * factor, low), high)
+    def own(self, setup: Setup) -> OwnSetup | None:
+        """What `calibrate` found of a set-up."""
+        names = setup.gpu_name, setup.model
+        return next((own for own in self.setups if (own.gpu, own.model) == names), None)
+
+    def constants_for(self, setup: Setup) -> dict[str, float]:
+        """The constants times every factor that applies, each within its range."""
+        values, own = dict(self.constants), self.own(setup)
+        tables = self.factors_on(setup.gpu), self.families.get(setup.family, {})
+        for factors in (*tables, own.factors if own else {}):
+            for name in factors.keys() & values.keys():
+                values[name] *= factors[name]
+        return {
+            name: CONSTANTS[name].kept_in_range(value) for name, value in migrated(values).items()
+        }
+
+    def on(self, setup: Setup) -> dict[str, float]:
+        """The fields of `formulas.records.Engine`."""
+        gpu, values = setup.gpu, self.constants_for(setup)
         tier = next(tier for tier in self.limits if tier.applies_to(gpu))
         dispatched = self.spec.dispatch_tokens.get(gpu.maker, MAX_COUNT)
         traits = {"splits_dense": self.spec.splits_dense, "dispatch_tokens": dispatched}
@@ -140,7 +162,8 @@ class Profile(Record):
         """The text of a profile file."""
         limits = [tier.model_dump(exclude_defaults=True) for tier in self.limits]
         heading = "# An engine profile for sweep. Times are in seconds.\n"
-        return heading + tomli_w.dumps(self.to_table() | {"limits": limits})
+        tables = {key: value for key, value in self.to_table().items() if value not in ({}, [])}
+        return heading + tomli_w.dumps(tables | {"limits": limits})
 
 
 @cache

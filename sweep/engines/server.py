@@ -26,6 +26,7 @@ class Checkpoint:
     kv_dtype: str
     is_hybrid: bool
     has_draft_head: bool
+    has_dspark: bool  # that head is DSpark's, and not MTP's
     runs_own_code: bool  # its config or tokenizer needs Python files that come with it
 
 

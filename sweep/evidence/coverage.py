@@ -1,10 +1,12 @@
 """Which GPUs and features the measurements behind a profile cover."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
 from sweep.engines.profile import Profile
+from sweep.evidence.kinds import Trait, traits_of
 from sweep.execution.points import look_up, prefill_gpus
 from sweep.grids.columns import Columns
 from sweep.inputs.errors import listing
@@ -18,6 +20,53 @@ THINLY_MEASURED = {
     "prefix_hit_rate": "prefix caching",
 }
 """The parameters that turn on a feature which few published runs have."""
+MEASURED, SIMILAR, EXTRAPOLATED = range(3)
+
+
+def _never_measured(profile: Profile, trait: Trait) -> list[str]:
+    """In words, the parts of a trait that no run of the engine had."""
+    runs = profile.basis.runs if profile.basis else {}
+    classes = [table for by_class in runs.values() for table in by_class.items()]
+    seen = {
+        "this GPU's generation": bool(trait.generation) and trait.generation in runs,
+        f"a model that is {trait.model_class}": any(
+            name == trait.model_class for name, _ in classes
+        ),
+        trait.layout: any(trait.layout in by_layout for _, by_layout in classes),
+    }
+    return [words for words, is_seen in seen.items() if not is_seen]
+
+
+def _level(profile: Profile, trait: Trait) -> int:
+    if _never_measured(profile, trait):
+        return EXTRAPOLATED
+    assert profile.basis
+    together = profile.basis.runs[trait.generation].get(trait.model_class, {})
+    return MEASURED if trait.layout in together else SIMILAR
+
+
+def evidence(columns: Columns) -> np.ndarray:
+    """The variable: the level of each point's least measured trait."""
+    engines = columns.definitions.engines
+    levels = (
+        np.array([_level(engines[t.engine], t) if t else MEASURED for t in different])[numbers]
+        for different, numbers in traits_of(columns)
+    )
+    return np.asarray(reduce(np.maximum, levels), np.float32)
+
+
+def evidence_note(columns: Columns) -> str:
+    """What one point's prediction rests on."""
+    point, defined = columns.row(), columns.definitions
+    profile = defined.engines[point["engine"]]
+    if own := profile.own(defined.setup(point["gpu"], point["model"])):
+        return f"It is calibrated on {own.runs} of your own runs of this model and GPU."
+    traits = [t for different, _ in traits_of(columns) for t in different if t]
+    if lacking := dict.fromkeys(words for t in traits for words in _never_measured(profile, t)):
+        return f"Extrapolated: no run of this engine was measured with {listing(lacking)}."
+    if any(_level(profile, trait) == SIMILAR for trait in traits):
+        return "Its GPU generation, class of model and layout were each measured, but not together."
+    return "Runs with this engine, GPU generation, class of model and layout were measured."
 
 
 def calibrated(columns: Columns) -> np.ndarray:

@@ -1,71 +1,96 @@
-"""How far off a prediction may be, going by the held-out runs of its kind."""
+"""Each point's own 80% interval.
 
-import math
-from collections.abc import Iterator
-from itertools import compress
-from typing import Any
+With J the slopes of ln(metric) by the logarithms of the constants, and C their covariance:
+
+    error = scale x sqrt(J C J' + noise^2)
+
+So a bar is wide where the prediction leans on constants that few runs bear on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-import pandas as pd
 
+from sweep.engines.fitted import METRICS, MODES, UNCERTAIN, Setup, covariance_of
 from sweep.engines.profile import Profile
-from sweep.execution.points import look_up, prefill_gpus
-from sweep.grids.columns import Columns
-from sweep.inputs.gpus import GpuSpec
-from sweep.inputs.models.spec import ModelSpec
+from sweep.evidence.coverage import MEASURED, evidence
+from sweep.execution.points import prefill_gpus
+from sweep.formulas.constant_slopes import slope_name
+from sweep.grids.columns import Columns, compact
+from sweep.grids.support import distinct
 
-METRICS = ("ttft", "tpot", "throughput")
 ERRORS = tuple(f"{metric}_error" for metric in METRICS)
 COVERED = 0.8
 """The share of held-out runs that an error bar holds."""
+SLOPES_EFFORT = 16
+"""A point keeps about a hundred slopes, so its blocks are this many times smaller."""
+KIND = "uncertainty"
+"""The label that numbers each point's entry of `ErrorBars`."""
 
 
-def kind(disaggregated: bool, drafts: bool, new_generation: bool, new_blocks: bool) -> str:
-    """A key of a profile's `error_bars`, such as `split pools, drafts, new generation`."""
-    traits = compress(
-        ("drafts", "new generation", "new blocks"), (drafts, new_generation, new_blocks)
+@dataclass(frozen=True)
+class ErrorBars:
+    """The `blocks.Derivation` of some error bars. Arrays are by kind of point, and NaN for a
+    profile without evidence."""
+
+    inputs: Mapping[str, tuple[str, ...]]
+    covariances: np.ndarray
+    noises: np.ndarray  # by kind and metric
+    scales: np.ndarray
+    constants: tuple[str, ...] = UNCERTAIN
+
+    def derive(self, variable: str, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One of ERRORS."""
+        kinds, *slopes = (outputs[name].ravel() for name in self.inputs[variable])
+        stacked, metric = np.stack(slopes), ERRORS.index(variable)
+        bars = np.empty(len(kinds), np.float32)
+        is_uniform = kinds.min() == kinds.max()
+        for kind in map(int, kinds[:1] if is_uniform else np.unique(kinds)):
+            own = slice(None) if is_uniform else kinds == kind
+            variance = np.einsum(
+                "cp,cp->p", self.covariances[kind] @ stacked[:, own], stacked[:, own]
+            )
+            bars[own] = self.scales[kind, metric] * np.sqrt(
+                variance + self.noises[kind, metric] ** 2
+            )
+        return bars.reshape(outputs[KIND].shape)
+
+
+def error_bars(columns: Columns, wanted: list[str]) -> tuple[np.ndarray, ErrorBars]:
+    """Each point's kind, and how some of ERRORS follow from that and its slopes."""
+    defined, disaggregated = columns.definitions, compact(columns["serving"] == "disaggregated")
+    prefills = np.where(disaggregated, prefill_gpus(columns), columns["gpu"])
+    names = columns["engine"], columns["model"], columns["gpu"], prefills
+    combinations, kinds = distinct(*names, disaggregated, evidence(columns) == MEASURED)
+
+    @cache
+    def of_pool(engine: str, model: str, gpu: str) -> tuple[np.ndarray, bool]:
+        return _covariance(defined.engines[engine], defined.setup(gpu, model))
+
+    covariances = np.full((len(combinations), len(UNCERTAIN), len(UNCERTAIN)), np.nan, np.float32)
+    noises, scales = np.full((2, len(combinations), len(METRICS)), np.nan, np.float32)
+    for kind, (engine, model, *gpus, split, is_measured) in enumerate(combinations):
+        if basis := defined.engines[engine].basis:
+            # Of two pools on unlike GPUs, the less certain one counts.
+            pools = (of_pool(engine, model, gpu) for gpu in gpus)
+            covariance, is_own = max(pools, key=lambda pool: np.trace(pool[0]))
+            covariances[kind] = covariance * (1 if is_measured else basis.unmeasured**2)
+            mode, scale = MODES[int(split)], basis.own_scale if is_own else basis.scale
+            noises[kind] = [basis.noise[mode][metric] for metric in METRICS]
+            scales[kind] = [scale[mode][metric] for metric in METRICS]
+    inputs = {
+        name: (KIND, *(slope_name(name.removesuffix("_error"), constant) for constant in UNCERTAIN))
+        for name in wanted
+    }
+    return kinds.astype(np.float32), ErrorBars(inputs, covariances, noises, scales)
+
+
+def _covariance(profile: Profile, setup: Setup) -> tuple[np.ndarray, bool]:
+    """That of a set-up's constants, and whether it comes from the user's own runs."""
+    assert profile.basis
+    own = profile.own(setup)
+    return (
+        (covariance_of(own.covariance), True) if own else (profile.basis.covariance(setup), False)
     )
-    return ", ".join(["split pools" if disaggregated else "one pool", *traits])
-
-
-def kinds() -> Iterator[tuple[bool, ...]]:
-    """Every set of arguments of `kind`."""
-    return (tuple(bool(number >> bit & 1) for bit in range(4)) for number in range(16))
-
-
-def blocks_of(model: ModelSpec) -> set[str]:
-    """The kinds of block that a model has."""
-    return set(model.describe()["layer_mix"])
-
-
-def _error_bars(
-    profile: Profile, model: ModelSpec, gpus: list[GpuSpec], disaggregated: bool, drafts: bool
-) -> dict[str, float]:
-    """The three variables. They are NaN for a profile without error bars."""
-    new_generation = not all(map(profile.is_calibrated, gpus))
-    new_blocks = not blocks_of(model) <= set(profile.blocks)
-    bars = profile.error_bars.get(kind(disaggregated, drafts, new_generation, new_blocks), {})
-    return {f"{metric}_error": bars.get(metric, math.nan) for metric in METRICS}
-
-
-def error_columns(columns: Columns, dtype: type = np.float32) -> dict[str, Any]:
-    """The points' error bars, by variable."""
-    defined = columns.definitions
-
-    def bars(
-        engine: str, model: str, gpu: str, other: str, disaggregated: bool, drafts: bool
-    ) -> Any:
-        gpus = [defined.gpus[name] for name in (gpu, other if disaggregated else gpu)]
-        return _error_bars(
-            defined.engines[engine], defined.models[model], gpus, disaggregated, drafts
-        )
-
-    names = (columns[name] for name in ("engine", "model", "gpu"))
-    kinds = columns["serving"] == "disaggregated", columns["draft_tokens"] > 0
-    return look_up(bars, *names, prefill_gpus(columns), *kinds, dtype=dtype)
-
-
-def bars_of(columns: Columns) -> pd.DataFrame:
-    """The error bars of a list of points, a row for each."""
-    bars = error_columns(columns, float)
-    return pd.DataFrame({n: np.broadcast_to(v, columns.shape).ravel() for n, v in bars.items()})

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from sweep.evidence.error_bars import bars_of
+from sweep.evidence.coverage import evidence_note
+from sweep.evidence.variables import evidence_of
 from sweep.execution.gather import predict_rows
 from sweep.grids.columns import Columns
 from sweep.grids.support import reasons
@@ -29,10 +30,10 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
         variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
     if math.isnan(variables["tpot"]):
         return notes
-    bars = bars_of(columns).iloc[0]
+    bars = variables if "tpot_error" in variables else evidence_of(columns).iloc[0]
     if not math.isnan(bars["tpot_error"]):
         figures = listing(f"{text} {bars[f'{m}_error']:.0%}" for m, text in METRICS.items())
-        notes.append(f"Expected error (80% interval of held-out runs of this kind): {figures}.")
+        notes.append(f"Expected error (80% interval): {figures}. {evidence_note(columns)}")
     elif errors := profile.left_out_error:
         figures = listing(f"{text} {errors[m]:.0%}" for m, text in METRICS.items() if m in errors)
         notes.append(f"Expected error of its profile, at the median of held-out runs: {figures}.")

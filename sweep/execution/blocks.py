@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+import pickle
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -42,6 +43,21 @@ def _stacked(leaves: Iterable[np.ndarray]) -> list[np.ndarray]:
     return [np.stack(list(run)) for _, run in groupby(leaves, np.shape)]
 
 
+class Derivation(Protocol):
+    """Variables that NumPy derives from a block's other outputs."""
+
+    @property
+    def inputs(self) -> Mapping[str, tuple[str, ...]]:
+        """For each of them, the kernel's outputs that it needs."""
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The engine constants whose slopes are among those."""
+
+    def derive(self, variable: str, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One of them."""
+
+
 @dataclass(frozen=True)
 class Task:
     """One block's inputs. It is all that a worker needs."""
@@ -53,6 +69,7 @@ class Task:
     packs: list[np.ndarray]
     halvings: np.ndarray
     compiled: bool
+    derivation: Derivation | None
 
     def start(self) -> dict[str, Any]:
         """Begin the computation. A compiled one goes on in the background."""
@@ -67,8 +84,11 @@ class Task:
         columns = math.prod(shape[len(self.tiling.outer) :])
         crop: Any = (*(slice(part.stop - part.start) for part in self.box), ...)
         back = np.argsort(order)
+        matrices = {name: np.asarray(matrix) for name, matrix in matrices.items()}
+        if derivation := self.derivation:
+            matrices |= {name: derivation.derive(name, matrices) for name in derivation.inputs}
         return {
-            name: np.asarray(matrices[name])[..., :columns].reshape(shape).transpose(back)[crop]
+            name: matrices[name][..., :columns].reshape(shape).transpose(back)[crop]
             for name in self.outputs
         }
 
@@ -82,21 +102,27 @@ class Blocks:
         tiling: Tiling,
         variables: tuple[str, ...],
         sensitivities: tuple[str, ...] = (),
-        error_bars: dict[str, Any] | None = None,
+        labels: dict[str, Any] | None = None,
+        derivation: Derivation | None = None,
     ) -> None:
+        """`labels` are arrays over the columns that pass through the kernel as outputs."""
         self.tiling, self.boxes = tiling, tiling.boxes
         self.outputs = tuple(name for v in variables for name in outputs_of(v, sensitivities))
         differentiates = any(":" in name for name in self.outputs)
         features = points.features(columns, sensitivities if differentiates else (), tiling.flat)
-        features = features._replace(unroll=differentiates and not tiling.flat)
-        point = points.point(columns, tiling.flat)._replace(errors=error_bars)
+        uncertain = derivation.constants if derivation else ()
+        unroll = bool(differentiates or uncertain) and not tiling.flat
+        features = features._replace(uncertain=uncertain, unroll=unroll)
+        point = points.point(columns, tiling.flat)._replace(labels=labels)
+        self._derivation, derived = derivation, derivation.inputs if derivation else {}
+        computed = {name for output in self.outputs for name in derived.get(output, [output])}
         self._halvings = points.halvings(point, features)
 
         # Compiling takes seconds, which a few points do not repay.
         self._compiled = not tiling.flat or not _is_quick_to_interpret(columns)
         rows, width = tiling.matrix if self._compiled else (1, math.prod(self.boxes.tile))
         leaves = [np.asarray(leaf).transpose(tiling.order) for leaf in jax.tree.leaves(point)]
-        kinds, outputs = tuple(map(self._kind, leaves)), tuple(sorted(self.outputs))
+        kinds, outputs = tuple(map(self._kind, leaves)), tuple(sorted(computed))
         structure = jax.tree.structure(point)
         self._signature = Signature(features, structure, outputs, kinds, rows, width)
         self._stacks = [
@@ -117,7 +143,14 @@ class Blocks:
         box = self.boxes[number]
         packs = [self._pack(kind, box) for kind in range(4)]
         return Task(
-            self._signature, self.outputs, self.tiling, box, packs, self._halvings, self._compiled
+            self._signature,
+            self.outputs,
+            self.tiling,
+            box,
+            packs,
+            self._halvings,
+            self._compiled,
+            self._derivation,
         )
 
     def _pack(self, kind: int, box: Box) -> np.ndarray:
@@ -149,6 +182,7 @@ class Blocks:
     def digest(self) -> str:
         """Changes with any number that the results depend on."""
         digest = hashlib.sha256(f"{self._signature}{self.tiling}{self.outputs}".encode())
+        digest.update(pickle.dumps(self._derivation))
         for stacks in self._stacks:
             for stack in stacks:
                 digest.update(np.ascontiguousarray(stack).data)

@@ -33,7 +33,7 @@ _CACHED_SOURCES = (
     "execution/kernel.py",
     "execution/primitives.py",
     "execution/program.py",
-    "calibration/least_squares.py",
+    "calibration/residuals.py",
 )
 
 

@@ -21,7 +21,7 @@ from sweep.formulas.records import (
     TraceShape,
 )
 from sweep.formulas.step.pool import prefill_values
-from sweep.grids.columns import Columns
+from sweep.grids.columns import Columns, compact
 from sweep.grids.support import as_started, distinct, or_else
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.traces import NO_SHAPE
@@ -69,8 +69,10 @@ def point(columns: Columns, few: bool = False) -> Point:
         }
         return Gpu(*(derived[n] if n in derived else getattr(spec, n) for n in Gpu._fields))
 
-    def engine(name: str, gpu: str) -> Numbers:
-        constants: dict[str, Any] = defined.engines[name].on(defined.gpus[gpu])
+    def engine(name: str, gpu: str, model: str, caches_prefixes: bool) -> Numbers:
+        constants: dict[str, Any] = defined.engines[name].on(defined.setup(gpu, model))
+        if not caches_prefixes:
+            constants["state_slots"] = 1
         constants["padded_weights"] = columns.measured  # If it ran, it must have been.
         return Engine(**constants)
 
@@ -79,17 +81,22 @@ def point(columns: Columns, few: bool = False) -> Point:
         if np.all(amended):
             amended = np.ones((1,) * gpus.ndim, np.float32)
         figures = look_up(gpu, gpus, columns["price_list"], *precision)
-        return Machine(figures, look_up(engine, columns["engine"], gpus), amended)
+        # A service keeps its prefix cache on. A benchmark without hits is taken to have had it off.
+        caching = compact((columns["prefix_hit_rate"] > 0) | (not columns.measured))
+        engines = look_up(engine, columns["engine"], gpus, columns["model"], caching)
+        return Machine(figures, engines, amended)
 
     def record(name: str, *dtypes: str) -> Numbers:
         return model_record(defined.models[name], *dtypes)
 
+    def head(name: str) -> Numbers:
+        architecture = defined.models[name].architecture
+        return [architecture.draft_layers, architecture.drafts_at_once]
+
     model = look_up(record, *precision, columns["kv_dtype"])
     if few or columns["draft_tokens"].any():
-        layers = look_up(
-            lambda name: defined.models[name].architecture.draft_layers, columns["model"]
-        )
-        model = model._replace(drafter=Drafter(_setting("draft_tokens", columns), layers))
+        drafter = Drafter(_setting("draft_tokens", columns), *look_up(head, columns["model"]))
+        model = model._replace(drafter=drafter)
     supported: Any = started.supported.astype(np.float32)
     return Point(
         model=model,
@@ -98,7 +105,7 @@ def point(columns: Columns, few: bool = False) -> Point:
         prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
         supported=supported,
-        errors=None,
+        labels=None,
     )
 
 

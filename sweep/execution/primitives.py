@@ -77,6 +77,18 @@ def _slice(x: ndarray, *, start_indices: Axes, limit_indices: Axes, strides: Axe
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
+def _pad(x: ndarray, fill: ndarray, *, padding_config: Sequence[Axes]) -> ndarray:
+    """The transpose of a slice, and so with no edge that is negative."""
+    shape, places = [], []
+    for size, (before, after, between) in zip(x.shape, padding_config, strict=False):
+        end = before + size + (size - 1) * between
+        shape.append(end + after)
+        places.append(slice(before, end, between + 1))
+    padded = np.full((*shape, max(x.shape[-1], fill.shape[-1])), fill, x.dtype)
+    padded[tuple(places)] = x
+    return padded
+
+
 def _iota(*, dtype: np.dtype, shape: tuple[int, ...], dimension: int) -> ndarray:
     return np.indices(shape, dtype)[dimension][..., None]
 
@@ -120,7 +132,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "squeeze": lambda x, *, dimensions: x.squeeze(dimensions),
     "transpose": lambda x, *, permutation: x.transpose(*permutation, -1),
     "unstack": lambda x, *, axis: list(np.moveaxis(x, axis, 0)),
-    "stack": _stack, "concatenate": _concatenate, "slice": _slice,
+    "stack": _stack, "concatenate": _concatenate, "slice": _slice, "pad": _pad,
     "broadcast_in_dim": _broadcast_in_dim, "iota": _iota,
     "scan": _scan, "while": _while,
 }

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.fusion import together
@@ -23,6 +24,7 @@ class Line(NamedTuple):
     ops: Array
     bytes: Array
     compute_time: Array
+    padding_time: Array  # which adds to it
     memory_time: Array
     time: Array
 
@@ -33,6 +35,7 @@ class Breakdown(NamedTuple):
     rooflines: list[OrderedDict[str, Line]]  # JAX would sort the keys of a plain dict
     communication: dict[str, Array]  # before any of it is hidden
     overhead: Array
+    waiting: Array  # for the CPU to issue kernels
     total: Array
     peak_flops: Array
     memory_bandwidth: Array
@@ -57,18 +60,21 @@ def _step(model: Model, pool: Pool, costs: Costs, request: Request, load: Load) 
     for group, has in zip(operations(model, pool), groups, strict=True):
         lines = OrderedDict()
         for name, operation in group.items():
-            compute, memory = (total(terms, has) for terms in roofline(operation))
+            compute, memory, useful = (total(terms, has) for terms in roofline(operation))
             time = overlapped(compute, memory, costs.overlap_loss)
             work = total(operation.ops, has), total(operation.bytes, has)
-            lines[name] = Line(*work, compute, memory, time)
+            lines[name] = Line(*work, useful, compute - useful, memory, time)
         rooflines.append(lines)
     sent = {name: total(terms, groups[0]) for name, terms in communication(model, pool).items()}
     sent["collective_start"] = costs.start_up.seconds(groups[0][Per.ALL_TOKENS])
+    on_gpu = step_time(costs._replace(host_time=jnp.zeros(())), request, load).total
+    whole = step_time(costs, request, load).total
     return Breakdown(
         rooflines=rooflines,
         communication=sent,
         overhead=total(fixed_costs(model, pool), groups[0]),
-        total=step_time(costs, request, load).total,
+        waiting=whole - on_gpu,
+        total=whole,
         peak_flops=pool.gpu.weight_flops * pool.scales.compute_scale,
         memory_bandwidth=pool.gpu.memory_bandwidth * pool.scales.bandwidth_scale,
     )

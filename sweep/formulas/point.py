@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import pick
+from sweep.formulas.constant_slopes import constant_slopes
 from sweep.formulas.records import CLOSED, POISSON, Features, Point
 from sweep.formulas.sensitivity import Expansion, sensitivities
 from sweep.formulas.serving.operating import operate
@@ -16,11 +17,14 @@ def predict(point: Point, halvings: Array, features: Features) -> Variables:
     """The variables by name; a sensitivity is named `ttft_sensitivity:peak_flops`."""
     results = []
     for arrivals, (variables, solution) in _solved(point, halvings, features).items():
-        more, runs = dict(point.errors or {}), ~jnp.isnan(variables["ttft"])
+        slopes: Variables = {}
+        runs = ~jnp.isnan(variables["ttft"])
         if features.sensitivities:
-            more |= sensitivities(Expansion.around(point, features, arrivals, solution))
-        results.append(variables | {k: jnp.where(runs, v, jnp.nan) for k, v in more.items()})
-    return _by_arrivals(point, results)
+            slopes |= sensitivities(Expansion.around(point, features, arrivals, solution))
+        if features.uncertain:
+            slopes |= constant_slopes(Expansion.around(point, features, arrivals, solution))
+        results.append(variables | {k: jnp.where(runs, v, jnp.nan) for k, v in slopes.items()})
+    return _by_arrivals(point, results) | (point.labels or {})
 
 
 def differentiable(point: Point, halvings: Array, features: Features) -> Variables:

@@ -23,8 +23,11 @@ class Per(IntEnum):
     DENSE_ROW = auto()  # token that passes a GPU's share of the dense layers
     EXPERT = auto()  # that the fullest GPU reads
     EXPERT_ROW = auto()  # that it multiplies
+    EMPTY_ROW = auto()  # that pads an expert's rows to whole tiles
+    DRAFT_EXPERT = auto()  # that it reads in a layer of the draft head
     # Each kind of attention has its own amount of these.
     DECODE_KEY = auto()
+    LONE_KEY = auto()  # of one decoding sequence
     PROMPT_KEY = auto()
     PROMPT_PAIR = auto()
     INDEXED_KEY = auto()

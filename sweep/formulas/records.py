@@ -7,6 +7,7 @@ and operations; switches are 0 or 1.
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 ACTIVATION = 2.0
@@ -32,6 +33,7 @@ class Indexer(NamedTuple):
     ops: Array  # per pair of query and key
     key_bytes: Array
     compression: Array  # tokens per key
+    span: Array  # the most keys that it scores
 
 
 class Attention(NamedTuple):
@@ -97,6 +99,22 @@ class Drafter(NamedTuple):
 
     tokens: Array  # per step
     stored_layers: Array
+    at_once: Array  # one pass through all its layers gives every draft
+
+    @property
+    def passes(self) -> Array:
+        """Those of a step."""
+        return jnp.where(self.at_once > 0, jnp.sign(self.tokens), self.tokens)
+
+    @property
+    def tokens_per_pass(self) -> Array:
+        """Those of one sequence."""
+        return jnp.where(self.at_once > 0, self.tokens, 1.0)
+
+    @property
+    def layers_read(self) -> Array:
+        """Over all passes of a step."""
+        return self.passes * jnp.where(self.at_once > 0, self.stored_layers, 1.0)
 
 
 class Model(NamedTuple):
@@ -150,11 +168,13 @@ class Engine(NamedTuple):
     memory_efficiency: Array
     narrow_compute: Array
     widened_compute: Array
+    dequantize_time: Array
     small_weight_memory: Array
     blockwise_compute: Array
     overlap_loss: Array
     attention_compute: Array
     attention_memory: Array
+    attention_tail: Array
     narrow_attention: Array
     latent_compute: Array
     latent_memory: Array
@@ -169,10 +189,7 @@ class Engine(NamedTuple):
     pcie_efficiency: Array
     expert_compute: Array
     expert_memory: Array
-    widened_memory: Array
-    expert_half_width: Array
     expert_padding: Array
-    widened_padding: Array
     routing_skew: Array
     skew_power: Array
     expert_spread: Array
@@ -198,6 +215,7 @@ class Engine(NamedTuple):
     pipeline_bubble: Array
     step_overhead: Array
     prefill_kernel_overhead: Array
+    host_launch_time: Array
     sequence_overhead: Array
     request_overhead: Array
     prompt_token_overhead: Array
@@ -205,7 +223,6 @@ class Engine(NamedTuple):
     gathering_steps: Array
     rank_gathering_steps: Array
     draft_layers: Array
-    draft_experts: Array
     draft_logits: Array
     draft_overhead: Array
     decode_pool_overhead: Array
@@ -227,12 +244,14 @@ class Engine(NamedTuple):
     activation_copies: Array
     logit_bytes: Array
     vision_reserve: Array
+    index_workspace: Array
     expert_tile: Array
     margin: Array
     token_margin: Array
     free_share: Array
     state_width: Array
     state_share: Array
+    state_slots: Array
     reserves_output: Array
     shares_budget: Array
     splits_dense: Array
@@ -330,7 +349,7 @@ class Point(NamedTuple):
     prefill: Machine | None
     trace: TraceShape | None
     supported: Array  # no rule of its engine refuses it
-    errors: dict[str, Array] | None  # the error bars, which pass through
+    labels: dict[str, Array] | None  # which pass through to the outputs
 
 
 class Features(NamedTuple):
@@ -345,7 +364,8 @@ class Features(NamedTuple):
     varying: bool  # lengths
     loaded: bool  # users, or a request rate on given replicas
     sensitivities: tuple[str, ...]
-    unroll: bool = False  # code for each sensitivity: quicker to run, but far slower to compile
+    uncertain: tuple[str, ...] = ()  # the constants whose slopes are wanted
+    unroll: bool = False  # code for each slope: quicker to run, but far slower to compile
 
     def without_load(self) -> "Features":
         """For what holds at any load, so that points which differ in that share their code."""

@@ -50,7 +50,7 @@ class Expansion(NamedTuple):
             return whole
         both = jnp.stack([batch, batch + 1])
         here, following = for_each(lambda at: whole.observe(point, at)["pressure"], both)
-        step = smaller((1 - here) / _away_from_zero(following - here), 1.0)
+        step = smaller((1 - here) / away_from_zero(following - here), 1.0)
         stays = (binding == Bound.NONE) | (binding == Bound.MAX_BATCH_SIZE) | (step < 0)
         return whole._replace(load=batch + jnp.where(stays, 0.0, step))
 
@@ -91,34 +91,34 @@ class Expansion(NamedTuple):
         )
         found = self.observe(point, self.load)
         pressure = found.pop("pressure")
-        shift = (lax.stop_gradient(pressure) - pressure) / _away_from_zero(by_load["pressure"])
+        shift = (lax.stop_gradient(pressure) - pressure) / away_from_zero(by_load["pressure"])
         return {
             name: value + jnp.nan_to_num(by_load[name]) * shift for name, value in found.items()
         }
 
 
 @jax.custom_jvp
-def _nudged(value: Array, step: Array) -> Array:
+def nudged(value: Array, step: Array) -> Array:
     """value x (1 + step) at a step of 0. It stays `value` itself, so that the slopes by all
     parameters share the work that they have in common."""
     return value
 
 
-_nudged.defjvps(None, lambda slope, _, value, step: value * slope)
+nudged.defjvps(None, lambda slope, _, value, step: value * slope)
 
 
 def _moved(parameter: str, point: Point, step: Array) -> Point:
     """The point with one parameter nudged, whether it was set or is a default."""
     name, settings = SCALES.get(parameter, parameter), point.settings
     value = getattr(settings, name)
-    settings = settings._replace(**{name: _nudged(value, step * is_set(value))})
+    settings = settings._replace(**{name: nudged(value, step * is_set(value))})
 
     def machine(old: Machine) -> Machine:
         for field, kind in (("gpu", Gpu), ("engine", Engine)):
             if name in kind._fields:
                 part = getattr(old, field)
                 return old._replace(
-                    **{field: part._replace(**{name: _nudged(getattr(part, name), step)})}
+                    **{field: part._replace(**{name: nudged(getattr(part, name), step)})}
                 )
         return old
 
@@ -162,11 +162,11 @@ def sensitivities(around: Expansion) -> Variables:
             elif around.is_solved:
                 by_load = found["batch_size"]
                 slope -= (
-                    by_load[metric] * found[name]["pressure"] / _away_from_zero(by_load["pressure"])
+                    by_load[metric] * found[name]["pressure"] / away_from_zero(by_load["pressure"])
                 )
             slopes[f"{metric}_sensitivity:{name}"] = slope
     return slopes
 
 
-def _away_from_zero(slope: Array) -> Array:
+def away_from_zero(slope: Array) -> Array:
     return jnp.where(jnp.abs(slope) > 1e-12, slope, 1e-12)

@@ -14,8 +14,7 @@ from sweep.formulas.arithmetic import larger, smaller
 from sweep.formulas.records import Features, Point
 from sweep.formulas.serving.disaggregation import Transfer, handoff, prefill_room, transfer
 from sweep.formulas.serving.replica import Deployment, Replica, prepare
-from sweep.formulas.serving.timing import ranks_with_work
-from sweep.formulas.step.memory import cache_bytes, fixed_state_bytes
+from sweep.formulas.step.memory import cache_bytes, fixed_state_bytes, held_state_bytes
 from sweep.formulas.step.overheads import front_end
 from sweep.formulas.step.roofline import Load, step_time
 from sweep.formulas.traffic.request import reach
@@ -52,6 +51,7 @@ class Tables(NamedTuple):
     unscheduled_steps: Array  # that add to the TTFT, by the others that are running
     verified: Array
     steps_per_token: Array
+    step_variance: Array  # of the steps that a request takes, over their mean
     shared_prefix: Array
 
 
@@ -67,6 +67,7 @@ def tabulate(point: Point, features: Features) -> Tables:
         unscheduled_steps=replica.unscheduled_steps(knots),
         verified=jnp.asarray(request.verified),
         steps_per_token=request.steps_per_token,
+        step_variance=jnp.zeros(()) if request.step_variance is None else request.step_variance,
         shared_prefix=request.shared,
     )
     if prefill is None:
@@ -74,10 +75,15 @@ def tabulate(point: Point, features: Features) -> Tables:
     room = prefill_room(deployment)
     if features.varying:  # A long prompt is taken whole, however few short ones are gathered.
         room = larger(room, smaller(request.longest, prefill.max_batched_tokens))
+
+    def moved(side: Replica) -> Array:
+        own = cache_bytes(point.model, side.pool, larger(knots - request.shared, 0.0))
+        return own + fixed_state_bytes(point.model, side.pool)
+
     prefills = _rank_tables(point, deployment, prefill)
     return tables._replace(
         prefill=prefills._replace(max_batched_tokens=room, speed=prefill.pool.engine.prefill_speed),
-        transfer=transfer(deployment, prefills.cache, tables.decode.cache),
+        transfer=transfer(deployment, moved(prefill), moved(replica)),
         unscheduled_steps=jnp.full_like(knots, handoff(deployment).steps),
     )
 
@@ -93,10 +99,10 @@ def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> Rank
 
     def decoding(sequences: Array, context: Array = zero) -> Array:
         sequences = larger(sequences, 1.0)
-        return seconds(context, Load(sequences, None, ranks_with_work(replica, sequences - 1)))
+        return seconds(context, Load(sequences, None, replica.ranks_with_work(sequences - 1)))
 
     def mixed(sequences: Array, chunk: Array) -> Array:
-        load = Load(sequences, larger(chunk, 1.0), ranks_with_work(replica, sequences))
+        load = Load(sequences, larger(chunk, 1.0), replica.ranks_with_work(sequences))
         return seconds(zero, load)
 
     batch, chunk = TYPICAL_BATCH * one, smaller(request.prompt, replica.max_batched_tokens)
@@ -109,7 +115,7 @@ def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> Rank
         mixed=jax.vmap(jax.vmap(mixed, (None, 0)), (0, None))(knots, knots),
         per_sequence=by_sequence - by_sequence[0],
         per_token=by_token - by_token[0],
-        cache=cache_bytes(model, replica.pool, own) + fixed_state_bytes(model, replica.pool),
+        cache=cache_bytes(model, replica.pool, own) + held_state_bytes(model, replica.pool),
         capacity=replica.memory.capacity - replica.memory.shared,
         max_batched_tokens=replica.max_batched_tokens,
         max_running=replica.batch_cap * replica.per_rank * replica.per_stage,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sweep.engines.profile import Profile
 from sweep.grids.definitions import NAMED, Definitions
 from sweep.inputs.errors import Faults, InputError, listing, place, warn
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS, REQUIRED
@@ -69,6 +70,10 @@ class Columns:
             name: np.array(as_column(name, v), ndmin=len(self.shape)) for name, v in values.items()
         }
         return replace(self, values=self.values | columns)
+
+    def with_engines(self, profiles: dict[str, Profile]) -> "Columns":
+        """The same points, with some engines' names standing for other profiles."""
+        return replace(self, definitions=self.definitions.with_engines(profiles))
 
     def listing(self, places: np.ndarray) -> "Columns":
         """Some points as a list, by their places in the flattened shape."""

@@ -5,6 +5,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
+from sweep.engines.fitted import Setup
 from sweep.engines.profile import Profile, read_profile, shipped_profile
 from sweep.engines.registry import ENGINES
 from sweep.inputs.errors import InputError, as_table, bases_first, choose, find, listing, place
@@ -151,6 +152,11 @@ class Definitions:
             cure = f"Choose from {listing(ENGINES)}, or give the path of a profile file."
             choose(name, ENGINES, "engine or profile file", cure)
         return name
+
+    def setup(self, gpu: str, model: str) -> Setup:
+        """What a profile's factors go by."""
+        spec = self.models[model]
+        return Setup(self.gpus[gpu], gpu, spec.family, spec.label)
 
     def with_engines(self, profiles: dict[str, Profile]) -> "Definitions":
         """A copy in which some engines' names stand for other profiles."""

@@ -52,5 +52,5 @@ def _known(value: Any) -> Any:
     return {
         key: item if isinstance(item, float) else _known(item)
         for key, item in value.items()
-        if not (math.isnan(item) if isinstance(item, float) else item == "")
+        if not (math.isnan(item) if isinstance(item, float) else item in ("", None))
     }

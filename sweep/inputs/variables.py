@@ -6,6 +6,7 @@ from sweep.formulas.codes import Bound, Status
 from sweep.inputs.parameters import PARAMETERS
 
 STATUS, LIMITED_BY = Status.names(), Bound.names()
+EVIDENCE = ("measured", "similar", "extrapolated")
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,12 @@ _TABLE = (
     _extra("throughput_per_megawatt", "tokens/s", "Output throughput per provisioned MW", True),
     _extra("input_cost_per_million_tokens", "USD", "Cost of prefill per million input tokens"),
     _extra("output_cost_per_million_tokens", "USD", "Cost of decode per million output tokens"),
-    _extra("ttft_error", "1", "Relative error of TTFT: the 80% interval of held-out runs"),
-    _extra("tpot_error", "1", "Relative error of TPOT: the 80% interval of held-out runs"),
+    _extra("ttft_error", "1", "Relative error of TTFT: this point's 80% interval"),
+    _extra("tpot_error", "1", "The same for TPOT"),
     _extra("throughput_error", "1", "The same for throughput"),
+    Variable(
+        "evidence", "1", "Whether runs like this point were fitted", flags=EVIDENCE, on_request=True
+    ),
     Variable("ttft_sensitivity", "1", "d ln(ttft) / d ln(parameter)", ("slopes",)),
     Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),
     Variable("throughput_sensitivity", "1", "d ln(throughput) / d ln(parameter)", ("slopes",)),
@@ -103,8 +107,9 @@ def applicable(traits: set[str], extras: bool = False) -> tuple[str, ...]:
 
 
 def computed(traits: set[str]) -> tuple[str, ...]:
-    """Every variable that the formulas work out: all but the error bars."""
-    return tuple(name for name in applicable(traits, extras=True) if not name.endswith("_error"))
+    """Every variable that the formulas work out: all but the error bars and the evidence."""
+    names = applicable(traits, extras=True)
+    return tuple(name for name in names if not name.endswith(("_error", "evidence")))
 
 
 def attributes(name: str) -> dict[str, object]:

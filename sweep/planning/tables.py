@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sweep.evidence.error_bars import ERRORS, bars_of
+from sweep.evidence.error_bars import ERRORS
+from sweep.evidence.variables import evidence_of
 from sweep.execution.points import with_prefill_defaults
 from sweep.grids.columns import Columns, as_column, is_set
 from sweep.grids.grid import Grid
@@ -30,7 +31,7 @@ def as_table(space: Space, rows: pd.DataFrame, columns: Columns) -> pd.DataFrame
     parts = [
         _parameters(space, columns).iloc[: len(rows)],
         rows[variables].reset_index(drop=True),
-        bars_of(columns).iloc[: len(rows)][list(ERRORS)],
+        evidence_of(columns).iloc[: len(rows)][list(ERRORS)],
     ]
     return pd.concat(parts, axis=1)
 

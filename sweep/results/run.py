@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.evidence.error_bars import ERRORS, error_columns
+from sweep.evidence.error_bars import ERRORS, SLOPES_EFFORT
+from sweep.evidence.variables import blocks_with_evidence
 from sweep.execution.blocks import Blocks, effort
 from sweep.execution.gather import gather
 from sweep.execution.stream import connect, stream
-from sweep.execution.tiling import Tiling, flat_tiling, tiling
-from sweep.grids.columns import Columns
+from sweep.execution.tiling import flat_tiling, tiling
 from sweep.grids.grid import Grid
 from sweep.grids.tables import (
     TableLike,
@@ -63,15 +63,10 @@ def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
     few = len(grid.variables) <= 4 and not grid.sensitivities
     if work == 1 and few and "search" not in grid.columns.traits:
         work = 1 / 2  # Such points cost so little that the time to start a block would show.
+    if set(grid.variables) & set(ERRORS):
+        work = max(work, SLOPES_EFFORT)
     tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes, work)
-    return _blocks(grid.columns, tiles, variables, grid.sensitivities)
-
-
-def _blocks(
-    columns: Columns, tiles: Tiling, variables: tuple[str, ...], sensitivities: tuple[str, ...]
-) -> Blocks:
-    bars = error_columns(columns) if set(variables) & set(ERRORS) else None
-    return Blocks(columns, tiles, variables, sensitivities, bars)
+    return blocks_with_evidence(grid.columns, tiles, variables, grid.sensitivities)
 
 
 def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:
@@ -112,7 +107,9 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
     columns, options = table_columns(frame, parameters)
     refuse_overwriting(frame)
     variables = options.select_variables(columns)
-    plan = _blocks(columns, flat_tiling(columns.shape), variables, options.sensitivities)
+    plan = blocks_with_evidence(
+        columns, flat_tiling(columns.shape), variables, options.sensitivities
+    )
     arrays = gather(plan, stream(plan, range(len(plan.boxes))))
     predicted = _flatten_sensitivities(arrays, options.sensitivities)
     return with_parameters(frame, options).assign(**predicted)

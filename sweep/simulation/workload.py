@@ -72,8 +72,10 @@ def traffic(
     prompts, outputs = lengths
     to_prefill = interpreter.call(tokens_to_prefill, prompts, hit_rate, tables.shared_prefix)
     steps = (outputs - 1) * float(tables.steps_per_token)
-    if tables.verified > 1:  # Whole steps with the right mean.
-        steps = np.maximum(np.floor(steps + random.random(len(steps))), outputs > 1)
+    if tables.verified > 1:  # Drafts are accepted at random. Rounding keeps the mean.
+        steps = random.normal(steps, np.sqrt(steps * tables.step_variance))
+        steps = np.floor(steps + random.random(len(steps)))
+        steps = np.clip(steps, np.ceil((outputs - 1) / tables.verified), outputs - 1)
     pauses = random.random(len(arrival) if len(arrival) < len(prompts) else 0)
     cached = prompts - np.ceil(to_prefill)
     return Traffic(prompts, outputs, cached, steps.astype(int), arrival, pauses)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sweep.deploy.servers import servers
 from sweep.deploy.shell import as_command
-from sweep.evidence.error_bars import bars_of
 from sweep.evidence.notes import point_notes
+from sweep.evidence.variables import evidence_of
 from sweep.execution import interpreter, points
 from sweep.execution.gather import predict_rows
 from sweep.formulas.breakdown import Line, breakdown
@@ -18,7 +18,8 @@ from sweep.grids.grid import Grid, one_point
 from sweep.inputs.variables import VARIABLES, computed
 from sweep.results.reader import GridLike, load_grid
 
-UNITS = {"ops": "FLOP", "bytes": "bytes", "compute_time": "s", "memory_time": "s", "time": "s"}
+UNITS = dict.fromkeys(Line._fields, "s") | {"ops": "FLOP", "bytes": "bytes"}
+_NO_WORK = (0,) * (len(Line._fields) - 1)
 
 
 def explain(grid: GridLike = None, **parameters: Any) -> pd.DataFrame:
@@ -29,9 +30,11 @@ def explain(grid: GridLike = None, **parameters: Any) -> pd.DataFrame:
         **parameters: Values that override the grid's.
 
     Returns:
-        A row for each phase and operation, over all layers, on one GPU. `bound` is compute, memory,
-        communication or overhead. `attrs` holds the point's variables, the GPU's rates in each
-        phase (`roofs`), the engine's launch `command`, and `notes` on how far to trust the point.
+        A row for each phase and operation, over all layers, on one GPU. `ops` and `compute_time`
+        are the useful arithmetic, and `padding_time` that of empty tiles and dequantising. `bound`
+        is compute, memory, communication or overhead. `attrs` holds the point's variables, the
+        GPU's rates in each phase (`roofs`), the engine's launch `command`, and `notes` on how far
+        to trust the point.
     """
     return explain_grid(one_point(load_grid(grid, parameters), "explain"))
 
@@ -64,14 +67,16 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
         exposed = (
             step.total
             - step.overhead
+            - step.waiting
             - sum(line.time for g in step.rooflines for line in g.values())
         )
         share = exposed / sent if sent and columns["batch_overlap"] else 1
         rows += [
-            (phase, name, 0, 0, 0, 0, time * share, "communication")
+            (phase, name, *_NO_WORK, time * share, "communication")
             for name, time in step.communication.items()
         ]
-        rows.append((phase, "engine_overhead", 0, 0, 0, 0, step.overhead, "overhead"))
+        rows.append((phase, "engine_overhead", *_NO_WORK, step.overhead, "overhead"))
+        rows.append((phase, "waiting_for_cpu", *_NO_WORK, step.waiting, "overhead"))
     table = pd.DataFrame(rows, columns=["phase", "operation", *Line._fields, "bound"])
     sums = dict.fromkeys(Line._fields, "sum") | {"bound": "first"}
     table = (
@@ -82,7 +87,7 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
 
     wanted = computed(columns.traits)
     variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
-    variables |= bars_of(columns).iloc[0].to_dict()
+    variables |= evidence_of(columns).to_dict("records")[0]
     coded = {n: VARIABLES[n].flags[v] for n, v in variables.items() if VARIABLES[n].flags}
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
     command = ""

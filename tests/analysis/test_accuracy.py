@@ -1,5 +1,3 @@
-import tomllib
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -7,7 +5,7 @@ from pytest import approx
 
 import sweep
 from sweep.engines.registry import REAL_ENGINES
-from tests.cases import LLAMA, POINT
+from tests.cases import POINT
 
 METRICS = ("ttft", "tpot", "throughput")
 WEAK = {"glm-4.5": 0.21, "deepseek-v4-pro": 0.15, "bf16": 0.14}
@@ -49,33 +47,6 @@ def test_an_infeasible_run_counts_in_full_and_an_excluded_one_not_at_all():
     tpot = sweep.run(point).tpot.item()
     table = sweep.validate([point | row | {"measured_tpot": tpot * 2} for row in rows])
     assert table.error_tpot.tolist() == approx([-0.5, 1, float("nan")], nan_ok=True)
-
-
-def slower_server(batches, input_tokens):
-    """Runs of a made-up server whose kernels are less efficient."""
-    rows = pd.DataFrame({"batch_size": batches, "input_tokens": input_tokens})
-    rows = rows.assign(**LLAMA, gpu="h200-sxm", output_tokens=256)
-    seen = sweep.evaluate(rows, compute_efficiency=0.55, memory_efficiency=0.68)
-    return rows.assign(**{f"measured_{metric}": seen[metric] for metric in METRICS})
-
-
-def test_a_handful_of_runs_predicts_others():
-    held_out = sweep.calibrate(slower_server([1, 4, 16, 64, 128], 1024), out="mine.toml")
-    others = slower_server([2, 40, 90], 3000)
-    assert (sweep.validate(others).error_tpot.abs() > 0.15).all()
-    assert (sweep.validate(others, engine="mine.toml").error_tpot.abs() < 0.06).all()
-    profile = tomllib.loads(Path("mine.toml").read_text())
-    assert (profile["format_version"], profile["fitted_rows"]) == (1, 5)
-    median = held_out.error_tpot.abs().median()
-    assert profile["left_out_error"]["tpot"] == approx(median, abs=1e-4)
-
-
-def test_a_row_is_never_scored_by_a_fit_that_saw_it():
-    rows = slower_server([1, 4, 16, 64, 128], 1024)
-    before = sweep.calibrate(rows, out="a.toml").predicted_tpot
-    rows.loc[2, "measured_tpot"] *= 1.1
-    after = sweep.calibrate(rows, out="b.toml").predicted_tpot
-    assert (after == before).tolist() == [False, False, True, False, False]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -75,32 +75,90 @@ def test_the_network_is_slower_than_its_rating():
 @pytest.mark.parametrize(("tp", "heads"), [(1, 128), (8, 64)])
 def test_latent_attention_pads_the_heads_that_tp_leaves(model, constant, keys, tp, heads):
     step = decode(model=model, engine=engine(**{constant: 64}), tp=tp)
-    assert step.ops["decode_attention"] == approx(61 * 8 * keys * heads * 2 * (576 + 512))
+    attention = step.loc["decode_attention"]
+    assert attention.ops == approx(61 * 8 * keys * 128 / tp * 2 * (576 + 512))
+    assert attention.padding_time / attention.compute_time == approx(heads * tp / 128 - 1, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("constant", "point", "operation", "column"),
-    [
-        ("blockwise_compute", {"model": "deepseek-v3"}, "experts_up", "compute_time"),
-        (
-            "widened_memory",
-            {"model": "gpt-oss-120b", "gpu": "h200-sxm"},
-            "experts_up",
-            "memory_time",
-        ),
-    ],
-)
-def test_half_the_efficiency_doubles_the_time(constant, point, operation, column):
-    slow = decode(**point, engine=engine(**{constant: 0.5}))[column][operation]
-    assert slow == approx(2 * decode(**point)[column][operation], rel=1e-4)
+def test_context_parallel_gives_each_gpu_all_heads_and_so_no_padding():
+    step = decode(model="deepseek-v3", engine=engine(head_tile=64), tp=8, context_parallel=True)
+    assert step.padding_time["decode_attention"] == 0
 
 
-def test_a_draft_reads_a_layer_of_the_steps_experts():
-    point = {"model": "qwen3-30b-a3b", "draft_tokens": 2}
-    step = decode(**point, engine=engine(draft_experts=1))
-    read = 128 * (1 - (1 - 8 / 128) ** 24)
-    more = step.bytes["drafting"] - decode(**point).bytes["drafting"]
-    assert more == approx(2 * read * 3 * 2048 * 768 * 2, rel=1e-3)
+def test_padding_does_not_make_a_lone_sequence_compute_bound():
+    point = {"model": "deepseek-v3", "engine": engine(head_tile=128), "tp": 8, "batch_size": 1}
+    point |= {"gpu": "h20"}
+    attention = decode(**point).loc["decode_attention"]
+    assert attention.padding_time > attention.memory_time and attention.bound == "memory"
+    assert sweep.run(IDEAL | point).decode_compute_share == 0
+
+
+def test_a_lone_sequence_leaves_attention_partly_idle():
+    lost = decode(model="llama-3.1-8b", engine=engine(attention_tail=2)).memory_time
+    whole = decode(model="llama-3.1-8b").memory_time
+    assert lost["decode_attention"] / whole["decode_attention"] == approx(10 / 8, rel=1e-3)
+
+
+def test_a_step_with_a_prompt_waits_for_the_cpu():
+    point = IDEAL | {"model": "llama-3.1-8b", "engine": engine(host_launch_time=1e-4)}
+    short, long = (sweep.explain(point, input_tokens=n) for n in (10, 9999))
+    assert short.attrs["ttft"] == approx(32 * (6 + 4) * 1e-4)  # layers, and the kernels of each
+    assert short.time[short.phase == "prefill"].sum() == approx(short.attrs["ttft"])
+    assert "waiting_for_cpu" not in [*long.operation, *short.operation[short.phase == "decode"]]
+
+
+def test_half_the_efficiency_doubles_the_time():
+    slow = decode(model="deepseek-v3", engine=engine(blockwise_compute=0.5)).compute_time
+    assert slow["experts_up"] == approx(2 * decode(model="deepseek-v3").compute_time["experts_up"])
+
+
+@pytest.mark.parametrize(("gpu", "dequantized"), [("h200-sxm", 1), ("b200", 0)])
+def test_4_bit_weights_are_dequantised_on_a_gpu_without_units_for_them(gpu, dequantized):
+    point = {"model": "llama-3.1-8b", "weight_dtype": "nvfp4", "gpu": gpu}
+    step = decode(**point, engine=engine(dequantize_time=1e-13))
+    width = 0.5 + 1 / 16  # with a scale for each 16
+    expected = dequantized * 32 * 4096 * 14336 * 1e-13 * 2 * (1 - width)
+    assert step.padding_time["mlp_down"] == approx(expected, rel=1e-3)
+
+
+def test_each_draft_reads_one_layer_with_its_cache_and_the_experts_of_one_token_each():
+    step = decode(model="qwen3-30b-a3b", draft_tokens=2)
+    projections = 2048 * 128 * (2 * 32 + 2 * 4)
+    experts = 128 * (1 - (1 - 8 / 128) ** 8) * 3 * 2048 * 768
+    cache = 8 * 10000 * 2 * 4 * 128
+    assert step.bytes["drafting"] == approx(2 * (projections + experts + cache) * 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("serving", ["static", "continuous", "disaggregated"])
+def test_the_rows_of_a_speculating_step_add_up(serving):
+    point = POINT | {"model": "qwen3-30b-a3b", "draft_tokens": 3, "acceptance_rate": 0.5}
+    table = sweep.explain(point, serving=serving, batch_size=1)
+    assert "drafting" not in table.operation[table.phase == "prefill"].tolist()
+    assert table.time[table.phase == "decode"].sum() == approx(
+        table.attrs["tpot"] * 1.875, rel=1e-3
+    )
+
+
+def test_dspark_launches_all_its_drafts_at_once(reference):
+    point = {"model": reference / "run_configs/DeepSeek-V4.1-Flash", "draft_tokens": 5}
+    assert decode(**point, engine=engine(draft_overhead=1e-3)).time["engine_overhead"] == approx(
+        1e-3
+    )
+    for name, flag in (("vllm", '"method": "dspark"'), ("sglang", "algorithm DSPARK")):
+        assert flag in sweep.explain(IDEAL | point, engine=name, tp=4).attrs["command"]
+
+
+def test_indexers_after_the_one_that_proposes_score_its_candidates_alone(reference):
+    step = decode(model=reference / "run_configs/DeepSeek-V4.1-Flash", input_tokens=99999)
+    keys = 3 * 100000 / 2 + 100000 + 4 * 2048 * 8
+    assert step.ops["indexer"] == approx(8 * keys * 2 * 32 * 128, rel=1e-3)
+
+
+def test_a_hybrid_keeps_a_state_for_each_draft():
+    point = IDEAL | {"model": "qwen3-next-80b-a3b", "batch_size": 1}
+    one, three = sweep.run(point, draft_tokens=[1, 3]).kv_memory.values
+    state = 36 * 2 * (32 * 128 * 128 + 3 * (2 * 16 * 128 + 32 * 128))
+    assert three - one == approx(2 * state * 49 / 48, rel=0.02)  # The draft head is a 49th layer.
 
 
 def test_context_parallel_stops_copying_a_latent_cache():

@@ -34,8 +34,8 @@ def test_the_pinned_predictions_hold():
 def test_ten_times_a_constant_moves_a_pinned_prediction_of_every_engine(name, monkeypatch):
     shipped = Profile.on
 
-    def tenfold(profile, gpu):
-        constants = shipped(profile, gpu)
+    def tenfold(profile, setup):
+        constants = shipped(profile, setup)
         return constants | {name: 10 * constants[name]}
 
     monkeypatch.setattr(Profile, "on", tenfold)

@@ -25,6 +25,10 @@ def _all_to_all(server: Server) -> str | None:
     return when(server.layout.all_to_all, "mori" if server.on_amd else "deepep")
 
 
+def _speculation(server: Server) -> str | None:
+    return when(server.draft_tokens, "DSPARK" if server.checkpoint.has_dspark else "EAGLE")
+
+
 def _running(server: Server) -> int | None:
     """Left alone it runs what the cache holds, but only 48 with drafts, and too many for DeepEP."""
     capacity = server.capacity
@@ -70,9 +74,12 @@ FLAGS = (
     Flag("--chunked-prefill-size", lambda s: s.capacity.batched_tokens * s.layout.ranks,
          "max_batched_tokens"),
     Flag("--mem-fraction-static", lambda s: s.capacity.memory_share, "memory_utilization"),
-    Flag("--speculative-algorithm", lambda s: when(s.draft_tokens, "EAGLE")),
+    Flag("--speculative-algorithm", _speculation),
     Flag("--speculative-draft-model-path", lambda s: when(s.needs_draft_model, DRAFT_MODEL)),
-    Flag("--speculative-num-steps", lambda s: s.draft_tokens or None, "draft_tokens"),
+    Flag("--speculative-num-steps", lambda s: when(_speculation(s) == "EAGLE", s.draft_tokens),
+         "draft_tokens"),
+    Flag("--speculative-dspark-block-size",
+         lambda s: when(_speculation(s) == "DSPARK", s.draft_tokens)),
     Flag("--speculative-eagle-topk", lambda s: when(s.draft_tokens, 1)),
     Flag("--speculative-num-draft-tokens", lambda s: when(s.draft_tokens, s.draft_tokens + 1)),
     Flag("--disaggregation-mode", lambda s: when(s.is_disaggregated, s.role), "serving"),

@@ -40,7 +40,8 @@ def _sequences(server: Server) -> int:
 
 
 def _speculation(server: Server) -> dict[str, Any] | None:
-    drafter = {"model": DRAFT_MODEL} if server.needs_draft_model else {"method": "mtp"}
+    method = "dspark" if server.checkpoint.has_dspark else "mtp"
+    drafter = {"model": DRAFT_MODEL} if server.needs_draft_model else {"method": method}
     return when(server.draft_tokens, drafter | {"num_speculative_tokens": server.draft_tokens})
 
 

@@ -84,7 +84,7 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     batch, preemptions, prefilled = _in_the_cache(deployment, users)
     each, ranks = deal(replica, batch)
     tokens = prefilled + request.decode_steps * request.verified
-    admission = replica.admission_steps(each - 1)
+    admission = replica.admission_steps(each - 1, ranks)
     decoding_share = request.decode_steps / (request.decode_steps + 1)
     decode_tokens = (each - 1) * request.verified * decoding_share
     room = larger(

@@ -6,7 +6,7 @@ from jax import Array
 from sweep.formulas.arithmetic import TINY, larger, smaller
 from sweep.formulas.serving.latency import deviate, late_share
 from sweep.formulas.serving.replica import Deployment
-from sweep.formulas.serving.timing import Step, ranks_with_work, step
+from sweep.formulas.serving.timing import Step, step
 from sweep.formulas.step.roofline import Load
 from sweep.formulas.traffic.lengths import mean
 from sweep.formulas.traffic.request import Request
@@ -15,13 +15,21 @@ from sweep.formulas.traffic.request import Request
 def step_beside(deployment: Deployment, others: Array, chunk: Array | None = None) -> Step:
     """The step in which a request decodes, or prefills `chunk`, while `others` decode."""
     decoding = others + 1 if chunk is None else others
-    load = Load(decoding, chunk, ranks_with_work(deployment.replica, others))
+    load = Load(decoding, chunk, deployment.replica.ranks_with_work(others))
     return step(deployment.replica, deployment, load)
 
 
 def decode_steps_by_bin(request: Request) -> Array:
     """The decode steps of the requests, and at least one."""
     return request.variety.decode_steps if request.variety else larger(request.decode_steps, 1.0)
+
+
+def luck_of_drafts(request: Request) -> Array:
+    """The squared cv of a request's steps, since its drafts are accepted at random. Its first step
+    is certain."""
+    assert request.step_variance is not None
+    steps = larger(decode_steps_by_bin(request), 1.0)
+    return request.step_variance * (steps - 1) / steps**2
 
 
 def crowded_step(deployment: Deployment, others: Array, peakedness: Array) -> Array:

@@ -6,12 +6,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sweep.formulas.arithmetic import NO_LIMIT, TINY, clipped, is_set, larger, normal_tail, smaller
+from sweep.formulas.arithmetic import (
+    INSTANT,
+    NO_LIMIT,
+    TINY,
+    clipped,
+    is_set,
+    larger,
+    normal_tail,
+    smaller,
+)
 from sweep.formulas.roots import root
 from sweep.formulas.serving.timing import use
 from sweep.formulas.traffic.lengths import Bins, mean, mean_of
 
 HALVINGS = 17
+REACH = 4.0
+"""The standard deviations by which a random factor may carry a latency past its bound."""
 
 
 class Latency(NamedTuple):
@@ -35,6 +46,24 @@ class Latency(NamedTuple):
     def average(self) -> Array:
         """The mean over the requests."""
         return mean(self.base.middle + self.chance * self.delay)
+
+    def blurred(self, squared_cv: Array) -> "Latency":
+        """For a delay that all have: this latency times a random factor with a mean of one.
+
+        Part of the base joins the delay, so that the gamma keeps the delay's third moment.
+        """
+        whole, own = self.base.middle + self.delay, self.squared_cv * self.delay**2 + INSTANT**2
+        added = squared_cv * whole**2
+        moved = smaller(
+            self.delay * (smaller(1 + added / own, 1e6) ** 2 - 1), 0.9 * self.base.middle
+        )
+        delay = self.delay + moved
+        return self._replace(
+            base=Bins(*(edge - moved for edge in self.base)),
+            delay=delay,
+            squared_cv=self.squared_cv * (self.delay / delay) ** 2 + added / delay**2,
+            most=self.most + moved + REACH * jnp.sqrt(added + INSTANT**2),
+        )
 
     def beyond(self, seconds: Array) -> Array:
         """The share of requests that take longer. Within a bin, bases are evenly spread."""

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, given, is_set, larger, smaller
+from sweep.formulas.arithmetic import INSTANT, TINY, given, is_set, larger, smaller
 from sweep.formulas.records import Features
 from sweep.formulas.roots import root
-from sweep.formulas.serving.crowding import crowded_step, step_beside
+from sweep.formulas.serving.crowding import crowded_step, luck_of_drafts, step_beside
 from sweep.formulas.serving.demand import in_turn, peakedness
 from sweep.formulas.serving.disaggregation import (
     IDLEST_ODDS,
@@ -19,7 +19,7 @@ from sweep.formulas.serving.disaggregation import (
     prefill_step,
     workers,
 )
-from sweep.formulas.serving.latency import Latency, statistic
+from sweep.formulas.serving.latency import Latency, deviate, late_share, statistic
 from sweep.formulas.serving.queues import (
     Arrivals,
     PromptServer,
@@ -59,9 +59,7 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     holding = decode_pool_steps(deployment) * decode.time.total
     rate = settings.pp * replica.ranks * others / holding
     gaps = 1 / (in_turn(deployment, rate) * replica.ranks)
-    step_seconds = decode.time.total
-    if features.tails:  # No prompt stalls a step, so only the batch varies.
-        step_seconds = crowded_step(deployment, others, peakedness(request, gaps))
+    step_seconds = _pace(deployment, others, gaps) if features.tails else decode.time.total
     tpot = step_seconds * request.steps_per_token
 
     # The prefill pool. Worker counts give its load; a matched one's load gives its size.
@@ -102,6 +100,21 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
         waiting_share=for_place.chance,
         busy=1 - jnp.exp(-rate * holding),
     )
+
+
+def _pace(deployment: Deployment, others: Array, gaps: Array) -> Array:
+    """The step at the point's percentile. No prompt stalls it, so only the batch varies, and the
+    luck of the drafts."""
+    request, percentile = deployment.request, deployment.settings.percentile
+    crowded = crowded_step(deployment, others, peakedness(request, gaps))
+    if request.step_variance is None:
+        return crowded
+    # Independent causes add as squares.
+    usual = step_beside(deployment, others).time.total
+    luck = mean(luck_of_drafts(request))
+    unlucky = deviate(late_share(percentile))
+    both = jnp.sqrt((crowded - usual) ** 2 + luck * (unlucky * usual) ** 2 + INSTANT**2)
+    return usual + jnp.sign(unlucky) * both
 
 
 def matched_odds(deployment: Deployment, features: Features) -> Array:

@@ -9,7 +9,13 @@ from sweep.formulas.arithmetic import ENDLESS, TINY, given, larger, over, round_
 from sweep.formulas.fusion import together
 from sweep.formulas.records import CLOSED, DISAGGREGATED, STATIC, Features, Point, Settings
 from sweep.formulas.serving.full_cache import Filling, Sizes, filling, full_share, shut_out
-from sweep.formulas.step.memory import cache_bytes, cache_capacity, fixed_state_bytes, weight_bytes
+from sweep.formulas.step.memory import (
+    cache_bytes,
+    cache_capacity,
+    fixed_state_bytes,
+    held_state_bytes,
+    weight_bytes,
+)
 from sweep.formulas.step.overheads import front_end
 from sweep.formulas.step.pool import Pool, decode_pool, is_valid, prefill_pool
 from sweep.formulas.step.roofline import Costs, costs
@@ -73,15 +79,24 @@ class Replica(NamedTuple):
         cache = self.memory.filling
         return cache.preemptions * full_share(cache, smaller(users, self.batch_cap))
 
-    def admission_steps(self, others: Array) -> Array:
-        """The steps that pass before a request is scheduled, beside `others` on its rank."""
+    def ranks_with_work(self, others: Array) -> Array:
+        """The step's tokens over those of one rank, which has a request and `others`.
+
+        Every other rank has as many others, so a lone request keeps one rank at work, and a crowd
+        all.
+        """
+        return (1 + others * self.ranks) / (1 + others)
+
+    def admission_steps(self, others: Array, ranks: Array) -> Array:
+        """The steps that pass before a request is scheduled, beside `others` on its rank, while so
+        many `ranks` have work."""
         engine = self.pool.engine
-        steps = engine.admission_steps + engine.rank_gathering_steps * (1 - self.per_rank)
+        steps = engine.admission_steps + engine.rank_gathering_steps * (ranks - 1) * self.per_rank
         return steps + engine.gathering_steps * jnp.sqrt(others + 1e-6)
 
     def unscheduled_steps(self, others: Array) -> Array:
         """`admission_steps` for a queue that itself counts half of the step under way."""
-        return larger(self.admission_steps(others) - 0.5, 0)
+        return larger(self.admission_steps(others, self.ranks_with_work(others)) - 0.5, 0)
 
 
 class Places(NamedTuple):
@@ -141,8 +156,8 @@ def prepare(point: Point, features: Features) -> Deployment:
 
 def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:
     model, engine, ranks = point.model, pool.engine, pool.layout.ranks
-    state, shared = fixed_state_bytes(model, pool), cache_bytes(model, pool, asked.shared)
-    capacity = cache_capacity(model, pool, step)
+    state, shared = held_state_bytes(model, pool), cache_bytes(model, pool, asked.shared)
+    capacity = cache_capacity(model, pool, step, point.settings.max_context)
 
     def own(tokens: Array) -> Array:
         return cache_bytes(model, pool, tokens - asked.shared)
@@ -175,7 +190,7 @@ def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:
         capacity=capacity,
         shared=shared,
         sequence=jnp.where(static, final, own(asked.running_length)) + state,
-        prompt=prompt + state,
+        prompt=prompt + fixed_state_bytes(model, pool),
         holds_longest=cache_bytes(model, pool, longest) + state <= capacity,
         filling=fills,
         cap=round_down(per_rank) * ranks,

@@ -9,6 +9,7 @@ from sweep.formulas.arithmetic import INSTANT, TINY, larger, smaller, soft_cap
 from sweep.formulas.serving.crowding import (
     crowded_step,
     decode_steps_by_bin,
+    luck_of_drafts,
 )
 from sweep.formulas.serving.demand import peakedness, share_met
 from sweep.formulas.serving.latency import Latency, deviate, late_share
@@ -73,7 +74,8 @@ def paces(deployment: Deployment, mix: StepMix, stalls: Stalls) -> Latency:
         _full_step(deployment, mix) - base, _longest_stall(request, mix, stalls, unlucky)
     )
     squared_cv = _squared_cv(mix, stalls, steps, delay, unlucky)
-    return Latency(Bins(base, base, base), jnp.ones(()), delay, squared_cv, larger(most, delay))
+    pace = Latency(Bins(base, base, base), jnp.ones(()), delay, squared_cv, larger(most, delay))
+    return pace if request.step_variance is None else pace.blurred(luck_of_drafts(request))
 
 
 def _squared_cv(mix: StepMix, stalls: Stalls, steps: Array, delay: Array, unlucky: Array) -> Array:

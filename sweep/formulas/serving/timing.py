@@ -60,11 +60,3 @@ def deal(replica: Replica, batch: Array) -> tuple[Array, Array]:
     """
     micro_batch = larger(1.0, batch * replica.per_stage)
     return larger(1.0, micro_batch * replica.per_rank), smaller(micro_batch, replica.ranks)
-
-
-def ranks_with_work(replica: Replica, others: Array) -> Array:
-    """The step's tokens over those of one rank, which has a request and `others`.
-
-    Every other rank has as many others, so a lone request keeps one rank at work, and a crowd all.
-    """
-    return (1 + others * replica.ranks) / (1 + others)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import clipped, larger, smaller
+from sweep.formulas.arithmetic import clipped, given, is_set, larger, smaller
 from sweep.formulas.records import ACTIVATION, Model
 from sweep.formulas.step.operations import input_projection_weights, router_weights, state_bytes
 from sweep.formulas.step.pool import Pool
@@ -75,12 +75,30 @@ def cache_bytes(model: Model, pool: Pool, tokens: Array) -> Array:
 
 
 def fixed_state_bytes(model: Model, pool: Pool) -> Array:
-    """What one sequence holds whatever its length."""
+    """One sequence's recurrent state, whatever its length."""
     state = state_bytes(model.state, pool) if model.state else jnp.zeros(())
     return state * _layer_share(model, pool)
 
 
-def cache_capacity(model: Model, pool: Pool, step_tokens: Array) -> Array:
+def held_state_bytes(model: Model, pool: Pool) -> Array:
+    """The engine's slots for a request's state, and a copy to go back to for each draft token."""
+    copies = pool.engine.state_slots + (model.drafter.tokens if model.drafter else 0.0)
+    return copies * fixed_state_bytes(model, pool)
+
+
+def _index_workspace(model: Model, pool: Pool, max_context: Array, free: Array) -> Array | float:
+    """Sparse MLA gathers keys in a buffer that is sized for the longest context. Unless that is
+    given, it is the most at which the buffer and one request's cache both fit into `free`."""
+    indexed = [a.indexer.layers * a.latent for a in model.attention if a.indexer]
+    if not indexed:
+        return 0.0
+    context = given(max_context, model.context)
+    whole = pool.engine.index_workspace * context * (sum(indexed) > 0)
+    fitting = clipped(free / (whole + cache_bytes(model, pool, context) + 1), 0.0, 1.0)
+    return whole * jnp.where(is_set(max_context), 1.0, fitting)
+
+
+def cache_capacity(model: Model, pool: Pool, step_tokens: Array, max_context: Array) -> Array:
     """What the weights and the engine leave for the cache; negative if it would not start."""
     engine, layout = pool.engine, pool.layout
     capacity = pool.memory_capacity
@@ -102,6 +120,7 @@ def cache_capacity(model: Model, pool: Pool, step_tokens: Array) -> Array:
     )
     usable = capacity * engine.memory_utilization - smaller(reserve, MAX_RESERVE * capacity)
     free = usable - weight_bytes(model, pool)
+    free -= _index_workspace(model, pool, max_context, free)
     return smaller(free, free * engine.free_share)
 
 

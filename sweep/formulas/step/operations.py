@@ -10,8 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import larger
-from sweep.formulas.quantities import Per, Terms, times
-from sweep.formulas.records import ACTIVATION, Attention, Experts, Mlp, Model, State, Weights
+from sweep.formulas.quantities import Per, Terms, merged, times
+from sweep.formulas.records import (
+    ACTIVATION,
+    Attention,
+    Drafter,
+    Experts,
+    Mlp,
+    Model,
+    State,
+    Weights,
+)
 from sweep.formulas.step.pool import Layout, Pool
 from sweep.formulas.traffic.request import verified_tokens
 
@@ -23,6 +32,7 @@ class Operation(NamedTuple):
     bytes: Terms
     op_time: Array
     byte_time: Array
+    padding_time: Terms | None = None  # of arithmetic with no result: empty tiles, dequantising
 
 
 Operations = dict[str, Operation]
@@ -40,7 +50,7 @@ def operations(model: Model, pool: Pool) -> list[Operations]:
     common |= _elementwise(model, pool)
     common["logits"] = _logits(model, pool)
     if model.drafter:
-        common["drafting"] = _drafting(model.drafter.tokens, model, pool)
+        common["drafting"] = _drafting(model.drafter, model, pool)
     return [common, *(_attention(kind, model, pool) for kind in model.attention)]
 
 
@@ -51,12 +61,15 @@ def matmul(
 
     `activations` counts the elements that go in and come out for one row.
     """
-    small = larger(1 - kind.width, 0) * 2
+    small = larger(1 - kind.width, 0) * 2  # 1 at 4 bits, and 0 from 8 bits up
+    native = (kind.quantized > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
+    each = jnp.where(native, 0.0, small * pool.engine.dequantize_time / pool.scales.compute_scale)
     return Operation(
         ops={rows: 2 * weights},
         bytes={reads: weights * kind.width, rows: activations * ACTIVATION},
         op_time=_gemm_time(pool, kind),
         byte_time=pool.byte_time(pool.engine.small_weight_memory**small),
+        padding_time={reads: weights * each},
     )
 
 
@@ -147,26 +160,43 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
         )
         gathering = jnp.where(indexer.layers * attention.latent > 0, engine.sparse_efficiency, 1.0)
         compute, memory = compute * gathering, memory * gathering
-    # A latent kernel fills its tiles with heads, so it pads the few that tp leaves a GPU.
-    latent = attention.latent > 0
-    per_head = attention.latent * pool.layout.head_split / larger(attention.heads, 1)
+    # A latent kernel fills its tiles with heads, so it pads the few that a GPU has.
+    latent, layout = attention.latent > 0, pool.layout
+    heads = larger(attention.heads, 1) / layout.head_split * layout.context_split(attention)
     absorbed = attention.prefill_ops == attention.decode_ops
-    padded = larger(per_head * absorbed * engine.sparse_head_tile, 1.0)
-    queries = larger(per_head * engine.head_tile, verified * padded)
+    padded = larger(attention.latent * absorbed * engine.sparse_head_tile / heads, 1.0)
+    queries = larger(attention.latent * engine.head_tile / heads, verified * padded)
+    prefill = kernel(
+        {Per.PROMPT_PAIR: layers * attention.prefill_ops},
+        {Per.PROMPT_KEY: key, Per.PROMPT_TOKEN: token},
+        compute,
+        memory,
+    )
+    decode = kernel(
+        {Per.DECODE_KEY: layers * attention.decode_ops * verified},
+        {
+            Per.DECODE_KEY: key,
+            Per.LONE_KEY: key * engine.attention_tail,
+            Per.DECODING: token * verified,
+        },
+        compute * jnp.where(latent, engine.latent_compute, 1.0),
+        memory * jnp.where(latent, engine.latent_memory, 1.0),
+    )
+    if drafter := model.drafter:  # Its head is a mean layer, with a cache of its own.
+        share = drafter.layers_read / model.layers
+        found["drafting"] = decode._replace(
+            ops={Per.DECODE_KEY: layers * attention.decode_ops * share * drafter.tokens_per_pass},
+            bytes={Per.DECODE_KEY: key * share},
+        )
     return {
-        "prefill_attention": kernel(
-            {Per.PROMPT_PAIR: layers * attention.prefill_ops * padded},
-            {Per.PROMPT_KEY: key, Per.PROMPT_TOKEN: token},
-            compute,
-            memory,
-        ),
-        "decode_attention": kernel(
-            {Per.DECODE_KEY: layers * attention.decode_ops * queries},
-            {Per.DECODE_KEY: key, Per.DECODING: token * verified},
-            compute * jnp.where(latent, engine.latent_compute, 1.0),
-            memory * jnp.where(latent, engine.latent_memory, 1.0),
-        ),
+        "prefill_attention": _padded(prefill, padded),
+        "decode_attention": _padded(decode, queries / verified),
     } | found
+
+
+def _padded(operation: Operation, factor: Array) -> Operation:
+    """An operation whose kernel does `factor` times its arithmetic."""
+    return operation._replace(padding_time=times(operation.ops, (factor - 1) * operation.op_time))
 
 
 def _state_update(state: State, pool: Pool) -> Operation:
@@ -219,21 +249,18 @@ def _experts(experts: Experts, model: Model, pool: Pool) -> Operations:
     gemms = _up_and_down(
         pool, model, experts.weights, one, hidden, inner, Per.EXPERT_ROW, Per.EXPERT
     )
-    # Each expert's rows are padded to whole tiles, and a thin slice gives each tile little to do.
-    thinness = 1 + engine.expert_half_width * slices / larger(experts.width, 1)
-    native = (experts.weights.quantized > 0) & (pool.gpu.weight_flops > pool.gpu.half_flops)
-    dequantized = (experts.weights.width < 1) & ~native
-    padding = engine.expert_padding * jnp.where(dequantized, engine.widened_padding, 1.0)
-    memory = engine.expert_memory * jnp.where(dequantized, engine.widened_memory, 1.0)
-    up, down = (
-        Operation(
-            ops=gemm.ops | {Per.EXPERT: gemm.ops[Per.EXPERT_ROW] * padding},
-            bytes=gemm.bytes,
-            op_time=gemm.op_time * thinness / engine.expert_compute,
-            byte_time=pool.byte_time(memory),
+
+    def grouped(gemm: Operation) -> Operation:
+        """Each expert's rows are padded to whole tiles."""
+        op_time = gemm.op_time / engine.expert_compute
+        tiles = {Per.EMPTY_ROW: gemm.ops[Per.EXPERT_ROW] * op_time}
+        return gemm._replace(
+            op_time=op_time,
+            byte_time=pool.byte_time(engine.expert_memory),
+            padding_time=merged(tiles, gemm.padding_time or {}),
         )
-        for gemm in gemms
-    )
+
+    up, down = map(grouped, gemms)
     router = matmul(pool, unquantised, routers, scores, Per.TOKEN)
     sorting = _sorting(experts, pool)
     return {"router": router, "expert_sorting": sorting, "experts_up": up, "experts_down": down}
@@ -277,18 +304,18 @@ def _logits(model: Model, pool: Pool) -> Operation:
     return matmul(pool, model.logits, model.logits.total / split, activations, Per.SAMPLE)
 
 
-def _drafting(drafts: Array, model: Model, pool: Pool) -> Operation:
-    """Each draft token passes a head with the active weights of a mean layer, then the logits."""
+def _drafting(drafter: Drafter, model: Model, pool: Pool) -> Operation:
+    """Each pass of the draft head goes through the weights of a mean layer, then the logits."""
     layout, engine = pool.layout, pool.engine
-    active = (model.mixer_in.total + model.mixer_out.total) / layout.head_split
+    share = drafter.layers_read * engine.draft_layers / model.layers
+    layers = (model.mixer_in.total + model.mixer_out.total) / layout.head_split
     if model.mlp:
-        active += model.mlp.weights.total / layout.dense_split
-    if experts := model.experts:
-        active += experts.weights.total * experts.top_k / larger(experts.number, 1) / layout.tp
+        layers += model.mlp.weights.total / layout.dense_split
     logits = model.logits.total * model.logits.width / model.mixer_in.width / layout.dense_split
-    weights = drafts * (active * engine.draft_layers / model.layers + logits * engine.draft_logits)
+    weights = layers * share + logits * drafter.passes * engine.draft_logits
     head = matmul(pool, model.mixer_in, weights, jnp.zeros(()), Per.DECODING, Per.DECODE_STEP)
-    if experts:  # A batch reads more of them than one token does.
-        layer = _expert_weights(experts, layout) * larger(experts.weights.width, 1) / model.layers
-        head.bytes[Per.EXPERT] = drafts * engine.draft_experts * layer
-    return head
+    if experts := model.experts:
+        expert = _expert_weights(experts, layout) * share
+        head.ops[Per.DECODING] += 2 * expert * experts.top_k * layout.ranks / layout.expert_groups
+        head.bytes[Per.DRAFT_EXPERT] = expert * larger(experts.weights.width, 1)
+    return head._replace(ops=times(head.ops, drafter.tokens_per_pass))

@@ -42,12 +42,13 @@ def _fabric(pool: Pool, gpus: Array) -> Fabric:
     used = jnp.where(gpu.mesh > 0, larger(near - 1, 1) / larger(gpu.scale_up_domain - 1, 1), 1.0)
     efficiency = jnp.where(gpu.pcie > 0, engine.pcie_efficiency, engine.link_efficiency)
     hops = jnp.log2(near) + engine.network_hops * jnp.log2(gpus / near)
+    latency = engine.collective_latency * jnp.sqrt(larger(hops, 1.0))
     return Fabric(
         near=near,
         domains=gpus / near,
         link=1 / gpu.link_bandwidth / (pool.scales.link_scale * used * efficiency),
         network=1 / gpu.network_bandwidth / engine.link_efficiency,
-        latency=engine.collective_latency * jnp.sqrt(hops) * pool.scales.overhead_scale,
+        latency=jnp.where(gpus > 1, latency * pool.scales.overhead_scale, 0.0),
     )
 
 
@@ -107,15 +108,17 @@ def _all_to_all(experts: Experts, pool: Pool, fabric: Fabric) -> Terms:
 
 
 def _context_gather(model: Model, pool: Pool, fabric: Fabric) -> Terms:
-    """GPUs that hold parts of one cache gather the queries and add up their partial outputs."""
+    """GPUs that hold parts of one cache gather the queries, gather the softmax's sums, and add up
+    their partial outputs. Each is a collective and a kernel."""
     layers = elements = jnp.zeros(())
     for attention in model.attention:
-        peers = pool.layout.cache_split(attention) / pool.layout.kv_split(attention) - 1
+        peers = pool.layout.context_split(attention) - 1
         layers += attention.layers * (peers > 0)
         # A product of queries with keys or values has two operations for each element.
         elements += attention.layers * attention.decode_ops / 2 * peers / pool.layout.head_split
     byte_time = jnp.where(fabric.domains > 1, fabric.network, fabric.link)
-    return {Per.PASS: 2 * layers * fabric.latency, Per.TOKEN: elements * ACTIVATION * byte_time}
+    each = fabric.latency + pool.engine.kernel_overhead * pool.scales.overhead_scale
+    return {Per.PASS: 3 * layers * each, Per.TOKEN: elements * ACTIVATION * byte_time}
 
 
 def _pipeline_send(token: Array, pool: Pool) -> Terms:
@@ -195,8 +198,13 @@ def fixed_costs(model: Model, pool: Pool) -> Terms:
         Per.SEQUENCE: engine.sequence_overhead,
     }
     if model.drafter:
-        costs[Per.DECODE_STEP] = model.drafter.tokens * engine.draft_overhead
+        costs[Per.DECODE_STEP] = model.drafter.passes * engine.draft_overhead
     return times(costs, pool.scales.overhead_scale)
+
+
+def host_time(model: Model, pool: Pool) -> Array:
+    """A step with a prompt is in no captured graph, so the CPU issues its kernels one by one."""
+    return _kernels(model, pool) * pool.engine.host_launch_time * pool.scales.overhead_scale
 
 
 def front_end(pool: Pool, input_tokens: Array) -> Array:

@@ -65,6 +65,10 @@ class Layout(NamedTuple):
         """The GPUs that share one sequence's cache."""
         return jnp.where(self.context_parallel > 0, self.head_split, self.kv_split(attention))
 
+    def context_split(self, attention: Attention) -> Array:
+        """Those of them that hold the same KV head, and each a part of its tokens."""
+        return self.cache_split(attention) / self.kv_split(attention)
+
 
 class Scales(NamedTuple):
     """Factors on the hardware. They are kept apart from it, so that slopes stay within float32."""
@@ -105,11 +109,11 @@ def decode_pool(point: Point) -> Pool:
     pool = _pool(point.decode, point.settings)
     if point.prefill is None:
         return pool
-    leaner = jnp.where(
-        point.settings.serving == DISAGGREGATED, pool.engine.decode_pool_overhead, 1.0
-    )
+    only_decodes = point.settings.serving == DISAGGREGATED
+    leaner = jnp.where(only_decodes, pool.engine.decode_pool_overhead, 1.0)
     scales = pool.scales._replace(overhead_scale=pool.scales.overhead_scale * leaner)
-    return pool._replace(scales=scales)
+    slots = jnp.where(only_decodes, 1.0, pool.engine.state_slots)  # It keeps no prefixes.
+    return pool._replace(scales=scales, engine=pool.engine._replace(state_slots=slots))
 
 
 def prefill_pool(point: Point) -> Pool:
@@ -141,6 +145,7 @@ def _pool(machine: Machine, settings: Settings) -> Pool:
     sharing = jnp.where(engine.shares_budget > 0, layout.ranks, 1.0)
     own_fraction = is_set(settings.memory_utilization)
     engine = engine._replace(
+        dequantize_time=engine.dequantize_time * (machine.gpu.half_flops / gpu.half_flops),
         max_batched_tokens=jnp.ceil(engine.max_batched_tokens / sharing),
         margin=jnp.where(own_fraction, 0.0, engine.margin),
         token_margin=jnp.where(own_fraction, 0.0, engine.token_margin),

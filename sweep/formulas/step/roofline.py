@@ -10,9 +10,9 @@ from sweep.formulas.arithmetic import add_up, larger, smaller
 from sweep.formulas.quantities import Per, Terms, merged, times, total
 from sweep.formulas.records import Model
 from sweep.formulas.step.operations import Operation, operations
-from sweep.formulas.step.overheads import Ramp, communication, fixed_costs, start_up
+from sweep.formulas.step.overheads import Ramp, communication, fixed_costs, host_time, start_up
 from sweep.formulas.step.pool import Pool
-from sweep.formulas.step.routing import Routing, expert_load, routing
+from sweep.formulas.step.routing import Routing, empty_rows, expert_load, routing
 from sweep.formulas.traffic.request import Request
 
 
@@ -32,6 +32,7 @@ class Roofline(NamedTuple):
 
     compute: Terms
     memory: Terms
+    useful: Terms  # the part of `compute` that is no padding
 
 
 class Costs(NamedTuple):
@@ -41,9 +42,11 @@ class Costs(NamedTuple):
     linear: Terms  # fixed costs, and operations without arithmetic
     communication: Terms
     start_up: Ramp
+    host_time: Array  # of a step with a prompt
     overlap_loss: Array
     batch_overlap: Array | None
     routing: Routing | None
+    draft_tokens: Array | None  # of a sequence, in one pass of the draft head
     dense_ranks: Array | None  # that share the dense layers, where that may be fewer than all
 
 
@@ -51,7 +54,7 @@ class StepTime(NamedTuple):
     """A step's seconds, and those of them that are spent in certain ways."""
 
     total: Array
-    compute_bound: Array  # in operations that are
+    compute_bound: Array  # in operations that are, by their useful arithmetic
     computing: Array
     streaming: Array  # from memory
 
@@ -64,9 +67,9 @@ def overlapped(one: Array, other: Array, overlap_loss: Array) -> Array:
 
 def roofline(operation: Operation) -> Roofline:
     """Price an operation's work."""
-    return Roofline(
-        times(operation.ops, operation.op_time), times(operation.bytes, operation.byte_time)
-    )
+    useful = times(operation.ops, operation.op_time)
+    compute = merged(useful, operation.padding_time or {})
+    return Roofline(compute, times(operation.bytes, operation.byte_time), useful)
 
 
 def costs(model: Model, pool: Pool, overlap: bool) -> Costs:
@@ -79,9 +82,11 @@ def costs(model: Model, pool: Pool, overlap: bool) -> Costs:
         ),
         communication=merged(*communication(model, pool).values()),
         start_up=start_up(model, pool),
+        host_time=host_time(model, pool),
         overlap_loss=pool.engine.overlap_loss,
         batch_overlap=pool.layout.batch_overlap if overlap else None,
         routing=routing(model.experts, pool) if model.experts else None,
+        draft_tokens=model.drafter.tokens_per_pass if model.drafter else None,
         dense_ranks=pool.layout.dense_split / pool.layout.head_split if model.experts else None,
     )
 
@@ -121,6 +126,11 @@ def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
     elif costs.routing:
         read, rows = expert_load(costs.routing, step[Per.ALL_TOKENS] / passes)
         step[Per.EXPERT], step[Per.EXPERT_ROW] = passes * read, passes * rows
+    if costs.routing:
+        step[Per.EMPTY_ROW] = empty_rows(costs.routing, step[Per.EXPERT], step[Per.EXPERT_ROW])
+    if costs.routing and costs.draft_tokens is not None and decoding is not None:
+        drafted = larger(decoding * load.ranks * costs.draft_tokens, 1.0)
+        step[Per.DRAFT_EXPERT] = step[Per.DECODE_STEP] * expert_load(costs.routing, drafted)[0]
     return [step, *(step | reach.amounts(request, decoding, chunk) for reach in request.reaches)]
 
 
@@ -128,15 +138,15 @@ def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
 def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     """The sum of every operation's roofline, the fixed costs and the communication."""
     groups = amounts(costs, request, load)
-    computes, memories = [], []
+    computes, memories, seconds, bound = [], [], [], []
     for lines, has in zip(costs.rooflines, groups, strict=True):
         for line in lines:
             if line.compute.keys() & has.keys():
-                computes.append(total(line.compute, has))
-                memories.append(total(line.memory, has))
-    pairs = list(zip(computes, memories, strict=True))
-    seconds = [overlapped(compute, memory, costs.overlap_loss) for compute, memory in pairs]
-    bound = [jnp.where(c > m, time, 0.0) for (c, m), time in zip(pairs, seconds, strict=True)]
+                compute, memory, useful = (total(terms, has) for terms in line)
+                computes.append(compute)
+                memories.append(memory)
+                seconds.append(overlapped(compute, memory, costs.overlap_loss))
+                bound.append(jnp.where(useful > memory, seconds[-1], 0.0))
     working = add_up([total(costs.linear, groups[0]), *seconds])
     sending = total(costs.communication, groups[0])
     sending += costs.start_up.seconds(groups[0][Per.ALL_TOKENS])
@@ -144,4 +154,6 @@ def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     if costs.batch_overlap is not None:
         hidden = overlapped(working, sending, costs.overlap_loss)
         whole = jnp.where(costs.batch_overlap > 0, hidden, whole)
+    if load.prompt_tokens is not None:
+        whole = larger(whole, costs.host_time)
     return StepTime(whole, add_up(bound), add_up(computes), add_up(memories))

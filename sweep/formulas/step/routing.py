@@ -18,6 +18,9 @@ BALANCED = 0.15
 USUAL = 1 / 32
 """The share of the experts that a token uses in DeepSeek-V3 and gpt-oss."""
 
+SMALLEST_TILE = 8.0
+"""The rows that grouped GEMMs pad an expert to when it has hardly any, as Marlin's do."""
+
 
 class Routing(NamedTuple):
     """One layer's experts on one GPU."""
@@ -28,6 +31,7 @@ class Routing(NamedTuple):
     skew: Array
     spread: Array  # standard deviations by which the fullest GPU exceeds the mean
     most_rows: Array  # per token
+    padding: Array  # rows for each expert, with the largest tiles
 
 
 def experts_per_gpu(experts: Experts, pool: Pool) -> Array:
@@ -52,6 +56,7 @@ def routing(experts: Experts, pool: Pool) -> Routing:
         # The mean of the largest of n normal draws is close to 0.7 ln n for the n in use.
         spread=engine.expert_spread * jnp.sqrt(jnp.log(groups) * (1 - 1 / groups)),
         most_rows=smaller(top_k, held),
+        padding=engine.expert_padding,
     )
 
 
@@ -63,3 +68,9 @@ def expert_load(routing: Routing, tokens: Array) -> tuple[Array, Array]:
     read += routing.spread * jnp.sqrt(larger(read * idle, TINY))
     rows += routing.spread * jnp.sqrt(larger(rows, TINY))
     return smaller(read, routing.experts), smaller(rows, routing.most_rows * tokens)
+
+
+def empty_rows(routing: Routing, read: Array, rows: Array) -> Array:
+    """The padding of `rows` that are spread over `read` experts. Kernels choose a tile that holds
+    the mean expert's rows, and so waste about half as many again, up to their largest tile."""
+    return smaller(SMALLEST_TILE * read + rows / 2, routing.padding * read)

@@ -27,6 +27,7 @@ class Reach(NamedTuple):
         has = {}
         if decoding is not None:
             has[Per.DECODE_KEY] = decoding * self.decode
+            has[Per.LONE_KEY] = smaller(decoding, 1.0) * self.decode
             if self.indexed_decode is not None:
                 has[Per.INDEXED_KEY] = decoding * self.indexed_decode
         if chunk is not None:
@@ -51,6 +52,7 @@ class Request(NamedTuple):
     later_tokens: Array  # output tokens after the first
     decode_steps: Array
     steps_per_token: Array
+    step_variance: Array | None  # of the steps that n tokens take, over their mean
     verified: Array | float  # tokens per sequence in a decode step
     running_length: Array  # of a sequence that is decoding, so far
     final_length: Array  # that it will reach
@@ -89,10 +91,13 @@ def request(point: Point, vary: bool) -> Request:
     later, decoded = settings.output_tokens - 1, larger(1.0, outputs - 1)
     # A long output is in more steps than a short one.
     running = mean(decoded * decoded) / mean(decoded) if vary else decoded
-    steps_per_token = jnp.ones(())
+    steps_per_token, step_variance = jnp.ones(()), None
     if model.drafter:  # However many drafts are accepted, decoding takes a step.
         emitted = accepted_tokens(model.drafter.tokens, settings.acceptance_rate)
         steps_per_token = 1 / smaller(larger(1.0, later), emitted)
+        step_variance = (
+            _emitted_variance(model.drafter.tokens, settings.acceptance_rate) / emitted**2
+        )
 
     def reaches(stretch: float) -> tuple[Reach, ...]:
         def per_token(keys: Array) -> Array:
@@ -115,6 +120,7 @@ def request(point: Point, vary: bool) -> Request:
         later_tokens=later,
         decode_steps=later * steps_per_token,
         steps_per_token=steps_per_token,
+        step_variance=step_variance,
         verified=verified_tokens(model),
         running_length=(spread.decoded_input + final_length) / 2,
         final_length=final_length,
@@ -143,7 +149,8 @@ def reach(
 
     def indexed(start: Array, count: Array) -> Array:
         assert attention.indexer
-        return (start + (count + 1) / 2) / attention.indexer.compression
+        keys = (start + (count + 1) / 2) / attention.indexer.compression
+        return smaller(keys, attention.indexer.span)
 
     return Reach(
         prompt=per_token(mean_keys(attention, *prompt)),
@@ -165,6 +172,17 @@ def accepted_tokens(drafts: Array, acceptance: Array) -> Array:
     missed = larger(1 - acceptance, 1e-6)
     series = (1 - acceptance ** (drafts + 1)) / missed
     return jnp.where((acceptance < 1) & (drafts > 0), series, 1 + drafts)
+
+
+def _emitted_variance(drafts: Array, acceptance: Array) -> Array:
+    """The variance of those tokens: (a - (2 d + 1) (1 - a) a^(d + 1) - a^(2 d + 2)) / (1 - a)^2.
+
+    For 3 drafts at 0.7 it is 1.53. Beyond 0.99, float32 would lose it in rounding.
+    """
+    rate = smaller(acceptance, 0.99)
+    all_accepted = rate ** (drafts + 1)
+    spread = rate - (2 * drafts + 1) * (1 - rate) * all_accepted - all_accepted**2
+    return larger(spread, 0.0) * (drafts > 0) * (1 - acceptance) / (1 - rate) ** 3
 
 
 def mean_keys(attention: Attention, start: Array, count: Array) -> Array:

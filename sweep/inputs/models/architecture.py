@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.inputs.models.layers import AttentionLayer, Layer, RoutedExperts, StateLayer
+from sweep.inputs.models.layers import UNLIMITED, AttentionLayer, Layer, RoutedExperts, StateLayer
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Architecture:
     vision_weights: int
     streams: int  # parallel residual streams
     draft_layers: int  # of its own MTP head
+    drafts_at_once: bool  # that head gives all its drafts in one pass, as DSpark's does
 
     @property
     def attention(self) -> list[list[AttentionLayer]]:
@@ -34,7 +35,8 @@ class Architecture:
             for a in (layer.mixer, layer.beside):
                 if isinstance(a, AttentionLayer):
                     sizes = a.span, a.compression, a.heads, a.kv_heads, a.cache
-                    kinds[a.is_windowed, a.kind, *sizes].append(a)
+                    scored = a.indexer.span if a.indexer else UNLIMITED
+                    kinds[a.is_windowed, a.kind, *sizes, scored].append(a)
         return [kinds[key] for key in sorted(kinds)]
 
     @property

@@ -23,6 +23,7 @@ class IndexerLayer:
     compression: int = 1  # tokens per key
     eight_bit: bool = True  # its keys are, with a 32-bit scale, whatever the cache is
     reuses_cache: bool = False
+    span: int = UNLIMITED  # the most keys that it scores
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, listing, place, warn
@@ -41,6 +42,11 @@ class ModelSpec:
     def family(self) -> str:
         """Its `model_type`, as the manual lists it."""
         return self.keys["model_type"]
+
+    @cached_property
+    def label(self) -> str:
+        """Such as `llama 70.6B`, which its other names, precisions and fine-tunes share."""
+        return f"{self.family} {self.architecture.describe()['total_params'] / 1e9:.3g}B"
 
     @property
     def quantizer(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from sweep.inputs.errors import choose, listing, place, warn
-from sweep.presentation.plots import style, views
+from sweep.presentation.plots import bands, style, views
 from sweep.results.pareto import COSTS, front_table, price_warnings
 from sweep.results.ranking import goal, sign
 from sweep.results.selection import configuration, dimensions, label
@@ -75,7 +75,8 @@ def pareto(
 def throughput(
     dataset: Any, *, by: str | None = None, select: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the most throughput per GPU at each speed that a user sees.
+    """Draw the most throughput per GPU at each speed that a user sees. If the result has
+    `tpot_error` and `throughput_error`, they are drawn as a band.
 
     Args:
         dataset: A result, or its file.
@@ -115,11 +116,14 @@ def throughput(
         )[0]
         for gpu, rows in curves
     ]
+    names = [str(v) if by == "gpu" else f"{by} = {label(by, v)}" for v, _ in curves]
+    if {"tpot_error", "throughput_error"} <= set(fronts):
+        for (_, rows), curve in zip(curves, handles, strict=True):
+            bands.band_of_front(ax, rows, metric, curve.get_color())
+        handles, names = [*handles, *bands.LEGEND.values()], [*names, *bands.LEGEND]
     style.label_axis(ax.xaxis, "speed", 1 / fronts["tpot"], "tokens/s")
     style.label_axis(ax.yaxis, metric, fronts[metric])
-    style.side_legend(
-        ax, handles, [str(v) if by == "gpu" else f"{by} = {label(by, v)}" for v, _ in curves]
-    )
+    style.side_legend(ax, handles, names)
     if others := [name for name in dimensions(result) if name != by]:
         notes = [*notes, f"Best points over {listing(others)}."]
     return style.finish(ax, "Throughput against speed per user", notes)

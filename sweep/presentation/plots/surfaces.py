@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from sweep.formulas.codes import Status
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
-from sweep.presentation.plots import style, views
+from sweep.presentation.plots import bands, style, views
 from sweep.results.pareto import COSTS
 from sweep.results.ranking import sign
 from sweep.results.selection import dimensions, label
@@ -29,7 +29,8 @@ def line(
     dataset: Any, metric: str = "tpot", x: str | None = None, *,
     by: str | None = None, select: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """Draw a metric along one dimension, with its SLOs.
+    """Draw a metric along one dimension, with its SLOs. If the result has the metric's error bars,
+    they are drawn as a band.
 
     Args:
         dataset: A result, or its file.
@@ -45,7 +46,9 @@ def line(
         by = views.dimension(view.result, by or "gpu", "by", [x])
         if view.result.sizes[by] > MAX_CURVES and by != "gpu":
             raise InputError(f"by: {by} has more than {MAX_CURVES} values. Pick some with select.")
-    best, notes = views.best_points(view, [x] if by is None else [by, x], metric)
+    error = bands.error_of(view.result, metric)
+    shown = [x] if by is None else [by, x]
+    best, notes = views.best_points(view, shown, metric, [error] if error else [])
     if best[metric].isnull().all():
         raise views.nothing_to_draw(notes)
 
@@ -62,8 +65,12 @@ def line(
     else:
         entries = _draw_curves(ax, best, metric, x, along, by)
     limits = _draw_limits(ax, best.coords.get(f"{metric}_limit"), along, x, entries)
+    heights = [best[metric].values]
+    if error:
+        entries |= bands.LEGEND
+        heights += bands.interval(best[metric].values, best[error].values)
     style.label_axis(
-        ax.yaxis, metric, np.r_[best[metric].values.ravel(), limits], log=False if bars else None
+        ax.yaxis, metric, np.r_[np.ravel(heights), limits], log=False if bars else None
     )
     if entries:
         style.side_legend(ax, list(entries.values()), list(entries))
@@ -76,7 +83,9 @@ def _draw_bars(
     values, missed = best[metric].values, best["status"] > 0
     colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
     bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
-    if len(values) <= MAX_CURVES:
+    if error := bands.error_of(best, metric):
+        bands.whiskers(ax, along, values, best[error].values, "black")
+    elif len(values) <= MAX_CURVES:
         texts = [label(metric, value) for value in values]
         ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 * (len(values) > 8))
         ax.margins(y=0.22 if len(values) > 8 else 0.08)
@@ -100,6 +109,9 @@ def _draw_curves(
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
         faint: dict[str, Any] = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
         ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
+        if error := bands.error_of(curve, metric):
+            draw = bands.band if joined else bands.whiskers
+            draw(ax, along, values, curve[error].values, drawn.get_color())
         if by is not None:
             value = label(by, curve[by].item())
             entries[value if by == "gpu" else f"{by} = {value}"] = drawn

@@ -9,7 +9,8 @@ import xarray as xr
 
 from sweep.deploy.servers import servers
 from sweep.deploy.shell import as_command
-from sweep.evidence.error_bars import bars_of
+from sweep.evidence.error_bars import ERRORS
+from sweep.evidence.variables import evidence_of
 from sweep.execution.points import with_prefill_defaults
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns, complete
@@ -182,20 +183,22 @@ def _columns(rows: pd.DataFrame, definitions: Definitions) -> Columns:
     return columns.replace(peak_flops=rows["peak_flops"], max_load=rows["max_load"])
 
 
+def _bars(columns: Columns) -> dict[str, list[Any]]:
+    """In whole per cent, so that many points share an entry."""
+    bars = evidence_of(columns)[list(ERRORS)].astype(float).round(2)
+    codes = bars.groupby(list(ERRORS), dropna=False, sort=False).ngroup()
+    found = bars.drop_duplicates().to_dict("records")
+    values = [{k: v for k, v in each.items() if not math.isnan(v)} for each in found]
+    return {"codes": codes.tolist(), "values": values}
+
+
 def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> dict[str, Any]:
     def each_kind(keys: list[str], text: Any) -> dict[str, list[Any]]:
         codes = rows.groupby(keys, dropna=False, sort=False).ngroup()
         firsts = rows.loc[codes.drop_duplicates().index]
         return {"codes": codes.tolist(), "values": text(firsts)}
 
-    def bars(firsts: pd.DataFrame) -> list[Any]:
-        found = bars_of(_columns(firsts, definitions)).to_dict("records")
-        return [{k: v for k, v in each.items() if not math.isnan(v)} for each in found]
-
     shown = list(dict.fromkeys(["gpu", *names]))
-    kinds = [
-        n for n in ("model", "engine", "gpu", "prefill_gpu", "serving", "draft_tokens") if n in rows
-    ]
     # Each GPU's best comes first, then its second best, and so on.
     rank = (rows["own"] + rows["other"]).groupby([rows["case"], rows["gpu"]]).rank(method="first")
     launched = rows.loc[rank.sort_values(kind="stable").index[:MAX_COMMANDS]]
@@ -207,6 +210,6 @@ def _texts(rows: pd.DataFrame, names: list[str], definitions: Definitions) -> di
             [*shown, "serving"],
             lambda firsts: [configuration(r, shown) for r in firsts.to_dict("records")],
         ),
-        "bars": each_kind(kinds, bars),
+        "bars": _bars(_columns(rows, definitions)),
         "command": _coded(commands.reindex(rows.index, fill_value="")),
     }

@@ -142,7 +142,7 @@ class Explorer {
       `Its load is bound by ${this.data.bounds[point.limited_by ?? 0]}.` +
       (point.concurrency ? ` Each replica has ${number(point.concurrency)} requests in flight.` : "");
     find("bars").textContent = point.bars.tpot_error
-      ? `Expected error (80% interval of held-out runs of this kind): ${errors.join(", ")}.`
+      ? `Expected error (80% interval): ${errors.join(", ")}.`
       : "Its engine profile has no error bars.";
     find("command").textContent = point.command || "# Left out of this page. `sweep explain` prints it for this point.";
     if (asked) find("detail").focus();

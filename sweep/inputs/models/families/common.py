@@ -49,6 +49,7 @@ def assemble(
         draft_layers=config.count(
             "num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers", "num_mtp_modules"
         ),
+        drafts_at_once=config.count("dspark_block_size") > 0,
     )
 
 

@@ -58,7 +58,11 @@ def _compressed(window: AttentionLayer, ratio: int, projections: int) -> Attenti
 
 
 def _indexed(
-    layer: AttentionLayer, config: Config, key_weights: int, reuses_keys: bool = False
+    layer: AttentionLayer,
+    config: Config,
+    key_weights: int,
+    reuses_keys: bool = False,
+    scored: int = UNLIMITED,
 ) -> AttentionLayer:
     heads, width = config.size("index_n_heads"), config.size("index_head_dim")
     matrices = {
@@ -66,7 +70,9 @@ def _indexed(
         "indexer.weights_proj": config.hidden * heads,
         "indexer.wk": key_weights * width,
     }
-    indexer = IndexerLayer(2 * heads * width, width, layer.compression, reuses_cache=reuses_keys)
+    indexer = IndexerLayer(
+        2 * heads * width, width, layer.compression, reuses_cache=reuses_keys, span=scored
+    )
     return replace(with_matrices(layer, matrices), indexer=indexer)
 
 
@@ -105,6 +111,9 @@ def deepseek_v41(config: Config) -> Architecture:
     writers, choosers = (config.items(f"{name}_source_layer_ids") for name in ("kv", "index"))
     if not writers or not choosers:
         raise InputError(f"kv_source_layer_ids or index_source_layer_ids is missing. {BY_HAND}")
+    # One indexer proposes candidates, and those after it score only these.
+    proposer = config.count("candidate_source_layer_id")
+    candidates = config.count("candidate_topk_blocks") * config.count("candidate_block_size")
     layers = []
     for index, ratio in enumerate(_ratios(config, (0, 1, 2))):
         beside, writes = None, index in writers
@@ -113,7 +122,8 @@ def deepseek_v41(config: Config) -> Architecture:
             span = config.size("index_topk")
             beside = replace(beside, kind="sparse", span=span, reuses_cache=not writes)
             if index in choosers:
-                beside = _indexed(beside, config, writes * window.cache, not writes)
+                scored = candidates if candidates and index > proposer else UNLIMITED
+                beside = _indexed(beside, config, writes * window.cache, not writes, scored)
         layers.append(replace(routed, mixer=window, beside=beside))
     streams, tables = config.size("hc_mult", default=4), config.items("engram_num_embeddings") or []
     width = config.count("engram_head_dim")

@@ -1,0 +1,1 @@
+"""The fit of the shipped profiles, and the studies that check it."""

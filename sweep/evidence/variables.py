@@ -1,0 +1,33 @@
+"""The error bars and `evidence`, as variables beside the formulas' own."""
+
+import pandas as pd
+
+from sweep.evidence.coverage import evidence
+from sweep.evidence.error_bars import ERRORS, KIND, error_bars
+from sweep.execution.blocks import Blocks
+from sweep.execution.gather import gather
+from sweep.execution.stream import stream
+from sweep.execution.tiling import Tiling, flat_tiling
+from sweep.grids.columns import Columns
+
+
+def blocks_with_evidence(
+    columns: Columns,
+    tiling: Tiling,
+    variables: tuple[str, ...],
+    sensitivities: tuple[str, ...] = (),
+) -> Blocks:
+    """The blocks of any variables. Those that are not asked for cost nothing."""
+    labels, bars = {}, None
+    if "evidence" in variables:
+        labels["evidence"] = evidence(columns)
+    if wanted := [name for name in variables if name in ERRORS]:
+        labels[KIND], bars = error_bars(columns, wanted)
+    return Blocks(columns, tiling, variables, sensitivities, labels or None, bars)
+
+
+def evidence_of(columns: Columns) -> pd.DataFrame:
+    """The error bars and the evidence of some points, a row for each."""
+    blocks = blocks_with_evidence(columns, flat_tiling(columns.shape), (*ERRORS, "evidence"))
+    arrays = gather(blocks, stream(blocks, range(len(blocks.boxes))))
+    return pd.DataFrame({name: values.ravel() for name, values in arrays.items()})
