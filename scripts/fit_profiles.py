@@ -60,12 +60,10 @@ def main() -> None:
     runs, everyone = hierarchy.runs, np.ones(len(hierarchy.runs.frame), bool)
     with ProcessPoolExecutor(min(os.cpu_count() or 1, MAX_WORKERS), get_context("spawn")) as pool:
         folds = list(chain(*pool.map(partial(fit_without, folder), studies.batches(runs.frame))))
-        pd.to_pickle(folds, "/tmp/folds.pk")  # TEMP
         sizes = bars.learnt_sizes(*studies.pooled(folds))
         tables = pool.map(partial(check, folder, sizes), folds)
         fitted = profiles(hierarchy, everyone, hierarchy.fit(everyone))
         unscaled = pd.concat(tables, ignore_index=True)
-        pd.to_pickle((unscaled, fitted), "/tmp/unscaled.pk")  # TEMP
 
     before, after = (unscaled[unscaled["is_calibrated"] == is_so] for is_so in (False, True))
     scale = bars.scale_of(list(studies.headlines(before).values()))

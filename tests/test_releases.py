@@ -65,3 +65,19 @@ def test_a_profile_opens_whole(name):
     for table in ("left_out_error", "generations"):
         assert profile[table] == stored[table]
     assert result.status.item() == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "tp", "released", "tolerance"),
+    [
+        ("llama-3.1-70b", "h200-sxm", 4, [0.01427, 0.04219], 0.001),
+        ("qwen3-30b-a3b", "h100-sxm", 1, [0.00695, 0.03411], 0.1),
+        ("gpt-oss-120b", "h200-sxm", 2, [0.00500, 0.02304], 0.1),
+        ("deepseek-r1", "b200", 8, [0.01032, 0.04114], 0.15),
+    ],
+)
+def test_retired_constants_keep_about_their_time(model, gpu, tp, released, tolerance):
+    """The TPOT at batches of 1 and 64, as release 6e35eeb predicted it with this profile."""
+    point = {"model": model, "gpu": gpu, "tp": tp, "input_tokens": 1024, "output_tokens": 256}
+    found = sweep.run(point, batch_size=[1, 64], engine=FIXTURES / "6e35eeb-profile.toml")
+    assert found.tpot.values == pytest.approx(released, rel=tolerance)

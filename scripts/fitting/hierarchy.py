@@ -110,7 +110,7 @@ class Hierarchy:
             frame["setup"].to_numpy(),
             factors_of=groups,
             loadings=loadings,
-            own_loading=SETUP.loading,
+            own_loadings=np.array([SETUP.loading] * len(setups)),
         )
 
     def fit(self, rows: np.ndarray, near: Unknowns | None = None) -> Posterior:

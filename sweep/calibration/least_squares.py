@@ -71,12 +71,12 @@ class Problem:
         setups: np.ndarray,
         factors_of: Sequence[Sequence[Hashable]],
         loadings: Loadings,
-        own_loading: np.ndarray,
+        own_loadings: np.ndarray,
     ) -> None:
         """`start` has each run's logarithms with every factor at one, `setups` the number of its
-        set-up, and `factors_of` each set-up's shared factors."""
+        set-up, `factors_of` each set-up's shared factors, and `own_loadings` those of its own."""
         self.residuals, self.start, self.setups = residuals, start, setups
-        self.loadings, self.own_loading = loadings, own_loading
+        self.loadings, self.own_loadings = loadings, own_loadings
         ends = np.cumsum([0, *(loading.shape[1] for loading in loadings.values())])
         self._places = dict(zip(loadings, map(np.arange, ends[:-1], ends[1:]), strict=True))
         self.size, self.sums = int(ends[-1]), [self.sum_of(names) for names in factors_of]
@@ -93,7 +93,7 @@ class Problem:
         """The factors that best explain the runs, each with its weight, by Levenberg and
         Marquardt's method. It ends sooner if it starts `near` the answer."""
         prior = self._prior(readings)
-        own = np.zeros((len(self.sums), self.own_loading.shape[1]))
+        own = np.zeros((len(self.sums), self.own_loadings.shape[2]))
         at, damping = (near, 0.0) if near else (Unknowns(np.zeros(self.size), own), 30.0)
         here = self._expand(at, weights)
         losses = [here.loss + prior.loss(at)]
@@ -123,7 +123,7 @@ class Problem:
     def _expand(self, at: Unknowns, weights: np.ndarray) -> _Expansion:
         """Cauchy's loss, and its curvature as reweighted least squares has it."""
         factors = np.array([loading @ at.shared[places] for places, loading in self.sums])
-        logs = self.start + (factors + at.own @ self.own_loading.T)[self.setups]
+        logs = self.start + (factors + _each(self.own_loadings, at.own))[self.setups]
         runs, errors, slopes = self.residuals.at(logs, weights > 0)
         slopes = slopes * ((logs >= LOW) & (logs <= HIGH))[runs]
         pulls = weights[runs] / (1 + errors**2 / 2)
@@ -138,9 +138,9 @@ class Problem:
 
     def _reduce(self, at: Unknowns, here: _Expansion, prior: "_Prior", damping: float) -> _Reduced:
         """Schur's complement. It keeps the cost of a step linear in the number of set-ups."""
-        own, coupling = self.own_loading, here.curvatures @ self.own_loading
-        own_covariances = np.linalg.inv(own.T @ coupling + (1 + damping) * np.eye(own.shape[1]))
-        own_gradients = here.gradients @ own + at.own
+        own, coupling = self.own_loadings, here.curvatures @ self.own_loadings
+        own_covariances = np.linalg.inv(own.mT @ coupling + (1 + damping) * np.eye(own.shape[2]))
+        own_gradients = _each(own.mT, here.gradients) + at.own
         absorbed = coupling @ own_covariances
         gradients = here.gradients - _each(absorbed, own_gradients)
         curvatures = here.curvatures - absorbed @ coupling.mT
@@ -159,7 +159,9 @@ class Problem:
             reduced.gradient,
         )
         moved = np.array([loading @ shared[places] for places, loading in self.sums])
-        gradients = reduced.own_gradients + _each(here.curvatures, moved) @ self.own_loading
+        gradients = reduced.own_gradients + _each(
+            self.own_loadings.mT, _each(here.curvatures, moved)
+        )
         return Unknowns(at.shared + shared, at.own - _each(reduced.own_covariances, gradients))
 
 
@@ -222,11 +224,11 @@ class Posterior:
 
     def own_logs(self, setup: int) -> np.ndarray:
         """The logarithms of a set-up's own factor."""
-        return self._problem.own_loading @ self.unknowns.own[setup]
+        return self._problem.own_loadings[setup] @ self.unknowns.own[setup]
 
     def covariance_at(self, setup: int) -> np.ndarray:
         """That of all factors of a set-up together. Its own makes up for errors in the others."""
-        own, (places, loading) = self._problem.own_loading, self._problem.sums[setup]
+        own, (places, loading) = self._problem.own_loadings[setup], self._problem.sums[setup]
         given_shared = own @ self._own_covariances[setup] @ own.T
         left = loading - given_shared @ self._curvatures[setup] @ loading
         return self._covariance(places, left) + given_shared

@@ -17,6 +17,8 @@ from sweep.grids.columns import Columns, is_set
 NOISE = {"ttft": 0.1, "tpot": 0.05, "throughput": 0.06, "energy_per_token": 0.1}
 """How far a good prediction may be off; errors beyond that weigh less and less."""
 
+_ENERGY = list(NOISE).index("energy_per_token")
+
 MAX_INTERPRETED = 500
 """More runs than this repay the time to compile."""
 
@@ -37,6 +39,9 @@ class Residuals:
         for rows in kinds.groupby(list(kinds)).indices.values():
             part = columns.listing(rows)
             point, features = points.point(part, few=True), points.features(part, few=True)
+            # An unknown power or price is NaN, which would spread to the slopes of every metric.
+            self._measured[rows[np.broadcast_to(_lacks_power(point), len(rows))], _ENERGY] = np.nan
+            point = jax.tree.map(partial(np.nan_to_num, nan=1.0, posinf=np.inf), point)
             whole = jax.tree.map(partial(np.broadcast_to, shape=len(rows)), point)
             whole = jax.device_put(whole) if self._compiled else whole
             self._parts.append((rows, whole, points.halvings(point, features), features))
@@ -64,6 +69,10 @@ class Residuals:
                 )
             values[rows], slopes[rows] = found
         return values, slopes
+
+
+def _lacks_power(point: Point) -> np.ndarray:
+    return np.isnan(point.decode.gpu.power) & np.less(point.settings.power, 0)
 
 
 def _of_all(points: Point, logs: Array, halvings: Array, features: Features) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from sweep.calibration.least_squares import Posterior, Problem
 from sweep.calibration.logs import PLACES, as_table, loading_of, log_constants, multiplied
 from sweep.calibration.measured.measurements import as_run
 from sweep.calibration.residuals import HIGH, LOW, Residuals
-from sweep.engines.fitted import Evidence, OwnSetup, Setup, as_root, independent
+from sweep.engines.fitted import Evidence, OwnSetup, Setup, as_root, covariance_of, independent
 from sweep.engines.profile import Profile, shipped_profile
 from sweep.evidence.kinds import with_runs
 from sweep.grids.columns import Columns
@@ -39,13 +39,19 @@ class Update:
             covariances[_generation(setup)] = evidence.of_gpu(setup.gpu)
             covariances[_family(setup)] = evidence.of_family(setup.family)
         start = np.array([log_constants(self._start.constants_for(s)) for s in self._setups])
+        # A set-up that was calibrated before has all that is still uncertain in its own factor.
+        earlier = [self._start.own(setup) for setup in self._setups]
+        shared = [(MEASURER, _generation(setup), _family(setup)) for setup in self._setups]
+        fresh = independent(evidence.spreads.setup)
         self._problem = Problem(
             Residuals(frame, as_run(columns)),
             start[self._numbers],
             self._numbers,
-            factors_of=[(MEASURER, _generation(setup), _family(setup)) for setup in self._setups],
+            factors_of=[() if own else names for own, names in zip(earlier, shared, strict=True)],
             loadings={name: loading_of(covariance) for name, covariance in covariances.items()},
-            own_loading=loading_of(independent(evidence.spreads.setup)),
+            own_loadings=np.array(
+                [loading_of(covariance_of(own.covariance) if own else fresh) for own in earlier]
+            ),
         )
 
     def columns_after(self, rows: np.ndarray) -> Columns:

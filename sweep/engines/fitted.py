@@ -1,5 +1,6 @@
 """What a fit leaves in a profile besides the constants: the runs it saw, and how sure it is."""
 
+import re
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ METRICS = ("ttft", "tpot", "throughput")
 MODES = ("aggregated", "disaggregated")
 UNCERTAIN = tuple(name for name, constant in CONSTANTS.items() if "setup" in constant.varies_by)
 """The constants that covariances are over, in the order of their rows."""
-_UNIT = 1e-3
+_UNIT, _ENTRY = 1e-3, re.compile(r"-?[0-9]{1,5}")
 
 
 def _keyed(keys: Any) -> BeforeValidator:
@@ -33,9 +34,11 @@ def _complete(keys: tuple[str, ...]) -> AfterValidator:
 
 
 def _whole_numbers(rows: dict[str, str]) -> dict[str, str]:
+    if not rows:
+        raise InputError("it is empty. Run `sweep calibrate` again.")
     for name, row in rows.items():
         numbers = row.split()
-        if len(numbers) > len(UNCERTAIN) or not all(n.lstrip("-").isdecimal() for n in numbers):
+        if len(numbers) > len(UNCERTAIN) or not all(map(_ENTRY.fullmatch, numbers)):
             raise InputError(f"{name}: this row is damaged. Run `sweep calibrate` again.")
     return rows
 

@@ -22,7 +22,7 @@ def constant_slopes(around: Expansion) -> Variables:
     """d ln(metric) / d ln(constant) for each of `features.uncertain`.
 
     A load that was solved for responds, as in `sensitivity`. But a latency that a search holds at
-    its SLO would then seem certain, so under "max" the latencies are taken at the load found.
+    its SLO would then seem certain, so there the latencies are taken at the load found.
     """
     names, watched = around.features.uncertain, (*SENSITIVE, "pressure")
 
@@ -47,7 +47,8 @@ def constant_slopes(around: Expansion) -> Variables:
         direct, by_load = found[metric]
         if around.is_solved:
             of_pressure, pressure_by_load = found["pressure"]
-            responds = (around.binding == Bound.NONE) | (metric == "throughput")
+            at_slo = (around.binding == Bound.TTFT_LIMIT) | (around.binding == Bound.TPOT_LIMIT)
+            responds = ~at_slo | (metric == "throughput")
             response = jnp.where(responds, by_load / away_from_zero(pressure_by_load), 0.0)
             direct = {name: direct[name] - response * of_pressure[name] for name in names}
         slopes |= {slope_name(metric, name): direct[name] for name in names}

@@ -11,13 +11,14 @@ import sweep
 from tests.cases import FIXTURES, LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")
+SLOWER = {"compute_efficiency": 0.5, "memory_efficiency": 0.62}
 
 
 def slower_server(batches, input_tokens):
     """Runs of a made-up server whose kernels are less efficient."""
     rows = pd.DataFrame({"batch_size": batches, "input_tokens": input_tokens})
     rows = rows.assign(**LLAMA, gpu="h200-sxm", output_tokens=256)
-    seen = sweep.evaluate(rows, compute_efficiency=0.55, memory_efficiency=0.68)
+    seen = sweep.evaluate(rows, **SLOWER)
     return rows.assign(**{f"measured_{metric}": seen[metric] for metric in METRICS})
 
 
@@ -71,9 +72,7 @@ def test_runs_on_a_new_gpu_make_it_calibrated_and_carry_over_to_other_models():
     assert found.evidence.values.tolist() == [2, 0]
 
     other = point | {"model": "qwen3-32b"}
-    truth = sweep.run(other, gpu="h200-sxm", compute_efficiency=0.55, memory_efficiency=0.68).tpot[
-        0
-    ]
+    truth = sweep.run(other, gpu="h200-sxm", **SLOWER).tpot[0]
     before, after = abs(sweep.run(other).tpot.values / truth.item() - 1)
     assert after < 0.75 * before
 
@@ -83,8 +82,23 @@ def test_calibrating_again_adds_to_the_same_set_up():
     sweep.calibrate(slower_server([64, 96], 1024), engine="first.toml", out="second.toml")
     (setup,) = tomllib.loads(Path("second.toml").read_text())["setups"]
     assert (setup["gpu"], setup["model"], setup["runs"]) == ("h200-sxm", "llama 70.6B", 4)
+    assert bar("second.toml") < bar("first.toml")
 
 
+def test_a_gpu_of_unknown_power_is_calibrated_too():
+    rows = slower_server([1, 16, 96], 1024).assign(gpu="chip")
+    chip = {
+        "flops": {"bf16": 1e15, "fp8": 2e15},
+        "memory_bandwidth": 5e12,
+        "memory_capacity": 15e10,
+    }
+    sweep.calibrate(rows, gpus={"chip": chip}, out="mine.toml")
+    assert (
+        sweep.validate(rows, gpus={"chip": chip}, engine="mine.toml").error_tpot.abs().max() < 0.06
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Calibrating made")  # Each of three rows is far from the others.
 @pytest.mark.parametrize("name", ["format-1", "6e35eeb-profile"])
 def test_a_released_profile_can_be_updated(name):
     rows = slower_server([1, 16, 96], 1024)

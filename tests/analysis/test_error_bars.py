@@ -88,6 +88,13 @@ def test_a_latency_at_its_slo_is_as_uncertain_as_at_that_batch():
     assert most.throughput_error > bar("throughput", batch_size=batch)
 
 
+def test_a_load_that_follows_its_prefill_pool_is_not_taken_to_flood_it():
+    pools = {"serving": "disaggregated", "prefill_workers": 1, "decode_workers": 2}
+    load = {"model": "llama-3.1-8b", "arrivals": "poisson", "batch_size": "max", "ttft_limit": 9}
+    found = sweep.run(POINT | pools | load, outputs=["limited_by", "ttft_error"])
+    assert found.limited_by == 7 and found.ttft_error < 1.5
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("arrivals", ["closed", "poisson"])
 def test_every_point_that_runs_has_bars(arrivals):
@@ -104,7 +111,7 @@ def test_bars_widen_away_from_the_data():
     own = {"new": NEW_GPU, "twin": twin}
     assert bar(gpu="new", gpus=own) > bar(gpu="twin", gpus=own) > 1.3 * bar()
     assert (
-        bar(model="mine", models={"mine": {"base": "llama-3.1-70b", "model_type": "mistral"}})
+        bar(model="mine", models={"mine": {"base": "llama-3.1-70b", "model_type": "granite"}})
         > bar()
     )
     assert bar(gpu="mi300x", weight_dtype="int4") > 1.2 * bar(gpu="mi300x")
@@ -119,8 +126,8 @@ def test_a_large_grid_has_the_bars_of_its_points():
         for gpu, batch in (("h200-sxm", 3), ("mi300x", 50)):
             at = {"gpu": gpu, "batch_size": batch, "input_tokens": 900, "output_tokens": 200}
             alone = sweep.run(POINT | at, outputs=wanted)
-            assert large.sel(at).tpot_error.item() == approx(alone.tpot_error.item(), rel=1e-3)
-            assert large.sel(at).evidence.item() == alone.evidence.item()
+            assert float(large.sel(at).tpot_error) == approx(alone.tpot_error.item(), rel=1e-3)
+            assert int(large.sel(at).evidence) == alone.evidence.item()
 
 
 def test_the_ideal_engine_has_no_bars_and_no_evidence():
@@ -177,9 +184,10 @@ def test_profiles_count_the_published_runs(reference):
     assert sum(counts.values()) == on_gaudi == 8
 
 
-def test_a_damaged_covariance_is_named():
+@pytest.mark.parametrize("row", ["3 x", "--5 1", "9" * 50])
+def test_a_damaged_covariance_is_named(row):
     profile = with_known_covariance()
-    profile["evidence"]["other"]["memory_efficiency"] = "3 x"
+    profile["evidence"]["other"]["memory_efficiency"] = row
     with pytest.raises(sweep.InputError, match=r"own\.toml: evidence: other: memory_efficiency"):
         bar(engine=written(profile))
 

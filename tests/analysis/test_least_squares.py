@@ -29,7 +29,9 @@ def parts():
     random = np.random.default_rng(0)
     loadings = {name: 0.01 * random.normal(size=(SIZE, 2)) for name in ("all", "a", "b", "own")}
     own, runs = loadings.pop("own"), Linear(random)
-    problem = Problem(runs, np.tile(MIDDLE, (len(SETUPS), 1)), SETUPS, FACTORS, loadings, own)
+    problem = Problem(
+        runs, np.tile(MIDDLE, (len(SETUPS), 1)), SETUPS, FACTORS, loadings, np.array([own] * 3)
+    )
     # For each set-up, its logarithms from all twelve unknowns.
     sums = [
         np.hstack(

@@ -160,12 +160,7 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
         )
         gathering = jnp.where(indexer.layers * attention.latent > 0, engine.sparse_efficiency, 1.0)
         compute, memory = compute * gathering, memory * gathering
-    # A latent kernel fills its tiles with heads, so it pads the few that a GPU has.
-    latent, layout = attention.latent > 0, pool.layout
-    heads = larger(attention.heads, 1) / layout.head_split * layout.context_split(attention)
-    absorbed = attention.prefill_ops == attention.decode_ops
-    padded = larger(attention.latent * absorbed * engine.sparse_head_tile / heads, 1.0)
-    queries = larger(attention.latent * engine.head_tile / heads, verified * padded)
+    latent = attention.latent > 0
     prefill = kernel(
         {Per.PROMPT_PAIR: layers * attention.prefill_ops},
         {Per.PROMPT_KEY: key, Per.PROMPT_TOKEN: token},
@@ -188,10 +183,21 @@ def _attention(attention: Attention, model: Model, pool: Pool) -> Operations:
             ops={Per.DECODE_KEY: layers * attention.decode_ops * share * drafter.tokens_per_pass},
             bytes={Per.DECODE_KEY: key * share},
         )
+    prefill_tiles, decode_tiles = _head_padding(attention, pool, verified)
     return {
-        "prefill_attention": _padded(prefill, padded),
-        "decode_attention": _padded(decode, queries / verified),
+        "prefill_attention": _padded(prefill, prefill_tiles),
+        "decode_attention": _padded(decode, decode_tiles),
     } | found
+
+
+def _head_padding(attention: Attention, pool: Pool, verified: Array | float) -> tuple[Array, Array]:
+    """A latent kernel fills its tiles with heads, so it pads the few that a GPU has: by these
+    factors in prefill and in decode."""
+    layout, engine = pool.layout, pool.engine
+    heads = larger(attention.heads, 1) / layout.head_split * layout.context_split(attention)
+    absorbed = attention.prefill_ops == attention.decode_ops
+    prefill = larger(attention.latent * absorbed * engine.sparse_head_tile / heads, 1.0)
+    return prefill, larger(attention.latent * engine.head_tile / (heads * verified), prefill)
 
 
 def _padded(operation: Operation, factor: Array) -> Operation:

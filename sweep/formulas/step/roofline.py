@@ -121,17 +121,19 @@ def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
     step |= {Per.STEP: one, Per.PASS: passes, Per.ALL_TOKENS: step[Per.TOKEN] * load.ranks}
     served = load.ranks if costs.dense_ranks is None else smaller(load.ranks, costs.dense_ranks)
     step |= {Per.DENSE_ROW: step[Per.TOKEN] * served, Per.SAMPLE: step[Per.SAMPLE] * served}
-    if costs.routing and costs.batch_overlap is None:
-        step[Per.EXPERT], step[Per.EXPERT_ROW] = expert_load(costs.routing, step[Per.ALL_TOKENS])
-    elif costs.routing:
-        read, rows = expert_load(costs.routing, step[Per.ALL_TOKENS] / passes)
-        step[Per.EXPERT], step[Per.EXPERT_ROW] = passes * read, passes * rows
     if costs.routing:
-        step[Per.EMPTY_ROW] = empty_rows(costs.routing, step[Per.EXPERT], step[Per.EXPERT_ROW])
-    if costs.routing and costs.draft_tokens is not None and decoding is not None:
-        drafted = larger(decoding * load.ranks * costs.draft_tokens, 1.0)
-        step[Per.DRAFT_EXPERT] = step[Per.DECODE_STEP] * expert_load(costs.routing, drafted)[0]
+        step |= _expert_amounts(costs.routing, step)
+        if costs.draft_tokens is not None and decoding is not None:
+            drafted = larger(decoding * load.ranks * costs.draft_tokens, 1.0)
+            step[Per.DRAFT_EXPERT] = step[Per.DECODE_STEP] * expert_load(costs.routing, drafted)[0]
     return [step, *(step | reach.amounts(request, decoding, chunk) for reach in request.reaches)]
+
+
+def _expert_amounts(routing: Routing, step: Terms) -> Terms:
+    """Each pass reads the experts that its own tokens chose."""
+    passes = step[Per.PASS]
+    read, rows = (passes * each for each in expert_load(routing, step[Per.ALL_TOKENS] / passes))
+    return {Per.EXPERT: read, Per.EXPERT_ROW: rows, Per.EMPTY_ROW: empty_rows(routing, read, rows)}
 
 
 @jax.jit  # It is traced once for all its uses.
