@@ -58,7 +58,7 @@ def test_drafts_from_one_pass_at_long_context(field):
 def test_energy_of_a_decode_pool(reference):
     runs = pd.read_csv(reference / "measurements-2026.csv").query("serving == 'disaggregated'")
     runs = runs[runs.measured_energy_per_token.notna() & runs.exclude.isna()]
-    unpowered = {f"{gpu} off": {"base": gpu, "power": "0.001 W"} for gpu in set(runs.gpu)}
+    unpowered = {f"{gpu} off": {"base": gpu, "power": "0.01 W"} for gpu in set(runs.gpu)}
     found = sweep.validate(runs.assign(prefill_gpu=runs.gpu + " off"), gpus=unpowered)
     assert len(found) >= 49 and found.error_energy_per_token.abs().median() < 0.15
 

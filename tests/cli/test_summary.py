@@ -17,7 +17,7 @@ OWN = "x = { flops = { bf16 = 2e15 }, memory_bandwidth = 8e12, memory_capacity =
     ("flags", "words"),
     [
         (f"{SPLIT} --request-rate 20", "b200"),
-        (SPLIT, "held-out runs of this kind"),
+        (SPLIT, "Expected error (80% interval)"),
         ("--tp 1,2 --request-rate 20", "with no latency SLO set"),
         ("--tpot-limit 1ms", "the quickest takes"),
         ("--request-rate 900 --gpu-budget 2", "The smallest fleet that meets the SLOs has"),
