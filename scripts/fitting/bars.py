@@ -25,7 +25,7 @@ MEASURER_SHARE = 0.2
 DEGREES_OF_FREEDOM = 4
 """Errors have heavy tails, so they are taken to follow Student's t."""
 SHRINKAGE = 0.5
-"""The prior's standard deviation of the logarithm of one constant's spread."""
+"""The prior's standard deviation of the logarithm of a noise, or of one constant's spread."""
 WITNESSES, SETUP_RUNS = 1500, 20
 """The runs count as so many independent ones, and those of one set-up as that many at most."""
 
@@ -76,7 +76,7 @@ def learnt_sizes(runs: pd.DataFrame, slopes: Slopes) -> Sizes:
         variance += sizes.fit**2 * slopes.fit_variance
         variance = variance * np.where(is_measured, 1, sizes.unmeasured**2) + sizes.noise[mode] ** 2
         each = np.log(variance) / 2 + (nu + 1) / 2 * np.log1p(errors**2 / variance / nu)
-        return float(np.nansum(weights * each) + np.sum((logs[10:] / SHRINKAGE) ** 2) / 2)
+        return float(np.nansum(weights * each) + np.sum((logs[4:] / SHRINKAGE) ** 2) / 2)
 
     return Sizes.of(optimize.minimize(loss, np.zeros(10 + len(UNCERTAIN)), method="L-BFGS-B").x)
 

@@ -63,7 +63,7 @@ LEVELS = (
 OLD_ENGINE_SPREAD = 15.0
 """Times a measurer's spread, so that old engines lend their ratios and not their level."""
 ROW_WEIGHT, SETUP_ROWS = 0.13, 80.0
-TABLE_WEIGHTS = {EARLIER: 1.5, FIELD: 0.7}
+TABLE_WEIGHTS = {EARLIER: 2.5, FIELD: 0.7}
 TUNED_WEIGHT = 3.0
 """The tuned pools are the only witnesses of their switches."""
 KERNELS, KERNEL_NOISE = "kernels", 0.1

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.fusion import together
@@ -67,14 +66,13 @@ def _step(model: Model, pool: Pool, costs: Costs, request: Request, load: Load) 
         rooflines.append(lines)
     sent = {name: total(terms, groups[0]) for name, terms in communication(model, pool).items()}
     sent["collective_start"] = costs.start_up.seconds(groups[0][Per.ALL_TOKENS])
-    on_gpu = step_time(costs._replace(host_time=jnp.zeros(())), request, load).total
-    whole = step_time(costs, request, load).total
+    whole = step_time(costs, request, load)
     return Breakdown(
         rooflines=rooflines,
         communication=sent,
         overhead=total(fixed_costs(model, pool), groups[0]),
-        waiting=whole - on_gpu,
-        total=whole,
+        waiting=whole.total - whole.on_gpu,
+        total=whole.total,
         peak_flops=pool.gpu.weight_flops * pool.scales.compute_scale,
         memory_bandwidth=pool.gpu.memory_bandwidth * pool.scales.bandwidth_scale,
     )

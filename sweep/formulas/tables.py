@@ -32,6 +32,7 @@ class RankTables(NamedTuple):
     per_sequence: Array  # seconds that a decoding sequence adds, by its length
     per_token: Array  # seconds that a prompt token adds, by its place
     cache: Array  # bytes, by length
+    host_time: Array  # the least that a step with a prompt takes; `mixed` is the GPU's own time
     capacity: Array
     max_batched_tokens: Array
     max_running: Array
@@ -95,7 +96,7 @@ def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> Rank
     def seconds(context: Array, load: Load) -> Array:
         phase = (context, one)
         reaches = tuple(reach(kind, phase, phase) for kind in model.attention)
-        return step_time(replica.costs, request._replace(reaches=reaches), load).total
+        return step_time(replica.costs, request._replace(reaches=reaches), load).on_gpu
 
     def decoding(sequences: Array, context: Array = zero) -> Array:
         sequences = larger(sequences, 1.0)
@@ -116,6 +117,7 @@ def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> Rank
         per_sequence=by_sequence - by_sequence[0],
         per_token=by_token - by_token[0],
         cache=cache_bytes(model, replica.pool, own) + held_state_bytes(model, replica.pool),
+        host_time=replica.costs.host_time,
         capacity=replica.memory.capacity - replica.memory.shared,
         max_batched_tokens=replica.max_batched_tokens,
         max_running=replica.batch_cap * replica.per_rank * replica.per_stage,

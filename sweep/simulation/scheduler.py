@@ -170,6 +170,8 @@ class Scheduler:
         if running:
             mean_length = self.context / running + (run.count + 1) / 2 * self.emitted
             seconds += running * steps.per_sequence(mean_length)
+        if run.prompt_tokens:
+            seconds = max(seconds, steps.host_time)
         return seconds / steps.speed if self.waiting else seconds
 
     def _cache_in_use(self, after_steps: float) -> float:

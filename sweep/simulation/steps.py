@@ -50,6 +50,7 @@ class Steps:
 
         self.mixed = beside
         """For so many sequences that decode, the seconds of a step by its prompt tokens."""
+        self.host_time = float(tables.host_time)
         self.schedulers = int(tables.ranks * tables.stages)  # in a replica
         self.capacity = float(tables.capacity / tables.stages)
         self.max_batched_tokens = float(tables.max_batched_tokens)

@@ -69,7 +69,7 @@ def test_the_answer_follows_the_controls_as_pareto_would(browser, report):
 def test_a_row_opens_its_details_and_text_stays_text(browser, report):
     find = opened(browser, report)
     find("#table tbody tr:last-child button").send_keys(Keys.ENTER)
-    assert "vllm serve" in find("#command").text and "of this kind): TPOT" in find("#bars").text
+    assert "vllm serve" in find("#command").text and "(80% interval): TPOT" in find("#bars").text
     assert ODD in find("#table").text
     assert not browser.find_elements("css selector", "img[src=x]")
     assert browser.execute_script("return asCsv([['=1+1', 2]])") == '"\'=1+1",2\r\n'

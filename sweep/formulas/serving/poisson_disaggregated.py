@@ -151,7 +151,12 @@ def _prefill_server(deployment: Deployment) -> tuple[PromptServer, Step]:
         ranks = prefill_replica(deployment).ranks
         return prefill_step(deployment._replace(request=asked), chunk, ranks)
 
-    server, typical = prompt_server(deployment.request, prefill_room(deployment), timed)
+    server, typical = prompt_server(
+        deployment.request,
+        prefill_room(deployment),
+        prefill_replica(deployment).costs.host_time,
+        timed,
+    )
     return server._replace(sure_room=1.0), typical
 
 

@@ -59,19 +59,25 @@ class PromptServer(NamedTuple):
 
 
 def prompt_server(
-    request: Request, room: Array, timed: Callable[[Request, Array], Step]
+    request: Request, room: Array, host_time: Array, timed: Callable[[Request, Array], Step]
 ) -> tuple[PromptServer, Step]:
-    """The line through a typical step and a full one, and that typical step."""
+    """The line through the mean step with one prompt and a full step, and a typical step."""
     chunk = smaller(request.prompt, room / 2)
-    typical, full = timed(request, chunk), timed(request, room).time.total
-    per_token = larger((full - typical.time.total) / (room - chunk), TINY)
-    growth, usual = 0.0, request.prompt
+    typical, full = timed(request, chunk), timed(request, room).time
+    seconds, growth, usual = typical.time.total, 0.0, request.prompt
     if variety := request.variety:
+        # The steps of the shorter prompts wait for the CPU, even where that of the mean does not.
+        gpu_per_token = larger((full.on_gpu - typical.time.on_gpu) / (room - chunk), TINY)
+        further = smaller(variety.prompts.middle, room / 2) - chunk
+        waits = larger(host_time - typical.time.on_gpu - further * gpu_per_token, 0.0)
+        seconds = smaller(typical.time.on_gpu + mean(waits) * (host_time > 0), full.total)
+    per_token = larger((full.total - seconds) / (room - chunk), TINY)
+    if variety:
         usual = mean(variety.prompts.middle**2) * request.per_prompt
         longer = timed(request._replace(reaches=variety.doubled), room).time.total
-        growth = clipped((longer - full) / room, 0.0, 0.99 * per_token) / usual  # type: ignore[assignment]
-    fixed = larger(typical.time.total - chunk * per_token, 0.01 * typical.time.total)
-    return PromptServer(fixed, (full - fixed) / room, room, growth, usual), typical
+        growth = clipped((longer - full.total) / room, 0.0, 0.99 * per_token) / usual  # type: ignore[assignment]
+    fixed = larger(seconds - chunk * per_token, 0.01 * seconds)
+    return PromptServer(fixed, (full.total - fixed) / room, room, growth, usual), typical
 
 
 def prompt_bins(request: Request) -> Bins:

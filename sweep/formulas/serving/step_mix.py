@@ -66,7 +66,7 @@ def step_mix(deployment: Deployment, level: Array) -> StepMix:
         return step_beside(deployment._replace(request=asked), others, chunk)
 
     room = max_tokens - others * request.verified
-    server, mixed = prompt_server(request, room, mixed_step)
+    server, mixed = prompt_server(request, room, deployment.replica.costs.host_time, mixed_step)
     prompts = prompt_bins(request).middle
     pieces = server.pieces(prompts)
 

@@ -44,7 +44,8 @@ def step(replica: Replica, deployment: Deployment, load: Load) -> Step:
     """Time a step."""
     time = step_time(replica.costs, deployment.request, load)
     if deployment.request.variety:  # Or it would be worked out again for every bin.
-        time = time._replace(total=together(time.total))
+        total, on_gpu = together((time.total, time.on_gpu))
+        time = time._replace(total=total, on_gpu=on_gpu)
     return Step(load, time)
 
 

@@ -54,6 +54,7 @@ class StepTime(NamedTuple):
     """A step's seconds, and those of them that are spent in certain ways."""
 
     total: Array
+    on_gpu: Array  # the rest is spent waiting for the CPU
     compute_bound: Array  # in operations that are, by their useful arithmetic
     computing: Array
     streaming: Array  # from memory
@@ -156,6 +157,5 @@ def step_time(costs: Costs, request: Request, load: Load) -> StepTime:
     if costs.batch_overlap is not None:
         hidden = overlapped(working, sending, costs.overlap_loss)
         whole = jnp.where(costs.batch_overlap > 0, hidden, whole)
-    if load.prompt_tokens is not None:
-        whole = larger(whole, costs.host_time)
-    return StepTime(whole, add_up(bound), add_up(computes), add_up(memories))
+    issued = whole if load.prompt_tokens is None else larger(whole, costs.host_time)
+    return StepTime(issued, whole, add_up(bound), add_up(computes), add_up(memories))
