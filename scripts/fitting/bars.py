@@ -15,6 +15,7 @@ from fitting.hierarchy import FAMILY, SPREAD
 from sweep.calibration.logs import PLACES
 from sweep.engines.fitted import METRICS, MODES, UNCERTAIN, Spreads, as_root, covariance_of
 from sweep.engines.profile import Profile
+from sweep.evidence.coverage import MEASURED
 from sweep.evidence.error_bars import COVERED
 
 Scale = dict[str, dict[str, float]]
@@ -66,7 +67,7 @@ def learnt_sizes(runs: pd.DataFrame, slopes: Slopes) -> Sizes:
     in_setup = runs.groupby(["fold", "setup"])["run"].transform("size")
     weights = 1 / np.sqrt(runs.groupby("fold")["run"].transform("size")) / (SETUP_RUNS + in_setup)
     weights = (WITNESSES * weights / weights.sum()).to_numpy()[:, None]
-    squares, is_measured = slopes.by_constant**2, (runs["evidence"] == 0).to_numpy()[:, None]
+    squares, is_measured = slopes.by_constant**2, (runs["evidence"] == MEASURED).to_numpy()[:, None]
     of_family = squares @ FAMILY.spreads[PLACES] ** 2 / (1 + slopes.family_setups[:, None])
     mode = modes(runs)
 

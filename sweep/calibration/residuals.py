@@ -84,14 +84,8 @@ def _of_one(
 ) -> tuple[Array, Array]:
     def metrics(logs: list[Array]) -> list[Array]:
         constants = dict(zip(CONSTANTS, map(jnp.exp, logs), strict=True))
-        decode, prefill = (
-            machine and machine._replace(engine=machine.engine._replace(**constants))
-            for machine in (point.decode, point.prefill)
-        )
-        assert decode is not None
-        variables = differentiable(
-            point._replace(decode=decode, prefill=prefill), halvings, features
-        )
+        changed = point.with_engines(lambda engine: engine._replace(**constants))
+        variables = differentiable(changed, halvings, features)
         return [jnp.log(variables[metric]) for metric in NOISE]
 
     values, backward = jax.vjp(metrics, logs)

@@ -9,7 +9,7 @@ import tomli_w
 from pydantic import AfterValidator
 
 from sweep.engines.constants import CONSTANTS
-from sweep.engines.fitted import ByConstant, ByMetric, Evidence, Number, OwnSetup, Setup
+from sweep.engines.fitted import ByConstant, ByMetric, Count, Evidence, Number, OwnSetup, Setup
 from sweep.engines.registry import REAL_ENGINES, engine_spec
 from sweep.engines.retired import RETIRED, migrated
 from sweep.engines.spec import EngineSpec
@@ -91,7 +91,7 @@ class Profile(Record):
 
     format_version: int = FORMAT_VERSION
     engine: str = ""
-    fitted_rows: Annotated[int, like(Parameter("rows", "", "count", "count"))] = 0
+    fitted_rows: Count = 0
     left_out_error: ByMetric = {}  # the median
     constants: Annotated[ByConstant, AfterValidator(_in_range)]
     limits: Annotated[list[Limits], AfterValidator(_ends_in_general)]  # the first that applies

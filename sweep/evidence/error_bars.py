@@ -15,7 +15,7 @@ import numpy as np
 
 from sweep.engines.fitted import METRICS, MODES, UNCERTAIN, Setup, covariance_of
 from sweep.engines.profile import Profile
-from sweep.evidence.coverage import MEASURED, evidence
+from sweep.evidence.coverage import MEASURED
 from sweep.execution.points import prefill_gpus
 from sweep.formulas.constant_slopes import slope_name
 from sweep.grids.columns import Columns, compact
@@ -58,12 +58,14 @@ class ErrorBars:
         return bars.reshape(outputs[KIND].shape)
 
 
-def error_bars(columns: Columns, wanted: list[str]) -> tuple[np.ndarray, ErrorBars]:
+def error_bars(
+    columns: Columns, evidence: np.ndarray, wanted: list[str]
+) -> tuple[np.ndarray, ErrorBars]:
     """Each point's kind, and how some of ERRORS follow from that and its slopes."""
     defined, disaggregated = columns.definitions, compact(columns["serving"] == "disaggregated")
     prefills = np.where(disaggregated, prefill_gpus(columns), columns["gpu"])
     names = columns["engine"], columns["model"], columns["gpu"], prefills
-    combinations, kinds = distinct(*names, disaggregated, evidence(columns) == MEASURED)
+    combinations, kinds = distinct(*names, disaggregated, evidence == MEASURED)
 
     @cache
     def of_pool(engine: str, model: str, gpu: str) -> tuple[np.ndarray, bool]:

@@ -18,12 +18,13 @@ def blocks_with_evidence(
     sensitivities: tuple[str, ...] = (),
 ) -> Blocks:
     """The blocks of any variables. Those that are not asked for cost nothing."""
-    labels, bars = {}, None
-    if "evidence" in variables:
-        labels["evidence"] = evidence(columns)
-    if wanted := [name for name in variables if name in ERRORS]:
-        labels[KIND], bars = error_bars(columns, wanted)
-    return Blocks(columns, tiling, variables, sensitivities, labels or None, bars)
+    wanted = [name for name in variables if name in ERRORS]
+    if not wanted and "evidence" not in variables:
+        return Blocks(columns, tiling, variables, sensitivities)
+    labels, bars = {"evidence": evidence(columns)}, None
+    if wanted:
+        labels[KIND], bars = error_bars(columns, labels["evidence"], wanted)
+    return Blocks(columns, tiling, variables, sensitivities, labels, bars)
 
 
 def evidence_of(columns: Columns) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from jax import Array
 
 from sweep.formulas.codes import Bound
 from sweep.formulas.fusion import for_each
-from sweep.formulas.records import Machine, Point
+from sweep.formulas.records import Engine
 from sweep.formulas.sensitivity import SENSITIVE, Expansion, away_from_zero, nudged
 from sweep.formulas.serving.outcome import Variables
 
@@ -27,7 +27,8 @@ def constant_slopes(around: Expansion) -> Variables:
     names, watched = around.features.uncertain, (*SENSITIVE, "pressure")
 
     def observe(steps: dict[str, Array], load: Array) -> Variables:
-        found = around.observe(_moved(around.point, steps), load)
+        point = around.point.with_engines(lambda engine: _moved(engine, steps))
+        found = around.observe(point, load)
         return {name: found[name] for name in watched}
 
     values, backward = jax.vjp(observe, dict.fromkeys(names, jnp.zeros(())), around.load)
@@ -55,12 +56,5 @@ def constant_slopes(around: Expansion) -> Variables:
     return slopes
 
 
-def _moved(point: Point, steps: Mapping[str, Array]) -> Point:
-    """The point with some constants nudged, in both pools alike."""
-
-    def machine(old: Machine) -> Machine:
-        moved = {name: nudged(getattr(old.engine, name), step) for name, step in steps.items()}
-        return old._replace(engine=old.engine._replace(**moved))
-
-    prefill = point.prefill and machine(point.prefill)
-    return point._replace(decode=machine(point.decode), prefill=prefill)
+def _moved(engine: Engine, steps: Mapping[str, Array]) -> Engine:
+    return engine._replace(**{n: nudged(getattr(engine, n), step) for n, step in steps.items()})

@@ -19,10 +19,10 @@ def predict(point: Point, halvings: Array, features: Features) -> Variables:
     for arrivals, (variables, solution) in _solved(point, halvings, features).items():
         slopes: Variables = {}
         runs = ~jnp.isnan(variables["ttft"])
-        if features.sensitivities:
-            slopes |= sensitivities(Expansion.around(point, features, arrivals, solution))
-        if features.uncertain:
-            slopes |= constant_slopes(Expansion.around(point, features, arrivals, solution))
+        if features.sensitivities or features.uncertain:
+            around = Expansion.around(point, features, arrivals, solution)
+            slopes |= sensitivities(around) if features.sensitivities else {}
+            slopes |= constant_slopes(around) if features.uncertain else {}
         results.append(variables | {k: jnp.where(runs, v, jnp.nan) for k, v in slopes.items()})
     return _by_arrivals(point, results) | (point.labels or {})
 

@@ -5,6 +5,7 @@ that no point of a run has is None, and so absent from the compiled code. Units 
 and operations; switches are 0 or 1.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -350,6 +351,14 @@ class Point(NamedTuple):
     trace: TraceShape | None
     supported: Array  # no rule of its engine refuses it
     labels: dict[str, Array] | None  # which pass through to the outputs
+
+    def with_engines(self, change: Callable[[Engine], Engine]) -> "Point":
+        """The point with the engine of each pool changed."""
+        decode, prefill = self.decode, self.prefill
+        return self._replace(
+            decode=decode._replace(engine=change(decode.engine)),
+            prefill=prefill and prefill._replace(engine=change(prefill.engine)),
+        )
 
 
 class Features(NamedTuple):

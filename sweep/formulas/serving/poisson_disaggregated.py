@@ -59,7 +59,9 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     holding = decode_pool_steps(deployment) * decode.time.total
     rate = settings.pp * replica.ranks * others / holding
     gaps = 1 / (in_turn(deployment, rate) * replica.ranks)
-    step_seconds = _pace(deployment, others, gaps) if features.tails else decode.time.total
+    step_seconds = decode.time.total
+    if features.tails:
+        step_seconds = _pace(deployment, others, gaps, usual=decode.time.total)
     tpot = step_seconds * request.steps_per_token
 
     # The prefill pool. Worker counts give its load; a matched one's load gives its size.
@@ -102,7 +104,7 @@ def disaggregated(deployment: Deployment, level: Array, features: Features) -> T
     )
 
 
-def _pace(deployment: Deployment, others: Array, gaps: Array) -> Array:
+def _pace(deployment: Deployment, others: Array, gaps: Array, usual: Array) -> Array:
     """The step at the point's percentile. No prompt stalls it, so only the batch varies, and the
     luck of the drafts."""
     request, percentile = deployment.request, deployment.settings.percentile
@@ -110,7 +112,6 @@ def _pace(deployment: Deployment, others: Array, gaps: Array) -> Array:
     if request.step_variance is None:
         return crowded
     # Independent causes add as squares.
-    usual = step_beside(deployment, others).time.total
     luck = mean(luck_of_drafts(request))
     unlucky = deviate(late_share(percentile))
     both = jnp.sqrt((crowded - usual) ** 2 + luck * (unlucky * usual) ** 2 + INSTANT**2)
