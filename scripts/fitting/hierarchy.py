@@ -14,7 +14,7 @@ from fitting.kernels import KernelTiming
 from fitting.runs import EARLIER, FIELD, TUNED, Runs, as_fitted
 from sweep.calibration.least_squares import Posterior, Problem, Reading, Unknowns
 from sweep.calibration.measured.measurements import as_run
-from sweep.calibration.residuals import HIGH, LOW, Residuals
+from sweep.calibration.residuals import HIGH, LOW, NOISE, Residuals
 from sweep.engines.constants import CONSTANTS
 from sweep.engines.registry import REAL_ENGINES, engine_spec
 from sweep.inputs.gpus import gpu_catalog
@@ -47,7 +47,8 @@ class Level(NamedTuple):
 
 
 FAMILY = Level(("family",), "family", 0.28)
-SETUP = Level(("setup",), "setup", 0.12)
+MEASURER = Level(("measurer",), "setup", 0.01)
+SETUP = Level(("setup",), "setup", 0.007)
 LEVELS = (
     Level((), "", 1.0),
     Level(("engine",), "", 0.4),
@@ -56,14 +57,17 @@ LEVELS = (
     # An engine's kernels are tuned anew for each generation.
     Level(("engine", "generation"), "generation", 0.6),
     FAMILY,
-    Level(("measurer",), "setup", 0.06),
+    Level(("engine", "family"), "family", 0.22),
+    MEASURER,
 )
 """Profiles leave out the measurers'. No GPU has one, which could put it ahead of a faster one."""
 
-OLD_ENGINE_SPREAD = 15.0
+OLD_ENGINE_SPREAD = 90.0
 """Times a measurer's spread, so that old engines lend their ratios and not their level."""
-ROW_WEIGHT, SETUP_ROWS = 0.13, 80.0
-TABLE_WEIGHTS = {EARLIER: 2.5, FIELD: 0.7}
+ROW_WEIGHT, SETUP_ROWS = 0.75, 400.0
+TABLE_WEIGHTS = {EARLIER: 1.75, FIELD: 1.4}
+TTFT_NOISE = 0.05
+"""Most runs have no TTFT, so those that have count for more than a user's would."""
 TUNED_WEIGHT = 3.0
 """The tuned pools are the only witnesses of their switches."""
 KERNELS, KERNEL_NOISE = "kernels", 0.1
@@ -95,6 +99,10 @@ class Hierarchy:
             groups_of({"engine": engine, "vendor": vendor, "generation": generation})
             for engine, generation, vendor in self._pairings()
         ]
+        others += [
+            groups_of({"engine": engine, "family": family})
+            for engine, family in product(REAL_ENGINES, frame["family"].unique())
+        ]
         old = {(("measurer", name),) for name in frame["measurer"][frame["is_old"]]}
         by_traits = {level.by: level.loading for level in LEVELS}
         loadings: dict[Any, np.ndarray] = {
@@ -102,7 +110,9 @@ class Hierarchy:
             for each in groups + others
             for group in each
         }
-        self.residuals = Residuals(as_fitted(frame), as_run(runs.columns))
+        self.residuals = Residuals(
+            as_fitted(frame), as_run(runs.columns), NOISE | {"ttft": TTFT_NOISE}
+        )
         self.start = np.tile(TYPICAL, (len(frame), 1))
         self._problem = Problem(
             self.residuals,

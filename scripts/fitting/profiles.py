@@ -47,7 +47,7 @@ def _profile(engine: str, runs: Runs, found: Posterior) -> Profile:
             "limits": shipped_profile(engine).to_table()["limits"],
             "generations": {name: multiplied({}, logs) for name, logs in generations.items()},
             "vendors": {vendor: multiplied({}, factors(vendor=vendor)) for vendor in chips},
-            "families": {f: multiplied({}, found.logs([(("family", f),)])) for f in families},
+            "families": {f: multiplied({}, factors(family=f)) for f in families},
             "evidence": _evidence(engine, runs, found).to_table(),
         }
     )

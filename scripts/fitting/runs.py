@@ -14,6 +14,8 @@ EARLIER, FIELD, TUNED = "measurements.csv", "measurements-field.csv", "wide_ep.c
 OF_2026 = ("measurements-2026.csv", "measurements-2026-more.csv")
 OLD_ENGINES = ("argonne", "qwen3-speed", "qwen2.5-speed")
 """The sources whose engines are from before May 2025, and a third slower than today's."""
+RAMPS = 0.04
+"""The share by which a run's opening and closing lower InferenceX's throughput."""
 
 
 class Runs(NamedTuple):
@@ -60,13 +62,17 @@ def published_runs(folder: Path) -> Runs:
 
 
 def as_fitted(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the figures that are not what their columns mean: CloudRift's TTFT is a burst's, and
-    InferenceX counts the energy of a decode pool alone."""
+    """With the figures of a steady state on a plain server, and without those that are not."""
+    inferencex, split = frame["measurer"] == "inferencex", frame["serving"] == "disaggregated"
+    burst = frame["source"] == "cloudrift"  # Each user sent only a few requests.
+    # Its SGLang servers on Blackwell hold new requests back, to gather prompts.
+    held_back = inferencex & ~split & frame.eval("engine == 'sglang' and generation == 'blackwell'")
+    throughput = frame["measured_throughput"] * np.where(inferencex, 1 + RAMPS, 1)
     return frame.assign(
-        measured_ttft=frame["measured_ttft"].mask(frame["source"] == "cloudrift"),
-        measured_energy_per_token=frame["measured_energy_per_token"].mask(
-            frame["serving"] == "disaggregated"
-        ),
+        measured_ttft=frame["measured_ttft"].mask(burst | held_back),
+        measured_throughput=throughput.mask(burst & frame["measured_tpot"].notna()),
+        # InferenceX counts the energy of a decode pool alone.
+        measured_energy_per_token=frame["measured_energy_per_token"].mask(split),
     )
 
 

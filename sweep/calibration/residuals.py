@@ -29,7 +29,10 @@ HIGH = np.log([constant.high for constant in CONSTANTS.values()])
 class Residuals:
     """Measured runs, as functions of the logarithms of their constants."""
 
-    def __init__(self, frame: pd.DataFrame, columns: Columns) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, columns: Columns, noise: dict[str, float] = NOISE
+    ) -> None:
+        self._noise = np.array([noise[metric] for metric in NOISE])
         self._measured = np.log(frame[[f"measured_{metric}" for metric in NOISE]].to_numpy())
         self._compiled = len(frame) > MAX_INTERPRETED
         # Runs of one kind share their code, which has only what they need.
@@ -47,13 +50,13 @@ class Residuals:
             self._parts.append((rows, whole, points.halvings(point, features), features))
 
     def at(self, logs: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each measurement of the `wanted` runs: its run, and in units of NOISE the logarithm
+        """For each measurement of the `wanted` runs: its run, and in units of noise the logarithm
         of predicted / measured and its slopes. A run that cannot run has none."""
         values, slopes = self.predicted(logs)
-        noise = np.array(list(NOISE.values()))
-        errors = (values - self._measured) / noise
+        errors = (values - self._measured) / self._noise
         run, metric = np.nonzero(np.isfinite(errors) & wanted[:, None])
-        return run, errors[run, metric], np.nan_to_num(slopes[run, metric]) / noise[metric, None]
+        slopes = np.nan_to_num(slopes[run, metric]) / self._noise[metric, None]
+        return run, errors[run, metric], slopes
 
     def predicted(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The logarithms of each run's metrics, and their slopes by those of its constants."""

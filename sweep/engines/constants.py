@@ -71,7 +71,7 @@ _ATTENTION = (
              "sequences' worth of cache reads that decode loses while the GPU is partly idle",
              CHIP),
     Constant("narrow_attention", 0, 0.05, 0.5, 1,
-             "share of FP8's higher rate that attention gains on an FP8 cache"),
+             "share of FP8's higher rate that attention gains on an FP8 cache", CHIP),
     Constant("latent_compute", 1, 0.4, 1.2, 3,
              "MLA's compute efficiency in decode, relative to other attention's", CHIP),
     Constant("latent_memory", 1, 0.3, 0.9, 1.3, "MLA's memory efficiency, likewise", CHIP),
@@ -117,7 +117,7 @@ _COMMUNICATION = (
              "an all-reduce's share of the network, relative to that"),
     Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the share over PCIe", SETUP),
     Constant("dispatch_traffic", 1, 0.3, 0.75, 1.5,
-             "bytes of an all-to-all, relative to 16-bit tokens both ways"),
+             "bytes of an all-to-all, relative to 16-bit tokens both ways", CHIP),
     Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
              "seconds of a small collective between two GPUs", LATENCY + SETUP),
     Constant("network_hops", 3, 1, 20, 300,
@@ -198,9 +198,12 @@ _DISAGGREGATED_SERVING = (
              "prefills that a user of a closed loop waits, per unit of that pool's load odds",
              SETUP),
     Constant("transfer_exposed", 1, 0.1, 0.8, 6,
-             "time from a prefill's end until its cache arrives, over that at the link's rate"),
-    Constant("handoff_overhead", 0, 2e-3, 3e-2, 0.3, "seconds to hand a request over"),
-    Constant("handoff_steps", 0, 0.3, 3, 20, "decode steps that pass meanwhile", SETUP),
+             "time from a prefill's end until its cache arrives, over that at the link's rate",
+             CHIP),
+    Constant("handoff_overhead", 0, 2e-3, 3e-2, 0.3, "seconds to hand a request over",
+             LATENCY + FAMILY),
+    Constant("handoff_steps", 0, 0.3, 3, 20, "decode steps that pass meanwhile",
+             CHIP + FAMILY + SETUP),
 )
 
 # Used in formulas/serving/spending.py.
