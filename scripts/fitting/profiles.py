@@ -20,6 +20,9 @@ from sweep.engines.profile import Profile, shipped_profile
 from sweep.engines.registry import REAL_ENGINES, engine_spec
 from sweep.evidence.kinds import with_runs
 
+FEW_RUNS = 40
+"""Fewer cannot tell a vendor's software from one generation, so all its generations share both."""
+
 
 def profiles(hierarchy: Hierarchy, rows: np.ndarray, found: Posterior) -> dict[str, Profile]:
     """By engine, those of the fit to some runs. `bars` has yet to size their error bars."""
@@ -37,7 +40,10 @@ def _profile(engine: str, runs: Runs, found: Posterior) -> Profile:
     generations: dict[str, np.ndarray] = {}
     for vendor, names in chips.items():
         measured = {name: factors(vendor=vendor, generation=name) for name in names}
-        generations |= _in_order(vendor, measured, usual=factors(vendor=vendor))
+        usual = factors(vendor=vendor)
+        if (runs.frame["vendor"] == vendor).sum() < FEW_RUNS:
+            usual = measured[names[0]]
+        generations |= _in_order(vendor, measured, usual)
     families = sorted(set(runs.frame["family"]))
     return Profile.read(
         {

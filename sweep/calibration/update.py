@@ -19,6 +19,8 @@ from sweep.evidence.kinds import with_runs
 from sweep.grids.columns import Columns
 
 MEASURER = "measurer"
+OWN_SPREADS = {"memory_efficiency": 0.1}
+"""Published runs hardly differ in this, but a user's GPU may be capped in power or in clock."""
 
 
 class Update:
@@ -42,7 +44,7 @@ class Update:
         # A set-up that was calibrated before has all that is still uncertain in its own factor.
         earlier = [self._start.own(setup) for setup in self._setups]
         shared = [(MEASURER, _generation(setup), _family(setup)) for setup in self._setups]
-        fresh = independent(evidence.spreads.setup)
+        fresh = independent(evidence.spreads.setup | OWN_SPREADS)
         self._problem = Problem(
             Residuals(frame, as_run(columns)),
             start[self._numbers],

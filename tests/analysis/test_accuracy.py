@@ -4,6 +4,7 @@ from pytest import approx
 
 import sweep
 from sweep.engines.registry import REAL_ENGINES
+from sweep.inputs.gpus import gpu_catalog
 from tests.cases import POINT
 
 METRICS = ("ttft", "tpot", "throughput")
@@ -60,6 +61,41 @@ def test_this_years_runs(reference):
     assert (medians.loc[True] < [0.09, 0.09, 0.30]).all()
     assert 8 not in runs.status.values  # over a budget that was not given
     assert runs.error_energy_per_token.abs().median() < 0.13
+
+
+def subgroups(runs):
+    return {
+        "dense": ~runs.is_moe,
+        "MoE": runs.is_moe,
+        "4-bit": runs.weight_dtype.isin(["int4", "nvfp4", "mxfp4"])
+        | runs.model.str.contains("oss"),
+        "disaggregated": runs.serving == "disaggregated",
+        "speculative": runs.draft_tokens > 0,
+        **{vendor: runs.vendor == vendor for vendor in set(runs.vendor)},
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("files", "bound", "weak"),
+    [
+        (["field"], 0.10, {"amd": 0.2}),
+        (["2026", "2026-more"], 0.09, {"speculative": 0.11, "amd": 0.11}),
+    ],
+)
+def test_no_subgroup_is_left_behind(reference, files, bound, weak):
+    """These runs were fitted, so the bounds are tighter than the errors in docs/accuracy.md."""
+    runs = pd.concat(sweep.validate(reference / f"measurements-{name}.csv") for name in files)
+    runs = runs[~runs.source.isin(["argonne", "qwen3-speed", "qwen2.5-speed"])]  # old engines
+    facts = {m: sweep.describe(reference / m if "/" in m else m) for m in set(runs.model)}
+    runs["is_moe"] = ["experts" in facts[model]["layer_mix"] for model in runs.model]
+    runs["vendor"] = [gpu_catalog()[gpu].vendor for gpu in runs.gpu]
+    groups = subgroups(runs)
+    assert {"nvidia", "amd"} <= groups.keys()
+    for name, rows in groups.items():
+        for metric in ("tpot", "throughput"):
+            errors = runs[f"error_{metric}"][rows.to_numpy()].dropna().abs()
+            assert len(errors) < 10 or errors.median() < weak.get(name, bound), (name, metric)
 
 
 def test_published_figures_of_wide_expert_parallelism(reference):

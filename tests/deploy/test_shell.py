@@ -66,7 +66,7 @@ def test_it_has_the_sizes_that_were_predicted(engine, flags):
 
 
 def test_a_service_keeps_the_engines_defaults():
-    tight = {"tpot_limit": 0.008}  # It holds the predicted batch far below the engine's cap.
+    tight = {"tpot_limit": 0.009}  # It holds the predicted batch far below the engine's cap.
     vllm, sglang, trtllm = (served(SMALL | tight, engine=e) for e in ("vllm", "sglang", "trtllm"))
     assert (vllm["--max-model-len"], vllm["--max-num-seqs"]) == ("131072", "1024")
     assert not {"--gpu-memory-utilization", "--no-enable-prefix-caching"} & set(vllm.words)

@@ -79,7 +79,7 @@ def test_the_wait_for_a_small_cache():
     assert sweep.run(**point).ttft.item() == approx(seen.mean(), rel=0.3)
 
 
-@pytest.mark.parametrize("point", [BIG | VARIED, SMALL | VARIED])
+@pytest.mark.parametrize("point", [BIG | VARIED, SMALL | VARIED | {"input_tokens": 500}])
 def test_preemption_costs_throughput_as_in_the_simulation(point):
     most = sweep.run(**point)
     crowd = {"users": 3 * int(most.concurrency), "replicas": 1}
