@@ -77,10 +77,19 @@ def without_trace_times(grid: Grid) -> tuple[Grid, set[str]]:
 
 
 class Simulation:
-    """One point and its load. Of a longer trace it takes the first requests, or the `busiest`."""
+    """One point and its load. Of a longer trace it takes the first requests, or the `busiest`.
+
+    If it is `one_of` several that a router serves in turn, its random arrivals are more regular.
+    """
 
     def __init__(
-        self, columns: Columns, traced: bool, requests: int, seed: int = 0, busiest: bool = False
+        self,
+        columns: Columns,
+        traced: bool,
+        requests: int,
+        seed: int = 0,
+        busiest: bool = False,
+        one_of: int = 1,
     ) -> None:
         replicas = int(np.nan_to_num(columns["replicas"], nan=1))
         self.columns = columns.replace(replicas=replicas)
@@ -98,7 +107,7 @@ class Simulation:
                 'arrivals: "trace" needs the file of a trace with times. Give one, or give '
                 'request_rate with arrivals = "poisson".'
             )
-        self.busiest = busiest
+        self.busiest, self.one_of = busiest, one_of
 
     @classmethod
     def checked(
@@ -257,5 +266,5 @@ class Simulation:
             arrival = np.zeros(min(self.users, count))
         else:
             lengths = drawn_lengths(self.columns, random, count)
-            arrival = np.cumsum(random.exponential(1 / self.rate, count))
+            arrival = np.cumsum(random.gamma(self.one_of, 1 / self.rate / self.one_of, count))
         return traffic(tables, lengths, arrival, self.point["prefix_hit_rate"], random)

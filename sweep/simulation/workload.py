@@ -1,5 +1,6 @@
 """The requests of a simulation: drawn at random, or taken from a trace."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,10 @@ from sweep.formulas.traffic.quantiles import ENDS
 from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
 from sweep.inputs.traffic.traces import Requests
+
+OUTPUT_WORK = 4.0
+"""An output token takes about as long as this many of a prompt."""
+TYPICAL_WAIT = 0.2
 
 
 class Traffic(NamedTuple):
@@ -51,14 +56,37 @@ def drawn_lengths(
 def stretch_of(trace: Requests, count: int, busiest: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows of a trace's first `count` requests, or its busiest, and their times from zero."""
     assert trace.arrival is not None
-    times, start = trace.arrival, 0
-    if busiest and len(times) > count:
-        start = int(np.argmin(times[count - 1 :] - times[: len(times) - count + 1]))
-    rows = start + np.arange(min(count, len(times)))
-    if trace.weight is not None:
-        repeats = np.ceil(trace.weight[rows]).astype(int).clip(max=count)
-        rows = np.repeat(rows, repeats)[:count]
+    times = trace.arrival
+    repeats = np.ones(len(times)) if trace.weight is None else np.ceil(trace.weight)
+    before = np.r_[0, np.cumsum(repeats)]  # the requests before each row
+    ends = np.searchsorted(before, before[:-1] + count).clip(max=len(times))
+    start = 0
+    if busiest and before[-1] > count:
+        waited = np.r_[0, np.cumsum(repeats * _waits(trace, repeats))]
+        is_whole = before[:-1] + count <= before[-1]
+        start = int(np.argmax(np.where(is_whole, waited[ends] - waited[:-1], -1)))
+    rows = np.arange(start, ends[start])
+    rows = np.repeat(rows, repeats[rows].clip(max=count).astype(int))[:count]
     return rows, times[rows] - times[start]
+
+
+def _waits(trace: Requests, repeats: np.ndarray) -> np.ndarray:
+    """Each row's wait at one server that is so fast that the mean wait is about TYPICAL_WAIT. They
+    show where work piles up, whether it comes as many requests or as long ones."""
+    assert trace.arrival is not None
+    times, work = trace.arrival, repeats * (trace.input_tokens + OUTPUT_WORK * trace.output_tokens)
+    done_before = np.cumsum(work) - work
+
+    def waits(speed: float) -> np.ndarray:
+        """Behind earlier rows, and behind half of the others of its own."""
+        behind = done_before / speed - times
+        return behind - np.minimum.accumulate(behind) + work * (1 - 1 / repeats.clip(1)) / 2 / speed
+
+    speeds = work.sum() / max(times[-1], 1e-9) * np.geomspace(1, 1e6, 128)
+    fast_enough = bisect_left(
+        speeds[:-1], True, key=lambda s: np.average(waits(s), weights=repeats) < TYPICAL_WAIT
+    )
+    return waits(speeds[fast_enough])
 
 
 def traffic(
