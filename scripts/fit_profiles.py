@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fitting import bars, report, studies
+from fitting import bars, plans, report, studies
 from fitting.hierarchy import Hierarchy
 from fitting.kernels import kernel_timings
 from fitting.profiles import profiles
 from fitting.runs import published_runs
 from sweep.calibration.validate import median_errors
-from sweep.engines.profile import PROFILES, Profile
+from sweep.engines.profile import PROFILES, Profile, shipped_profile
 
 MAX_WORKERS = 8
 
@@ -75,6 +75,8 @@ def main() -> None:
         (PROFILES / f"{engine}.toml").write_text(profile.to_toml(), encoding="utf-8")
     energy = studies.decode_energy_errors(runs, shipped)
     report.show(before, after, studies.scored(runs, shipped), energy)
+    shipped_profile.cache_clear()
+    plans.show(runs)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,9 +50,14 @@ Result = Annotated[Path, typer.Argument(help="A saved result.")]
 SWITCHES = (*(p.flag for p in PARAMETERS.values() if p.kind == "switch"), "--sensitivities")
 
 
-def with_parameters(*others: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the parameters' flags and `others`. It gets them as `parameters`, in order."""
-    helps = {name: _help(name) for name in PARAMETERS} | {
+def with_parameters(
+    *others: str, defaults: Mapping[str, str] = {}
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the parameters' flags and `others`. It gets them as `parameters`, in order.
+
+    `defaults` says in words what it does without some of them, where that is not as usual.
+    """
+    helps = {name: _help(name, defaults.get(name, "")) for name in PARAMETERS} | {
         name: _OTHERS[name] for name in (*DEFINING, *others)
     }
 
@@ -89,9 +94,9 @@ def _flag_type(text: str) -> Any:
     return Annotated[list[str] | None, typer.Option(help=text, metavar="VALUE", show_default=False)]
 
 
-def _help(name: str) -> str:
+def _help(name: str, default: str) -> str:
     parameter = PARAMETERS[name]
-    return f"{parameter.meaning} [{parameter.default_text}]"
+    return f"{parameter.meaning} [{default or parameter.default_text}]"
 
 
 def read_flag(name: str, texts: list[str]) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli.output import say, show_frame, show_table
+from sweep.cli.output import paragraphs, say, show_frame, show_table, show_texts
 from sweep.inputs.variables import VARIABLES
 
 MAX_ROWS = 10
@@ -32,7 +32,7 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         rows = [[status, f"{n:,}", f"{n / points:.1%}"] for status, n in counts.items()]
         show_table(["status", "points", "share"], rows)
         target, notes = ranking.goal(result), []
-        if points == 1 and target:
+        if points == 1 and target and "plan_rank" not in result:
             _show_point(result)
             notes = _notes(result.squeeze())
         elif target and "ok" in counts:
@@ -47,7 +47,7 @@ def _show_point(result: Any) -> None:
 
     rows = []
     for name, variable in result.data_vars.items():
-        if variable.size == 1 and name != "status":
+        if variable.size == 1 and name != "status" and name in VARIABLES:
             value = variable.values.item()
             text = VARIABLES[name].flags[value] if VARIABLES[name].flags else label(name, value)
             rows.append([name, text])
@@ -56,10 +56,9 @@ def _show_point(result: Any) -> None:
 
 
 def _notes(point: Any) -> list[str]:
-    from sweep.evidence.notes import point_notes
-    from sweep.results.recorded import grid_of
+    from sweep.results.summary import notes_at
 
-    return point_notes(grid_of(point).columns)
+    return notes_at(point)
 
 
 def _show_cases(result: Any) -> list[str]:
@@ -70,12 +69,15 @@ def _show_cases(result: Any) -> list[str]:
     notes: dict[str, list[str]] = {}
     for case in cases:
         target = case.target
-        heading, best = _best(case.points, target)
+        if len(best := summary.planned_rows(case.points)):
+            heading = "The plan"
+        else:
+            heading, best = _best(case.points, target)
         say(f"\n{heading}, for {case.title}:" if case.title else f"\n{heading}:")
         if best.empty:
             say("None is feasible and has a price." if "cost" in target else "None is feasible.")
         else:
-            show_frame(best[summary.points_of_interest(best, case.points, target)])
+            _show_best(best, case.points, target)
             for note in _notes(summary.point_of(case.points, best.iloc[0])):
                 notes.setdefault(note, []).append(case.title)
     if count > len(cases):
@@ -87,6 +89,18 @@ def _show_cases(result: Any) -> list[str]:
         note if len(titles) == len(cases) else f"{note} (For {'; '.join(titles)}.)"
         for note, titles in notes.items()
     ]
+
+
+def _show_best(best: Any, points: Any, target: str) -> None:
+    from sweep.presentation import plans
+    from sweep.results import summary
+
+    if "plan_rank" in best and best["plan_rank"].notna().any():
+        texts, legend = plans.best_of_each_gpu(best, target)
+        show_texts(texts)
+        paragraphs([legend])
+    else:
+        show_frame(best[summary.points_of_interest(best, points, target)])
 
 
 def _best(points: Any, target: str) -> tuple[str, Any]:

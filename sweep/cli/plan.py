@@ -16,11 +16,24 @@ from sweep.cli.output import (
     show_texts,
     tell,
 )
+from sweep.inputs.files import is_netcdf
 
-MAX_OBSTACLES = 3
+_SEARCHED = (
+    *("gpu", "engine", "serving", "tp", "pp", "expert_parallel", "attention_dp"),
+    *("context_parallel", "expert_balancing", "batch_overlap", "max_batched_tokens"),
+    *("draft_tokens", "prefill_tp", "prefill_pp", "prefill_expert_parallel"),
+    *("prefill_attention_dp", "prefill_max_batched_tokens", "prefill_workers", "decode_workers"),
+)
+_DEFAULTS = dict.fromkeys(_SEARCHED, "searched") | {
+    "input_tokens": "1,024",
+    "output_tokens": "256",
+    "ttft_limit": "2 s, or more for long prompts",
+    "tpot_limit": "50 ms",
+    "replicas": "found; it cannot be given",
+}
 
 
-@flags.with_parameters("workloads", "workload", "title")
+@flags.with_parameters("workloads", "workload", "title", defaults=_DEFAULTS)
 def plan(
     parameters: dict[str, Any],
     grid: GridArgument = None,
@@ -34,32 +47,37 @@ def plan(
     target: Annotated[
         str, typer.Option(metavar="NAME", help="What they are for: shell, compose or kubernetes.")
     ] = "shell",
+    explore: Annotated[
+        bool, typer.Option("--explore", help="Admit deployments unlike any that was measured.")
+    ] = False,
     form: FormatFlag = Format.table,
 ) -> None:
     """Find the best deployment of a model for a load."""
-    merged = flags.merged(grid, parameters, ["model"])
-    from sweep.planning.plan import make_plan
+    source: Any = grid
+    if not (grid and is_netcdf(grid)):  # A mistake is then refused before JAX is imported.
+        source, parameters = flags.merged(grid, parameters, ["model"]), {}
+    from sweep.planning.plan import MAX_ADVISED, make_plan
     from sweep.presentation import plans
 
-    planned, destination = make_plan(merged, {}, out, launch, target), Destination(form)
-    if not destination.wants_text:
+    planned = make_plan(source, parameters, out, launch, target, explore)
+    if not (destination := Destination(form)).wants_text:
         destination.send_frame(planned.table, notes=planned.table.attrs["notes"])
         for note in planned.table.attrs["notes"]:
             tell(note)
-    elif len(planned.cases) > 1:
+    elif len(planned.answers) > 1:
         show_texts(plans.overview(planned))
         say()
-        obstacles = [f"{case.title}: {case.obstacle}" for case in planned.cases if case.obstacle]
-        if len(obstacles) > MAX_OBSTACLES:  # The overview has the gist of each.
+        obstacles = [f"{a.title}: {a.obstacle}" for a in planned.answers if a.obstacle]
+        if len(obstacles) > MAX_ADVISED:  # The overview has the gist of each.
             obstacles = []
-        paragraphs([*obstacles, *planned.assumptions, *plans.footnotes(planned)])
-    elif (case := planned.cases[0]).obstacle:
-        paragraphs([f"No deployment works. {case.obstacle}", *planned.assumptions])
+        paragraphs([*planned.totals, *obstacles, *planned.assumptions, *plans.footnotes(planned)])
+    elif (answer := planned.answers[0]).obstacle:
+        paragraphs([f"No deployment works. {answer.obstacle}", *planned.assumptions])
     else:
-        paragraphs(plans.recommendation(case))
-        say(f"\nThe best on each GPU, of {planned.searched:,} tried:")
-        show_texts(plans.best_of_each_gpu(case))
+        texts, legend = plans.best_of_each_gpu(answer.table, answer.case.goal)
+        paragraphs(plans.recommendation(answer))
         say()
-        paragraphs(plans.facts(case, planned.assumed))
+        show_texts(texts)
+        paragraphs([legend, "", *answer.remarks, *plans.assumptions(answer, planned.assumed)])
     if planned.written:
         tell(f"Wrote {', '.join(map(str, planned.written))}")

@@ -55,6 +55,22 @@ def evidence(columns: Columns) -> np.ndarray:
     return np.asarray(reduce(np.maximum, levels), np.float32)
 
 
+def never_measured(columns: Columns) -> dict[str, np.ndarray]:
+    """In words, what no run of their engine had, and for each the points that have it. A profile
+    without counts of runs says nothing."""
+    engines, found = columns.definitions.engines, dict[str, np.ndarray]()
+    for different, numbers in traits_of(columns):
+        lacking = [
+            _never_measured(engines[t.engine], t) if t and engines[t.engine].basis else []
+            for t in different
+        ]
+        for words in dict.fromkeys(words for own in lacking for words in own):
+            found[words] = (
+                found.get(words, False) | np.array([words in own for own in lacking])[numbers]
+            )
+    return found
+
+
 def evidence_note(columns: Columns) -> str:
     """What one point's prediction rests on."""
     point, defined = columns.row(), columns.definitions

@@ -37,6 +37,7 @@ class Definitions:
         self.traces: dict[str, Trace] = {}
         self.trace_columns: dict[str, str] = {}
         self.requests: dict[str, Requests] = {}  # of the traces whose files were read
+        self.trace_files: dict[str, Path] = {}
 
     def define(
         self, gpus: object = None, models: object = None, trace_columns: object = None
@@ -107,13 +108,16 @@ class Definitions:
 
     def _trace(self, given: str) -> str:
         if given not in self.traces:
-            # It imports pandas, which a command without a trace need not wait for.
-            from sweep.inputs.traffic.trace_files import read_requests
-
-            path = sources.local_path(given, self.folder) or Path(given)
-            self.requests[given] = read_requests(path, self.trace_columns)
-            self.traces[given] = summarise(self.requests[given])
+            self.read_trace(given, sources.local_path(given, self.folder) or Path(given))
         return given
+
+    def read_trace(self, name: str, path: Path) -> None:
+        """Let a name stand for the requests in a file."""
+        # It imports pandas, which a command without a trace need not wait for.
+        from sweep.inputs.traffic.trace_files import read_requests
+
+        self.requests[name], self.trace_files[name] = read_requests(path, self.trace_columns), path
+        self.traces[name] = summarise(self.requests[name])
 
     def _model(self, given: str) -> str:
         catalog = sources.model_catalog()

@@ -244,8 +244,8 @@ class Grid:
         wanted = {*self.outputs, "status", *(() if set(slopes) & set(self.outputs) else slopes)}
         return tuple(name for name in available if name in wanted)
 
-    def to_json(self) -> str:
-        """The resolved grid. A long axis is left to the result's coordinate of that name."""
+    def settings_record(self) -> dict[str, Any]:
+        """Its values and workloads. A long axis is left to the result's coordinate of that name."""
         parameters = {
             name: _stored(values) if values.size <= MAX_RECORDED_VALUES else "coordinate"
             for name, values in self.values.items()
@@ -255,13 +255,12 @@ class Grid:
             for label, workload in self.workloads.items()
             if label in self.values["workload"]
         }
+        return {"parameters": parameters, "workloads": workloads}
+
+    def to_json(self) -> str:
+        """The resolved grid."""
         options = {name: getattr(self, name) for name in OPTIONS}
-        record = {
-            "parameters": parameters,
-            "workloads": workloads,
-            "listed": list(self.listed),
-            **options,
-        }
+        record = self.settings_record() | {"listed": list(self.listed), **options}
         return json.dumps(record | self.columns.record(), ensure_ascii=False)
 
 
@@ -333,7 +332,10 @@ def _stored(values: np.ndarray) -> Any:
 
 
 def restored(name: str, values: np.ndarray) -> np.ndarray:
-    """A column from the values of a record or a coordinate."""
+    """A column from the values of a record or a coordinate. Where a plan simulated a trace's own
+    times, the formulas take random arrivals."""
+    if name == "arrivals":
+        values = np.where(values == "trace", "poisson", values)
     if PARAMETERS[name].is_text or values.dtype.kind in "iufb":
         return as_column(name, values)
     unset = (None, PARAMETERS[name].word)

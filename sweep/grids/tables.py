@@ -168,6 +168,16 @@ def _has_sized_fleets(frame: pd.DataFrame) -> bool:
     return as_written and titles.index("replicas") > titles.index("status")
 
 
+def _planned_fleets(frame: pd.DataFrame, given: dict[str, np.ndarray]) -> np.ndarray:
+    """The parameter `replicas` that gives a plan's rows again, where they are at a given load."""
+    users, rate, workers = (
+        given.get(n, np.nan) for n in ("users", "request_rate", "decode_workers")
+    )
+    is_loaded = (users > 0) | ((rate > 0) & (given["arrivals"] == "poisson"))
+    decoders = pd.to_numeric(frame["replicas"], errors="coerce").to_numpy(float)
+    return np.where(is_loaded, decoders / np.nan_to_num(workers, nan=1), np.nan)
+
+
 def refuse_overwriting(frame: pd.DataFrame, names: Iterable[str] = VARIABLES) -> None:
     """A column that has a variable's name would be ignored and then replaced, unless it is ours."""
     for title in () if _is_our_output(frame) else frame.columns:
@@ -204,6 +214,8 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
     own = PARAMETERS.keys() - common.values.keys()
     if _has_sized_fleets(frame):
         own.discard("replicas")
+    if is_plan := {"chance_cheapest", "arrivals"} <= set(frame) and _is_our_output(frame):
+        frame = frame.assign(arrivals=frame["arrivals"].replace("trace", "poisson"))
     for name in (column for column in frame.columns if column in own):
         read: dict[str, Any] = {}
         keys = [repr(cell) for cell in frame[name]]
@@ -214,6 +226,9 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
                         blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
                     )
         given[name] = as_column(name, [read[key] for key in keys])
+    has_other_load = common.values.keys() & {"request_rate", "users", "replicas", "gpu_budget"}
+    if is_plan and _has_sized_fleets(frame) and not has_other_load:
+        given["replicas"] = _planned_fleets(frame, given)
 
     for name in REQUIRED:
         if name not in given and not (name in LENGTHS and "trace" in given):

@@ -96,6 +96,15 @@ _TABLE = (
 
 VARIABLES = {variable.name: variable for variable in _TABLE}
 
+OF_A_PLAN = {
+    "plan_rank": "Place in the plan's list, from 0",
+    "confirmed": "Whether a simulation that settled met the SLOs",
+    "fleet_gpus_low": "GPUs in the fleet: the low end of the 80% interval",
+    "fleet_gpus_high": "GPUs in the fleet: the high end of the 80% interval",
+    "chance_cheapest": "Chance to be the best of the deployments listed",
+}
+"""What a saved plan has besides, for the deployments that it lists."""
+
 
 def applicable(traits: set[str], extras: bool = False) -> tuple[str, ...]:
     """The variables of a run with `traits`, which are keys of NEEDS."""
@@ -116,6 +125,8 @@ def attributes(name: str) -> dict[str, object]:
     """The netCDF attributes of a variable or a parameter's coordinate."""
     if name in VARIABLES:
         return {"units": VARIABLES[name].unit, "long_name": VARIABLES[name].long_name}
+    if name in OF_A_PLAN:
+        return {"units": "1", "long_name": OF_A_PLAN[name]}
     if name not in PARAMETERS:
         return {}
     parameter = PARAMETERS[name]

@@ -44,8 +44,8 @@ DRAFT_TOKENS = (0, 1, 2, 3)
 class Options:
     """What the user fixed or listed, and for every other choice what is worth trying."""
 
-    def __init__(self, grid: Grid) -> None:
-        self.definitions = grid.definitions
+    def __init__(self, grid: Grid, explore: bool) -> None:
+        self.definitions, self._explore = grid.definitions, explore
         self.given = {n: grid.values[n].ravel().tolist() for n in SEARCHED if n in grid.values}
 
     def of(self, name: str, default: Iterable[Any]) -> list[Any]:
@@ -87,7 +87,10 @@ class Options:
         }
         values = [self.of(prefix + name, defaults[name]) for name in LAYOUT]
         given = {name for name in LAYOUT if prefix + name in self.given}
-        layouts = map(Layout._make, product(*values))
+        layouts = list(map(Layout._make, product(*values)))
+        if not self._explore and not given & {"attention_dp", "expert_parallel"}:
+            # Alone, attention_dp is predicted well above what vendors reach with it.
+            layouts = [each for each in layouts if each.expert_parallel or not each.attention_dp]
         return [layout for layout in layouts if _unusual(layout) <= given]
 
     def with_max_batched_tokens(self, rows: pd.DataFrame, role: str) -> pd.DataFrame:

@@ -1,148 +1,116 @@
-"""Simulate the finalists of a plan, and give more room to those that miss an SLO."""
+"""Give deployments the least room in which the simulation meets their SLOs.
+
+A row that was simulated has a `verdict` in words, and the figures of its `Trial`.
+"""
 
 import math
+from bisect import bisect_left
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from sweep.execution.gather import predict_rows
 from sweep.formulas.codes import Status
-from sweep.grids.columns import Columns
-from sweep.inputs.parameters import PARAMETERS
-from sweep.planning.candidates import WORKERS
+from sweep.planning.fleets import grown, unrounded_score, with_more_room
 from sweep.planning.space import Space
-from sweep.results.selection import label
-from sweep.simulation.settling import settled
-from sweep.simulation.simulate import Simulation
+from sweep.planning.trial import MAX_TRACED, Trial, simulation_name, trial
 
-MAX_FINALISTS, TRACED_GPUS = 4, 4
-GROWTH = (1.05, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3.2, 4, 6, 10)
-FINEST = 1.05
-"""The least fleet that meets the SLOs is found to within this factor."""
-REQUESTS, MAX_REQUESTS, MAX_TRACED = 20_000, 100_000, 200_000
-MAX_REPLICAS = 16
-"""Of an aggregated fleet under Poisson arrivals, this many replicas stand for the rest."""
+TRIALS, TRACED_TRIALS, TRACED_REQUESTS = 16, 200, 1_500_000
+"""The search for the cheapest ends after so many simulations, or so many requests of a trace."""
+SIMULATED = ("verdict", "confirmed", "simulated_ttft", "simulated_tpot", "needed_room")
+"""The columns that a simulation fills."""
+STRIDES = 200
+"""Of many sizes of fleet, the first step takes this share."""
 
 
-def confirmed(space: Space, ranked: pd.DataFrame, traced: bool) -> pd.DataFrame:
-    """One case's deployments, best first, led by one that the simulation has confirmed.
+class Confirmation:
+    """The simulations of one case, whose deployments have the sizes that the formulas give."""
 
-    Each finalist is the best of another GPU or serving mode, and gains a `verdict` in words.
-    Deployments that would beat the leader by the analytical model alone are dropped, since their
-    like needed more room. That model knows nothing of a trace's bursts, so there only finalists are
-    kept, of several GPUs.
-    """
-    finalists: list[pd.DataFrame] = []
-    scores: dict[str, float] = {}  # the best that each GPU was confirmed at
-    wanted, untried = TRACED_GPUS if traced else 1, ranked
-    while len(untried) and len(finalists) < MAX_FINALISTS * wanted:
-        first = untried.iloc[:1]
-        gpu, hope = first["gpu"].item(), first["score"].item()
-        if sum(score <= hope for score in scores.values()) >= wanted:
-            break
-        if hope < scores.get(gpu, math.inf):
-            finalists.append(found := _with_room(space, first, traced))
-            if found["status"].item() == Status.OK:
-                scores[gpu] = min(found["score"].item(), scores.get(gpu, math.inf))
-        untried = untried[(untried["gpu"] != gpu) | (untried["serving"] != first["serving"].item())]
-    tried = pd.concat(finalists)
-    if not scores:
-        return tried
-    best = min(scores.values())
-    others = ranked.iloc[1:] if best == ranked["score"].iloc[0] else untried
-    others = others[(others["score"] >= best) & (not traced)]
-    passed = tried[tried["status"] == Status.OK]
-    return pd.concat([passed, others]).sort_values("score", kind="stable")
+    def __init__(self, space: Space, predicted: pd.DataFrame) -> None:
+        self._space, self._predicted, self._trials = space, predicted, 0
+        self._case = space.case_of(predicted)
+        self.failures: list[str] = []
 
+    def cheapest(self) -> pd.DataFrame:
+        """The rows that the simulation passed on its way to the cheapest, which comes first.
 
-def _with_room(space: Space, row: pd.DataFrame, traced: bool) -> pd.DataFrame:
-    """The deployment, with the least further room in which the simulation meets its SLOs."""
-    misses: dict[float, str] = {}
+        Once one has passed, each that the formulas find cheaper still gets a trial with the most
+        room that would cost less.
+        """
+        rows = self._predicted.assign(unrounded=unrounded_score(self._predicted))
+        # The formulas know nothing of a trace's bursts, which fill any fleet.
+        keys = ["unrounded"] if self._case.is_traced else ["score", "unrounded"]
+        passed, best, most = [self._predicted.iloc[:0]], math.inf, self._most_trials()
+        for number, score in rows.sort_values(keys, kind="stable")["score"].items():
+            if self._trials >= most:
+                break
+            if score < best and len(found := self.with_room(number, best)):
+                passed.insert(0, found)
+                best = found["score"].item()
+        return pd.concat(passed)
 
-    def grown_by(growth: float) -> tuple[pd.DataFrame, str]:
-        grown = space.evaluated(_relieved(space, row, growth)) if growth > 1 else row
-        if grown["status"].item() not in (Status.OK, Status.OVER_BUDGET):
-            return grown, first_miss
-        if (score := grown["score"].item()) not in misses:
-            misses[score] = _missed(space.columns(grown), grown.iloc[0], traced)
-        return grown, misses[score]
+    def _most_trials(self) -> float:
+        if not self._case.is_traced:
+            return TRIALS
+        columns = self._space.columns(self._predicted.iloc[:1])
+        requests = min(columns.definitions.traces[columns["trace"].item()].requests, MAX_TRACED)
+        return np.clip(TRACED_REQUESTS / requests, TRIALS, TRACED_TRIALS)
 
-    simulation, first_miss = _name(space.columns(row), traced), grown_by(1)[1]
-    if not first_miss:
-        return row.assign(verdict=None if row["status"].item() else f"Confirmed by {simulation}.")
-    low = 1.0
-    for high in GROWTH:
-        grown, missed = grown_by(high)
-        if not missed:
-            break
-        low = high
-    else:
-        words = f"In {simulation}, {missed} even with {GROWTH[-1]} times the room. Loosen that SLO."
-        return grown.assign(status=Status.TTFT_LIMIT_MISSED, verdict=words)
-    while high / low > FINEST:
-        middle = math.sqrt(low * high)
-        between, missed = grown_by(middle)
-        low, high, grown = (middle, high, grown) if missed else (low, middle, between)
+    def with_cheapest(self) -> pd.DataFrame:
+        """All rows, of which none is cheaper than one that has passed; or none, if none passes."""
+        if (passed := self.cheapest()).empty:
+            return passed
+        others, cheapest = self._predicted.drop(passed.index), passed.iloc[:1]
+        growth = cheapest["score"].item() / unrounded_score(others)
+        if self._case.is_traced:  # Until they are simulated, all need as much room for the bursts.
+            growth = np.maximum(growth, (cheapest["score"] / unrounded_score(cheapest)).item())
+        others = grown(self._space, others, growth.fillna(1).to_numpy())  # A price may be 0.
+        return pd.concat([passed, others[others["status"] == Status.OK]])
 
-    relief = 1 - grown["throughput"].item() / row["throughput"].item()
-    change = f"each replica carries {relief:.0%} less, which the simulation confirms."
-    before, after = (point.iloc[0].get("fleet_gpus", math.nan) for point in (row, grown))
-    if grown["status"].item() == Status.OVER_BUDGET:
-        change = f"it takes more GPUs than the GPU budget. Raise gpu_budget to {after:,.0f}."
-    elif before < after:
-        change = (
-            f"the fleet grew from {before:,.0f} to {after:,.0f} GPUs, "
-            "which the simulation confirms."
+    def with_room(self, number: int, ceiling: float = math.inf) -> pd.DataFrame:
+        """A row with the least room that passes and scores below `ceiling`, or else no row."""
+        space, row = self._space, self._predicted.loc[[number]]
+
+        @cache
+        def rungs() -> pd.DataFrame:
+            found = with_more_room(space, row)
+            return found[found["score"] < ceiling]
+
+        @cache
+        def tried(rung: int) -> Trial:
+            self._trials += 1
+            return trial(space, rungs().iloc[[rung]] if rung else row)
+
+        if ceiling < math.inf and tried(len(rungs()) - 1).missed:
+            return row.iloc[:0]
+        low, high = -1, 0
+        while missed := tried(high).missed:
+            if high == len(rungs()) - 1:
+                room = ", even with the most room that was tried" if high else ""
+                self.failures.append(f"In {simulation_name(space, row)}, {missed}{room}.")
+                return row.iloc[:0]
+            low, high = high, min(2 * high + 1 + len(rungs()) // STRIDES, len(rungs()) - 1)
+        rung = bisect_left(range(high), True, low + 1, key=lambda rung: not tried(rung).missed)
+        found, last = rungs().iloc[[rung]] if rung else row, tried(rung)
+        return found.assign(
+            verdict=_verdict(simulation_name(space, row), row.iloc[0], found.iloc[0], last),
+            confirmed=last.confirmed,
+            needed_room=rung > 0,
+            simulated_ttft=last.ttft,
+            simulated_tpot=last.tpot,
         )
-    return grown.assign(verdict=f"In {simulation}, {first_miss}, so {change}")
 
 
-def _name(columns: Columns, traced: bool) -> str:
-    if not traced:
-        return "the simulation"
-    if Simulation(columns.scalar(), True, MAX_TRACED).omitted:
-        return f"the simulation of the trace's busiest {MAX_TRACED:,} requests"
-    return "the simulation of the trace's own bursts"
-
-
-def _relieved(space: Space, row: pd.DataFrame, growth: float) -> pd.DataFrame:
-    """The deployment with less load on each replica, as parameters that give that again."""
-    columns, point = space.columns(row), row.iloc[0]
-    rate = columns["request_rate"].item()
-    if rate > 0 and point["serving"] == "disaggregated" and not space.options.any_given(WORKERS):
-        counts = point["prefill_replicas"], point["replicas"]
-        return row.assign(
-            **{name: math.ceil(n * growth) for name, n in zip(WORKERS, counts, strict=True)}
+def _verdict(simulation: str, before: pd.Series, after: pd.Series, last: Trial) -> str:
+    if not last.confirmed:
+        why = "A static batch is not simulated"
+        return f"{why if after['serving'] == 'static' else 'No simulation of it settled'}."
+    if after["score"] == before["score"]:
+        return f"Confirmed by {simulation}."
+    if after.get("fleet_gpus", math.nan) > before.get("fleet_gpus", math.nan):
+        fewer = f"{before['fleet_gpus']:,.0f}"
+        return (
+            f"Confirmed by {simulation}, in which the {fewer} that the formulas give were too few."
         )
-    least = PARAMETERS["max_load"].low
-    idle = columns.replace(max_load=least, ttft_limit=np.inf, tpot_limit=np.inf)
-    saturation = predict_rows(idle)["request_throughput"].item() / least
-    each = point["request_throughput"] / growth
-    if rate > 0:
-        each = min(
-            1.002 * rate / math.ceil(point["replicas"] * growth), point["request_throughput"]
-        )
-    return row.assign(max_load=max(round(each / saturation, 6), least))
-
-
-def _missed(columns: Columns, row: pd.Series, traced: bool) -> str:
-    """What the simulation found beyond an SLO, if anything."""
-    point = columns.row()
-    unit = point["decode_workers"] if row["serving"] == "disaggregated" else 1
-    decoders = row["replicas"] if row.get("replicas", math.nan) > 0 else unit
-    rate = (
-        point["request_rate"] if point["request_rate"] > 0 else decoders * row["request_throughput"]
-    )
-    copies = round(decoders / unit)
-    simulated = copies if traced else min(copies, MAX_REPLICAS)
-    requests = int(np.clip(10 * row["concurrency"] * simulated * unit, REQUESTS, MAX_REQUESTS))
-    one = columns.replace(request_rate=rate * simulated / copies, replicas=simulated).scalar()
-    simulation = Simulation(one, traced, MAX_TRACED if traced else requests, busiest=True)
-    table = settled(simulation.run())
-    percentile = point["percentile"]
-    for metric in ("ttft", "tpot"):
-        seen = table[metric].quantile(percentile / 100) if percentile > 0 else table[metric].mean()
-        if seen > point[f"{metric}_limit"]:
-            statistic = f"p{percentile:g}" if percentile > 0 else "mean"
-            return f"the {statistic} {metric.upper()} was {label(metric, float(seen))}"
-    return ""
+    relief = 1 - after["throughput"] / before["throughput"]
+    return f"Confirmed by {simulation}, at {relief:.0%} less load than the formulas allow."

@@ -1,4 +1,6 @@
-"""When no deployment works: what stands in the way, and the least change that would do."""
+"""When no deployment works: what stands in the way."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,35 +17,16 @@ CV_STEP = 0.05
 
 def obstacle(space: Space, rows: pd.DataFrame, refused: pd.DataFrame) -> str:
     """For one case, from the deployments that start, or else from the layouts that do not."""
-    if "verdict" in rows and rows["verdict"].notna().any():
-        order = ["status", "fleet_gpus"] if "fleet_gpus" in rows else ["status", "score"]
-        return str(rows.sort_values(order, ascending=[False, True])["verdict"].dropna().iloc[0])
     if len(rows) and (rows["status"] == Status.UNSUPPORTED).all():
         return _broken_rules(space, rows)
     if rows.empty or rows["tpot"].isna().all():
         return _none_starts(space, pd.concat([rows, refused]))
-
-    cause = "Every deployment is too slow"
-    point, cures = space.columns(rows.iloc[:1]).row(), []
-    if len(over := rows[rows["status"] == Status.OVER_BUDGET]):
-        least = over.loc[over["fleet_gpus"].idxmin()]
-        cause = f"It takes {least['fleet_gpus']:,.0f} GPUs, which is over the GPU budget"
-        cures.append(f"raise gpu_budget to {least['fleet_gpus']:,.0f} ({least['gpu']})")
-    # A point that misses an SLO has the latencies of a single request.
-    late = rows[rows["status"].isin([Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED])]
-    late = late[~(late["gpu_count"] > point["gpu_budget"])]
-    if len(late):
-        excess = {m: (late[m] / point[f"{m}_limit"]).clip(lower=1) for m in ("ttft", "tpot")}
-        nearest = late.loc[(excess["ttft"] * excess["tpot"]).idxmin()]
-        limits = [
-            f"{m}_limit to {label(m, float(nearest[m]) * 1.01)}"
-            for m in excess
-            if nearest[m] > point[f"{m}_limit"]
-        ]
-        cures.append(
-            f"raise {' and '.join(limits)}, which {nearest['gpu']} meets at the lightest load"
-        )
-    return f"{cause}. The least change: {', or '.join(cures)}."
+    too_wide = rows["tp"] * rows["pp"] > space.setting(rows, "gpu_budget")
+    if too_wide.all():
+        return "It does not fit in the memory of so few GPUs."
+    if (rows["status"] == Status.OVER_BUDGET).any():
+        return "Every fleet that meets the SLOs is over the GPU budget."
+    return "Every deployment is too slow."
 
 
 def _none_starts(space: Space, rows: pd.DataFrame) -> str:
@@ -58,8 +41,7 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
         lacking = label("kv_memory", float(max(nearest["kv_memory"] - nearest["kv_capacity"], 0)))
         return (
             f"It does not fit in memory. The nearest layout, tp {nearest['tp']:.0f} and pp "
-            f"{nearest['pp']:.0f} on {nearest['gpu']}, lacks at least {lacking} on each GPU. "
-            f"{Status(nearest['status']).cure}"
+            f"{nearest['pp']:.0f} on {nearest['gpu']}, lacks at least {lacking} on each GPU."
         )
     if Status.UNSUPPORTED in statuses:
         return _broken_rules(space, rows)
@@ -74,23 +56,29 @@ def _broken_rules(space: Space, rows: pd.DataFrame) -> str:
     return " ".join({finding.engine.name: str(finding) for finding in findings}.values())
 
 
-def _too_long(columns: Columns) -> str:
+def _context(columns: Columns) -> tuple[float, str]:
+    """The longest request that a point accepts, and what sets that."""
     point = columns.row()
-    context, limit = (
-        columns.definitions.models[point["model"]].architecture.context,
-        "the model's context",
-    )
-    if point["max_context"] > context:
+    context = columns.definitions.models[point["model"]].architecture.context
+    if 0 < point["max_context"] <= context:
+        return point["max_context"], "the max_context"
+    return context, "the model's context"
+
+
+def _too_long(columns: Columns) -> str:
+    context, limit = _context(columns)
+    if columns.row()["max_context"] > context:
         return f"max_context exceeds {limit} of {context:,}. Lower it."
-    if point["max_context"] > 0:
-        context, limit = point["max_context"], "the max_context"
-    cause = (
-        f"The longest request, of {longest_request(columns)[0]:,.0f} tokens, exceeds {limit} "
-        f"of {context:,.0f}."
-    )
+    longest = longest_request(columns)[0]
+    return f"The longest request, of {longest:,.0f} tokens, exceeds {limit} of {context:,.0f}."
+
+
+def fitting_spread(columns: Columns) -> list[dict[str, Any]]:
+    """For a point whose longest prompts are too long, the most `input_cv` at which they are not."""
+    point, (context, _) = columns.row(), _context(columns)
     spreads = np.arange(1, int(point["input_cv"] / CV_STEP + 1e-9) + 1) * CV_STEP
-    if len(spreads) and not point["trace"]:
-        tried = columns.listing(np.zeros(len(spreads), int)).replace(input_cv=spreads)
-        if len(fitting := spreads[longest_request(tried) <= context]):
-            return f"{cause} That is the 99.9th percentile: lower input_cv to {fitting[-1]:g}."
-    return f"{cause} Shorten it."
+    if point["trace"] or not len(spreads) or longest_request(columns)[0] <= context:
+        return []
+    tried = columns.listing(np.zeros(len(spreads), int)).replace(input_cv=spreads)
+    fitting = spreads[longest_request(tried) <= context]
+    return [{"input_cv": round(float(spread), 2)} for spread in fitting[-1:]]

@@ -15,7 +15,7 @@ from sweep.deploy.capacity import AT_REST
 from sweep.formulas.codes import Status
 from sweep.grids.support import as_started
 from sweep.planning.candidates import LAYOUT, MAX_BATCHED_TOKENS, PREFILL, SWITCHES, WORKERS
-from sweep.planning.space import Space
+from sweep.planning.space import Case, Space
 from sweep.planning.workers import with_workers
 
 MACHINE = ["place", "gpu", "engine"]
@@ -31,11 +31,15 @@ class Searched(NamedTuple):
     tried: pd.DataFrame  # whole deployments
     refused: pd.DataFrame  # layouts in which the model does not start
 
+    def of_case(self, case: Case) -> "Searched":
+        """The rows of one case."""
+        return Searched(*(rows[rows["case"] == case.number] for rows in self))
+
 
 def search(space: Space) -> Searched:
     """Run every stage."""
     options = space.options
-    machines = options.machines(space.base.names("price_list"), space.base.uses("price"))
+    machines = space.machines
     pools, refused = _starting(space, options.pools(machines))
     featured, servings = _without_ignored(space, options.with_features(pools)), _servings(space)
 
@@ -101,9 +105,11 @@ def _disaggregated(space: Space, layouts: pd.DataFrame, pools: pd.DataFrame) -> 
 
     # The cheapest per token go on too, since rounding to whole workers may favour them.
     orders = [["score", "cost_per_million_tokens"], ["cost_per_million_tokens"]]
-    best = _leaders(matched[_meets_slos(matched)], orders, KEPT_PAIRS)
+    working = matched[_meets_slos(matched)]
+    best = _leaders(space, working, orders, KEPT_PAIRS, _is_doubtful(space, working))
     if best.empty:
         return matched.assign(**dict.fromkeys(WORKERS, np.nan))
+    best = best.assign(matched_ratio=best["prefill_replicas_per_decode"])
     return space.evaluated(with_workers(space, best))
 
 
@@ -123,10 +129,9 @@ def _best_prefills(space: Space, pools: pd.DataFrame, decoders: pd.DataFrame) ->
     replicas = np.maximum(np.ceil(gpus_per_rate * rate / replica_gpus), 1)
     rows = rows.assign(gpus_per_rate=gpus_per_rate, whole_gpus=replicas * replica_gpus)
     orders = [["gpus_per_rate"], ["whole_gpus", "gpus_per_rate"]]
-    # An engine may refuse a pipeline beside the best decode pool, so the best without one stays.
-    plain = _leaders(rows[rows["prefill_pp"] == 1], orders, 1)
-    kept = pd.concat([_leaders(rows, orders, KEPT_PREFILLS), plain])
-    return kept[[*MACHINE, *PREFILL]].drop_duplicates()
+    # An engine may refuse a pipeline beside the best decode pool, so the best without one stay.
+    apart = _is_doubtful(space, rows) | (rows["prefill_pp"] > 1)
+    return _leaders(space, rows, orders, KEPT_PREFILLS, apart)[[*MACHINE, *PREFILL]]
 
 
 def _plainest(decoders: pd.DataFrame) -> pd.DataFrame:
@@ -147,14 +152,36 @@ def _screened(space: Space, rows: pd.DataFrame, groups: list[str]) -> pd.DataFra
     closed = space.evaluated(rows, arrivals="closed", percentile=np.nan)
     closed = closed.sort_values(["status", "score", "cost_per_million_tokens"])
     closed = closed[_meets_slos(closed) | ~closed.duplicated(MACHINE)]
-    return closed.groupby([*MACHINE, *groups]).head(KEPT_BY_SCREEN)[rows.columns]
+    kept = _first(space, closed, [*MACHINE, *groups], KEPT_BY_SCREEN, _is_doubtful(space, closed))
+    return kept[rows.columns]
+
+
+def _is_doubtful(space: Space, rows: pd.DataFrame) -> pd.Series:
+    """Whether a row has more that was never measured than another of its machine. The two kinds
+    compete apart, since a plan may leave such rows out."""
+    doubts = pd.Series(space.doubts(rows), rows.index)
+    return doubts > doubts.groupby([rows[name] for name in MACHINE]).transform("min")
 
 
 def _meets_slos(rows: pd.DataFrame) -> pd.Series:
     return rows["status"].isin([Status.OK, Status.OVER_BUDGET])
 
 
-def _leaders(rows: pd.DataFrame, orders: list[list[str]], count: int) -> pd.DataFrame:
-    """The rows that are among their machine's first `count` in any of the orders."""
-    leaders = pd.concat(rows.sort_values(by).groupby(MACHINE).head(count) for by in orders)
+def _first(
+    space: Space, rows: pd.DataFrame, groups: list[str], count: int, doubtful: pd.Series
+) -> pd.DataFrame:
+    """Each group's first `count` rows, and its first doubtful ones. Unless the plan explores, one
+    of those is enough to say what they might save."""
+    doubtful = doubtful[rows.index]
+    most = np.where(doubtful & (not space.explore), 1, count)
+    return rows[rows.groupby([*groups, doubtful]).cumcount() < most]
+
+
+def _leaders(
+    space: Space, rows: pd.DataFrame, orders: list[list[str]], count: int, doubtful: pd.Series
+) -> pd.DataFrame:
+    """The rows that are among their machine's first in any of the orders."""
+    leaders = pd.concat(
+        _first(space, rows.sort_values(by), MACHINE, count, doubtful) for by in orders
+    )
     return leaders[~leaders.index.duplicated()]

@@ -6,32 +6,59 @@ its combination of conditions. Each case gets a ranking of its own.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from sweep.evidence.coverage import never_measured
 from sweep.execution.gather import predict_rows
-from sweep.grids.columns import Columns, as_column
+from sweep.execution.points import look_up, prefill_gpus
+from sweep.grids.columns import Columns, as_column, is_set
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import VARIABLES, computed
-from sweep.planning.candidates import SEARCHED, Options
+from sweep.planning.candidates import SEARCHED, WORKERS, Options
 from sweep.results.ranking import goal_of_each, score
 from sweep.results.selection import is_condition
 
+ROOM = ("max_load", "max_batch_size")
+"""The parameters by which a row's replicas are given less load than the formulas allow."""
+
+
+class Case(NamedTuple):
+    """One combination of conditions."""
+
+    number: int
+    conditions: dict[str, Any]  # the values of those that are swept
+    stand_in: Columns  # a point with them
+    goal: str
+    is_traced: bool  # its requests come at a trace's own times
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether it has a load that any number of replicas can be evaluated at."""
+        point = self.stand_in.row()
+        return point["users"] > 0 or (point["request_rate"] > 0 and point["arrivals"] == "poisson")
+
 
 class Space:
-    """One plan's grid, divided into the `options` to search and the `places` to search at."""
+    """One plan's grid, divided into the `options` to search and the `places` to search at.
 
-    def __init__(self, grid: Grid) -> None:
-        self.options = Options(grid)
+    `traced` has the workloads whose arrivals are a trace's own, as `without_trace_times` gives.
+    """
+
+    def __init__(self, grid: Grid, traced: set[str], explore: bool) -> None:
+        self.asked, self.traced, self.explore = grid, traced, explore
+        self.options = Options(grid, explore)
         self.grid = _unsearched(grid, self.options)
         self.base = self.grid.columns
         if "static" in self.options.of("serving", []) and self.has_poisson_arrivals:
             raise InputError("serving: static batches have no random arrivals. Plan them alone.")
         self.conditions = [name for name in self.grid.sizes if is_condition(name)]
         self.places = self._places()
+        self.cases = [self._case(row) for _, row in self.places.drop_duplicates("case").iterrows()]
         self._set_by_workloads = {
             name: self._of_workloads(grid, name)
             for name in SEARCHED
@@ -42,6 +69,16 @@ class Space:
     def has_poisson_arrivals(self) -> bool:
         """Whether any place has them."""
         return "poisson" in self.base.names("arrivals")
+
+    @property
+    def fixes_workers(self) -> bool:
+        """Whether the user gave counts of workers."""
+        return self.options.any_given(WORKERS) or bool(self._set_by_workloads.keys() & WORKERS)
+
+    @cached_property
+    def machines(self) -> list[tuple[str, str]]:
+        """The pairs of GPU and engine to search."""
+        return self.options.machines(self.base.names("price_list"), self.base.uses("price"))
 
     def _at_each_place(self, values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, self.base.shape).ravel()
@@ -61,8 +98,33 @@ class Space:
                     min((kind[0].kv_heads for kind in model.attention), default=np.inf)
                     for model in models
                 ],
+                **{name: self._at_each_place(self.base[name]) for name in ROOM},
+                "prefill_gpu": self._at_each_place(self.base["prefill_gpu"]),
             }
         )
+
+    def _case(self, first: pd.Series) -> Case:
+        position = np.unravel_index(first["place"], self.base.shape or (1,))
+        point = self.base.listing(np.array([first["place"]]))
+        conditions = {
+            name: self.grid.values[name][index : index + 1].item()
+            for name, index in zip(self.grid.sizes, position, strict=False)
+            if name in self.conditions
+        }
+        workload = conditions.get("workload", np.ravel(self.grid.values.get("workload", ""))[0])
+        goal = str(goal_of_each(point)[0])
+        return Case(first["case"], conditions, point, goal, workload in self.traced)
+
+    def case_of(self, rows: pd.DataFrame) -> Case:
+        """That of some rows which share it."""
+        return self.cases[rows["case"].iloc[0]]
+
+    def values_of(self, case: Case) -> dict[str, np.ndarray]:
+        """What was asked, as the values of a grid with that one case and no workloads."""
+        values = dict(self.asked.values)
+        values |= {name: np.array(v, values[name].dtype) for name, v in case.conditions.items()}
+        workload = self.asked.workloads.get(values.pop("workload", np.array("")).item(), {})
+        return values | {name: as_column(name, value) for name, value in workload.items()}
 
     def _of_workloads(self, grid: Grid, name: str) -> np.ndarray:
         """At each place, the value that its workload gives a searched parameter, or None."""
@@ -72,13 +134,34 @@ class Space:
 
     def columns(self, rows: pd.DataFrame, **settings: Any) -> Columns:
         """The points that rows stand for, with `settings` in place of their own values."""
-        names = [name for name in (*SEARCHED, "max_load", "max_batch_size") if name in rows]
-        own = {name: as_column(name, rows[name]) for name in names}
+        own = {name: as_column(name, rows[name]) for name in (*SEARCHED, *ROOM) if name in rows}
         return self.base.listing(rows["place"].to_numpy()).replace(**own | settings)
 
     def setting(self, rows: pd.DataFrame, name: str) -> np.ndarray:
         """Each row's value of a parameter that is not searched."""
         return self._at_each_place(self.base[name])[rows["place"].to_numpy()]
+
+    def prices(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, that of a GPU that decodes and that of one that prefills."""
+        columns, gpus = self.columns(rows), self.base.definitions.gpus
+
+        def of(names: np.ndarray) -> np.ndarray:
+            listed = look_up(
+                lambda gpu, prices: gpus[gpu].price_on(prices),
+                names,
+                columns["price_list"],
+                dtype=float,
+            )
+            is_given = is_set(columns["price"]) & (names == columns["gpu"])
+            return np.where(is_given, columns["price"], listed)
+
+        split = columns["serving"] == "disaggregated"
+        return of(columns["gpu"]), of(np.where(split, prefill_gpus(columns), columns["gpu"]))
+
+    def doubts(self, rows: pd.DataFrame) -> np.ndarray:
+        """For each row, how many of its traits no measured run of its engine had."""
+        masks = never_measured(self.columns(rows)).values() if len(rows) else ()
+        return sum(masks, np.zeros(len(rows), int))
 
     def evaluated(self, rows: pd.DataFrame, **settings: Any) -> pd.DataFrame:
         """Rows with their variables, and the `score` by which they rank: the lower the better."""
@@ -93,7 +176,8 @@ class Space:
         goals = goal_of_each(columns)
         for goal in set(goals):
             rows["score"] = rows["score"].mask(goals == goal, score(rows, goal))
-        return rows
+        gpus = self.base.definitions.gpus
+        return rows.assign(per_host=rows["gpu"].map({n: gpu.per_host for n, gpu in gpus.items()}))
 
 
 def _unsearched(grid: Grid, options: Options) -> Grid:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.evidence.notes import point_notes
 from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.parameters import HARDWARE, SCALES
@@ -21,7 +20,6 @@ from sweep.presentation.plots.files import draw
 from sweep.presentation.plots.point import operations
 from sweep.presentation.wording import GOAL_WORDS, demand, readable
 from sweep.results import summary
-from sweep.results.recorded import grid_of
 from sweep.results.selection import configuration, label
 
 MAX_ROWS = 8
@@ -44,7 +42,9 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     amount = f"{show_number(first[target])} {unit}"
     why = f"Of the configurations that meet every SLO, it gives {aim}: {amount}."
     runner_up = ""
-    if len(best) > 1 and first[target]:
+    if first.get("plan_rank", np.nan) >= 0:  # It may be simpler or surer, and not the cheapest.
+        why = f"The plan leads with it, at {amount}."
+    elif len(best) > 1 and first[target]:
         gap = abs(best[target][1] / first[target] - 1)
         runner_up = f"Next comes {configuration(best.iloc[1], swept)}, {gap:.0%} behind."
     if summary.swept_hardware(case.points) != summary.priced_hardware(case.points):
@@ -68,7 +68,7 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
         "why": f"{why} {_experience(first)} {runner_up}",
         "binds": _binds(first),
         "helps": f"For {at}: {helps[0].lower()}{helps[1:]}",
-        "notes": point_notes(grid_of(summary.point_of(case.points, first)).columns),
+        "notes": summary.notes_at(summary.point_of(case.points, first)),
         "table": table,
         "figures": [image for pair in plots if with_figures and (image := _image(*pair))],
     }

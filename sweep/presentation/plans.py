@@ -1,4 +1,4 @@
-"""A plan in a few lines."""
+"""A plan on one screen."""
 
 import pandas as pd
 
@@ -6,163 +6,147 @@ from sweep.deploy.capacity import served_context
 from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns
+from sweep.inputs.gpus import FIGURES
+from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
+from sweep.planning import wording
 from sweep.planning.candidates import SEARCHED
-from sweep.planning.plan import Case, Plan
-from sweep.presentation.wording import GOAL_WORDS, demand, readable
-from sweep.results.ranking import complexity
-from sweep.results.selection import configuration, in_words, label
+from sweep.planning.plan import Answer, Plan
+from sweep.planning.space import ROOM
+from sweep.presentation.wording import demand
+from sweep.results.selection import is_condition, label
 
-MAX_GPUS = 6
-_LAYOUT = [name for name in SEARCHED if name not in ("gpu", "serving")]
-
-
-def layout(row: pd.Series, varied: list[str]) -> str:
-    """Such as `sglang, tp 8, expert parallel, max batched tokens 8,192`."""
-    return configuration(row, [name for name in (*_LAYOUT, *varied) if name in row])
-
-
-def _briefly(row: pd.Series) -> str:
-    """Such as `vllm, tp 4`, or `vllm, 3P (TP2) + 1D (TP8)` for prefill and decode workers."""
-    if row["serving"] != "disaggregated":
-        return configuration(row, ["engine", "tp", "pp"])
-
-    def pool(workers: float, role: str, tp: float, pp: float) -> str:
-        stages = f" PP{pp:.0f}" if pp > 1 else ""
-        return f"{workers:.0f}{role} (TP{tp:.0f}{stages})"
-
-    prefill = pool(row["prefill_workers"], "P", row["prefill_tp"], row["prefill_pp"])
-    decode = pool(row["decode_workers"], "D", row["tp"], row["pp"])
-    return f"{row['engine']}, {prefill} + {decode}"
+MAX_GPUS = 5
+HEADINGS = {
+    "fleet_cost_per_hour": "USD/h",
+    "fleet_request_throughput": "requests/s",
+    "cost_per_million_tokens": "USD/1M",
+    "fleet_gpus": "fleet",
+    "throughput_per_gpu": "tokens/s per GPU",
+}
+UNCONFIRMED = "* Not confirmed."
 
 
-def _varied(case: Case) -> list[str]:
-    """Choices beyond those searched, of which the user listed several."""
-    found = (*SEARCHED, "max_load", "replicas")
-    others = [name for name in case.table if name in case.columns.values and name not in found]
-    return [name for name in others if case.table[name].nunique() > 1]
+def _layout(row: pd.Series, table: pd.DataFrame) -> str:
+    """With the other choices in which a plan's rows differ."""
+    unsaid: tuple[str, ...] = (*SEARCHED, "replicas")
+    if "plan_rank" in table:  # A saved plan has each GPU's figures as coordinates.
+        unsaid += (*FIGURES, "peak_flops")
+    choices = [n for n in table if n in PARAMETERS and (n in ROOM or not is_condition(n))]
+    varied = [n for n in choices if n not in unsaid and table[n].nunique(dropna=False) > 1]
+    return wording.layout(row, varied)
 
 
-def _size(row: pd.Series) -> str:
-    disaggregated = row["serving"] == "disaggregated"
-    unit = row["decode_workers"] if disaggregated else 1
-    decoders = row["replicas"] if row.get("fleet_gpus", 0) > 0 else unit
-    gpus = row["fleet_gpus"] if row.get("fleet_gpus", 0) > 0 else row["gpu_count"] * unit
-    words = f"{gpus:,.0f} {row['gpu']}"
-    if disaggregated and (other := row.get("prefill_gpu", row["gpu"])) != row["gpu"]:
-        own = decoders * row["tp"] * row["pp"]
-        words = f"{own:,.0f} {row['gpu']} and {gpus - own:,.0f} {other} for prefill"
-    return f"{words} as {decoders / unit:,.0f} replicas" if decoders > unit else words
+def _range(row: pd.Series) -> str:
+    """Such as ` (10 to 15)`, where the size of the fleet is uncertain."""
+    low, high = row["fleet_gpus_low"], row["fleet_gpus_high"]
+    return f" ({low:,.0f} to {high:,.0f})" if low < high else ""
 
 
-def _amount(row: pd.Series, goal: str) -> str:
+def recommendation(answer: Answer) -> list[str]:
+    """The leader: what to buy, how to set it up, and what its users get."""
+    best, goal = answer.table.iloc[0], answer.case.goal
+    weights, cache = wording.precision(answer.leader)
+    split = best["serving"] == "disaggregated"
+    copies = best.get("replicas", 1) / (best["decode_workers"] if split else 1)
+    amount, error = wording.amount(best, goal), best["throughput_error"]
+    if goal != "fleet_cost_per_hour" and error > 0 and best[goal] > 0:
+        low, high = (show_number(best[goal] * (1 + error) ** power) for power in (-1, 1))
+        amount += f" ({low} to {high})"
+    return [
+        f"Serve {best['model']} on {wording.size(best)}{_range(best)}, for {amount}.",
+        f"Run {f'{copies:,.0f} replicas of ' if copies > 1 else ''}{_layout(best, answer.table)}, "
+        f"with {weights.upper()} weights and its KV cache in {cache.upper()}. {answer.verdict}",
+        _experience(answer, best),
+    ]
+
+
+def _experience(answer: Answer, best: pd.Series) -> str:
+    figures = [f"TTFT {label('ttft', best['ttft'])}", f"TPOT {label('tpot', best['tpot'])}"]
+    if answer.case.is_sized:
+        figures.append(f"{best['utilization']:.0%} utilised")
+    else:
+        figures.append(f"{show_number(best['concurrency'])} in flight per replica")
+    if answer.case.goal != "cost_per_million_tokens" and best["cost_per_million_tokens"] >= 0:
+        figures.append(wording.amount(best, "cost_per_million_tokens"))
+    bound = (
+        "the trace's bursts" if answer.case.is_traced else Bound(best.get("limited_by", 0)).meaning
+    )
     return (
-        "an unknown price"
-        if pd.isna(row[goal])
-        else f"{show_number(row[goal])} {GOAL_WORDS[goal][1]}"
+        f"At {'your' if answer.case.is_sized else 'full'} load: {', '.join(figures)}. "
+        f"Bound by {bound}."
     )
 
 
-def recommendation(case: Case) -> list[str]:
-    """The best deployment, and any simpler one that its error bars cannot tell from it."""
-    best, varied = case.table.iloc[0], _varied(case)
-    lines = [
-        f"Serve {best['model']} on {_size(best)} ({layout(best, varied)}) for "
-        f"{_amount(best, case.goal)}."
+def best_of_each_gpu(table: pd.DataFrame, goal: str) -> tuple[pd.DataFrame, str]:
+    """From a plan's rows, best first: a table of text, and its legend."""
+    rows, chances = table.drop_duplicates("gpu").head(MAX_GPUS), table.groupby("gpu")
+    texts = [
+        {
+            "GPU": row["gpu"] + ("" if row["confirmed"] else " *"),
+            "GPUs": f"{wording.gpus(row):,.0f}{_range(row)}",
+            HEADINGS[goal]: show_number(row[goal]),
+            "TTFT": label("ttft", row["ttft"]),
+            "TPOT": label("tpot", row["tpot"]),
+            "best GPU": f"{chances['chance_cheapest'].sum()[row['gpu']]:.0%}",
+            "layout": _layout(row, table),
+        }
+        for _, row in rows.iterrows()
     ]
-    gaps = (case.table[case.goal] / best[case.goal] - 1).abs()
-    tied = case.table[gaps <= case.table["throughput_error"].clip(upper=best["throughput_error"])]
-    if len(tied) and (order := complexity(tied)).min() < order.iloc[0]:
-        simple = tied.loc[order.idxmin()]
-        lines += [
-            f"A tie within the error bars ({best['throughput_error']:.0%}), the simpler first:",
-            f"  {_size(simple)} ({layout(simple, varied)}): {_amount(simple, case.goal)}",
-            f"  the above: {_amount(best, case.goal)}",
-        ]
-    return lines
+    legend = f"Ranges: 80%. Layouts: {wording.legend(rows)}"
+    return pd.DataFrame(texts), legend if rows["confirmed"].all() else f"{UNCONFIRMED} {legend}"
 
 
-def best_of_each_gpu(case: Case) -> pd.DataFrame:
-    """A table of text. Those within the best one's error bar are marked as a tie."""
-    rows = case.table.drop_duplicates("gpu").head(MAX_GPUS)
-    wanted = dict.fromkeys(["gpu", case.goal, "fleet_gpus", "ttft", "tpot", "limited_by"])
-    table = readable(rows[[name for name in wanted if name in rows]])
-    gaps = (rows[case.goal] / rows[case.goal].iloc[0] - 1).abs().to_numpy()
-    tied = gaps <= rows["throughput_error"].iloc[0]
-    if tied.sum() > 1:
-        table.loc[tied, "GPU"] += " (tie)"
-    return table.assign(layout=[_briefly(row) for _, row in rows.iterrows()])
-
-
-def facts(case: Case, assumed: dict[str, float]) -> list[str]:
-    """What binds the best deployment, what it costs by phase, and the assumptions."""
-    best, columns = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
-    lines = [
-        f"It is bound by {Bound(best.get('limited_by', 0)).meaning}, at "
-        f"{show_number(best['concurrency'])} requests in flight for each replica. "
-        f"{case.verdict}".strip()
-    ]
-    money = [
-        f"{show_number(best[name])} {words}"
-        for name, words in (
-            ("input_cost_per_million_tokens", "USD per million input tokens"),
-            ("output_cost_per_million_tokens", "per million output tokens"),
-            ("throughput_per_megawatt", "tokens/s per MW"),
-        )
-        if best[name] >= 0
-    ]
-    if money:
-        lines.append(
-            f"At {'this' if best.get('users', 0) > 0 else 'full'} load: {', '.join(money)}."
-        )
-    point = pd.Series(columns.row())
-    lines.append(f"{demand(point)} {_prices(point, columns)}")
+def assumptions(answer: Answer, assumed: dict[str, float]) -> list[str]:
+    """What was asked, and what the leader's prediction rests on."""
+    point = pd.Series(answer.leader.row())
+    asked = f"{demand(point)} {_prices(point, answer.leader)}"
     if assumed:
-        lines.append(f"Not given, and so assumed: {in_words(assumed)}.")
-    return lines + point_notes(columns, best.to_dict())
+        asked += f" Assumed: {', '.join(assumed)}."
+    return [asked, *point_notes(answer.leader, answer.table.iloc[0].to_dict())]
 
 
 def _prices(point: pd.Series, columns: Columns) -> str:
-    """Which list they are from, and on the default one where the best GPU's comes from."""
     if point["price"] >= 0:
         return "Prices are your own."
-    gpu = columns.definitions.gpus[point["gpu"]]
-    if point["price_list"] != "on-demand" or not gpu.price_date:
-        return f"Prices are {point['price_list']}."
-    return (
-        f"Prices are on-demand. That of {point['gpu']} on {gpu.price_date} is {gpu.price_source}."
-    )
+    date = columns.definitions.gpus[point["gpu"]].price_date
+    dated = f" ({date})" if point["price_list"] == "on-demand" and date else ""
+    return f"Prices are {point['price_list']}{dated}."
 
 
 def overview(planned: Plan) -> pd.DataFrame:
     """A row for each case: whether it can be served, to how many users, and up to what context."""
     rows = []
-    for case in planned.cases:
-        row = {"for": case.title.removeprefix("model = ")}
-        if len(case.table):
-            best, first = case.table.iloc[0], case.columns.listing(pd.RangeIndex(1).to_numpy())
+    for answer in planned.answers:
+        row, goal = {"for": answer.title.removeprefix("model = ")}, answer.case.goal
+        if len(answer.table):
+            best = answer.table.iloc[0]
             workers = best["decode_workers"] if best["serving"] == "disaggregated" else 1
+            decoders = best["replicas"] if best.get("replicas", 0) > 0 else workers
             row |= {
-                "deployment": f"{_size(best)}: {_briefly(best)}",
-                "users": show_number(best["concurrency"] * best.get("replicas", workers)),
-                "context": label("input_tokens", float(served_context(first)[0])),
-                GOAL_WORDS[case.goal][1]: show_number(best[case.goal]),
+                "deployment": f"{wording.size(best)}{_range(best)}: {_layout(best, answer.table)}"
+                + ("" if best["confirmed"] else " *"),
+                "weights": wording.precision(answer.leader)[0].upper(),
+                "users": show_number(best["concurrency"] * decoders),
+                "context": label("input_tokens", float(served_context(answer.leader)[0])),
+                HEADINGS[goal]: show_number(best[goal]),
             }
         else:
-            row["deployment"] = (
-                f"none: {case.obstacle[0].lower()}{case.obstacle.split('. ')[0][1:]}"
-            )
+            cause = answer.obstacle.split(". ")[0].removesuffix(".")
+            row["deployment"] = f"none: {cause[0].lower()}{cause[1:]}"
         rows.append(row)
     return pd.DataFrame(rows).fillna("-")
 
 
 def footnotes(planned: Plan) -> list[str]:
     """The notes under an `overview`."""
+    leaders = pd.concat(answer.table.iloc[:1] for answer in planned.answers)
     notes = [
-        "Users are requests in flight within the SLOs. Context is the longest single request "
-        "that the deployment accepts. Plan one case alone for its full layout and its error bars."
+        *([] if leaders["confirmed"].all() else [UNCONFIRMED]),
+        "Users are requests in flight. Context is the longest single request that the deployment "
+        f"accepts. Layouts: {wording.legend(leaders)} Plan one case alone for odds and advice.",
     ]
-    columns = planned.cases[0].columns
+    columns = planned.answers[0].leader
     if columns.uses("percentile") and not columns.varying:
         notes.append(EQUAL_LENGTHS)
     return notes

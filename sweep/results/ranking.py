@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from sweep.grids.columns import Columns
 from sweep.inputs.gpus import GPUS_IN_A_HOST
@@ -19,7 +20,7 @@ UNPRICED = 1e15
 
 FEATURES = (
     *("expert_parallel", "attention_dp", "context_parallel", "expert_balancing"),
-    *("batch_overlap", "draft_tokens"),
+    *("batch_overlap", "draft_tokens", "prefill_expert_parallel", "prefill_attention_dp"),
 )
 
 
@@ -62,18 +63,34 @@ def sign(name: str) -> int:
 
 def score(rows: pd.DataFrame, goal: str) -> pd.Series:
     """The goal as a cost: the lower, the better. Rows without a price come last, by their GPUs."""
-    values = rows[goal].astype(np.float32)
+    values = rows[goal].astype(float)
     costs = values if sign(goal) > 0 else 1 / values
     if goal in WITHOUT_PRICE and WITHOUT_PRICE[goal] in rows:
-        return costs.fillna(UNPRICED * score(rows, WITHOUT_PRICE[goal]))
-    return costs
+        costs = costs.fillna(UNPRICED * score(rows, WITHOUT_PRICE[goal]))
+    return pd.Series(rounded(costs), rows.index)
+
+
+def rounded(costs: ArrayLike) -> np.ndarray:
+    """To about five digits, so that equal costs which were summed in other ways are equal."""
+    with np.errstate(divide="ignore"):
+        return np.exp(np.round(np.log(np.asarray(costs, float)), 5))
 
 
 def complexity(rows: pd.DataFrame) -> pd.Series:
     """How much there is to set up and to go wrong, in units of one feature turned on."""
-    features = (rows.filter(FEATURES).astype(float) > 0).sum(axis=1)
     disaggregated = rows["serving"] == "disaggregated"
-    pipelined, multi_host = rows["pp"] > 1, rows["tp"] > GPUS_IN_A_HOST
+
+    def exceeds(name: str, off: int) -> np.ndarray:
+        is_on = (
+            rows[name].to_numpy(float, na_value=0) > off
+            if name in rows
+            else np.zeros(len(rows), bool)
+        )
+        return is_on & disaggregated.to_numpy() if name.startswith("prefill_") else is_on
+
+    features = sum(exceeds(name, 0) for name in FEATURES)
+    pipelined = exceeds("pp", 1) | exceeds("prefill_pp", 1)
+    multi_host = rows["tp"] * rows["pp"] > rows.get("per_host", GPUS_IN_A_HOST)
     return features + 4 * disaggregated + 2 * pipelined + 2 * multi_host
 
 

@@ -195,7 +195,8 @@ def _check_joined(grid: Grid, result: xr.Dataset) -> None:
         return bool(pd.Index(grid.values[name].ravel()).isin(known.ravel()).all())
 
     names = tuple(name for name in ("ttft", "tpot", "throughput") if name in result)
-    comparable = names and result.attrs.get("sweep_version") == __version__ and not grid.listed
+    is_ours = result.attrs.get("sweep_version") == __version__
+    comparable = names and is_ours and not record.get("listed")
     if not comparable or all(map(is_recorded, grid.values)):
         return
     diagonal = np.arange(min(max(grid.sizes.values(), default=1), MAX_CHECKED))

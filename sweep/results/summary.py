@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sweep.evidence.notes import point_notes
 from sweep.execution.gather import predict_rows
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS
-from sweep.results.pareto import front_table
+from sweep.results.pareto import front_table, points_table
 from sweep.results.ranking import goal, ranked, sign
 from sweep.results.recorded import grid_of, record_of
 from sweep.results.run import compute
@@ -75,11 +76,22 @@ def trade_off(result: xr.Dataset, target: str, by: list[str] | None = None) -> p
     return ranked(front, target).drop_duplicates([*objectives, *(by or [])]).reset_index(drop=True)
 
 
+def planned_rows(result: xr.Dataset) -> pd.DataFrame:
+    """The deployments that a saved plan lists for one case, in its order; else no rows."""
+    if "plan_rank" not in result:
+        return pd.DataFrame()
+    ranks = result["plan_rank"].transpose(*dimensions(result)).values.ravel()
+    places = np.argsort(ranks)[: np.isfinite(ranks).sum()]
+    return points_table(DatasetSource(result), places)
+
+
 def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
     """The best configuration of each GPU and serving mode, best first.
 
     Past the first `most`, only the best of each serving mode is kept, for comparison.
     """
+    if len(listed := planned_rows(result)):
+        return listed.drop_duplicates("gpu").head(most).reset_index(drop=True)
     by: list[str] = [
         n for n in ("gpu", "serving", "prefill_gpu") if n in result.coords and result[n].ndim
     ]
@@ -89,6 +101,17 @@ def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
         front = front[~(pooled & front.duplicated(["gpu", "serving"]))]
     best = front.drop_duplicates(by).reset_index(drop=True) if by else front.head(1)
     return best[(best.index < most) | ~best.duplicated("serving")].reset_index(drop=True)
+
+
+def notes_at(point: xr.Dataset) -> list[str]:
+    """One point's error bars, and what else its reader should know. A plan has stored its own."""
+    stored = {
+        str(name): variable.item()
+        for name, variable in point.compute().items()
+        if variable.size == 1
+    }
+    is_listed = stored.get("plan_rank", -1) >= 0
+    return point_notes(grid_of(point).columns, stored if is_listed else None)
 
 
 def slopes_at(point: xr.Dataset) -> pd.DataFrame:
@@ -115,7 +138,7 @@ def described(result: xr.Dataset) -> list[str]:
     listed = [
         n for n in record_of(result).get("listed", ()) if n in result.coords and result[n].ndim
     ]
-    unsaid = [DEPLOYMENT, "max_load"]
+    unsaid = [DEPLOYMENT, "max_load"] + ["replicas"] * ("replicas" in listed)
     if listed:  # A plan's worker counts show which deployments are disaggregated.
         unsaid.append("serving")
     return [name for name in (*listed, *choices(result)) if name not in unsaid]

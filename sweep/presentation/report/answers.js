@@ -24,13 +24,16 @@ function goalOf(point, scene, prices) {
 }
 
 // The points that meet the SLOs on GPUs that are switched on, best first and unpriced last.
+// A plan's own order holds until the reader gives a price or an SLO.
 function ranked(points, scene, { prices, limits, off }) {
   const keeps = (point, metric) => !(point[metric] > limits[metric] * (1 + 1e-6));
   const rank = (point) => (point.goal === null ? Infinity : scene.sign * point.goal);
+  const edited = [...prices.values(), ...Object.values(limits)].some((value) => value >= 0);
+  const planned = (point) => (edited ? 0 : (point.plan_rank ?? Number.MAX_SAFE_INTEGER));
   return points
     .filter((p) => !off.has(p.gpu) && !off.has(p.other_gpu) && keeps(p, "ttft") && keeps(p, "tpot"))
     .map((point) => ({ ...point, goal: goalOf(point, scene, prices) }))
-    .sort((a, b) => rank(a) - rank(b) || scene.sign * (a.own - b.own) || a.tpot - b.tpot);
+    .sort((a, b) => planned(a) - planned(b) || rank(a) - rank(b) || scene.sign * (a.own - b.own) || a.tpot - b.tpot);
 }
 
 // Of points in order from the best, those that are quicker than every better one.

@@ -26,7 +26,10 @@ from sweep.results.selection import cases, configuration, dimensions, is_conditi
 from sweep.results.sources import DatasetSource
 
 MAX_CASES, MAX_COMMANDS = 200, 1500
-SHOWN = ("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "limited_by")
+SHOWN = (
+    *("ttft", "tpot", "throughput_per_gpu", "concurrency", "fleet_gpus", "limited_by"),
+    "plan_rank",
+)
 
 
 def page_data(result: xr.Dataset, most: int) -> tuple[dict[str, Any], list[str]]:
@@ -102,9 +105,12 @@ def _front(points: xr.Dataset, goal: str) -> pd.DataFrame:
     by = ["gpu", *summary.priced_hardware(points)]
     if "prefill_gpu" in points.coords:  # The two pools' prices may move apart.
         by += ["prefill_gpu", "tp", "pp"]
-        names.append("replicas" if "replicas" in points else "throughput")
+        names.append("replicas" if "replicas" in points.data_vars else "throughput")
     objectives = {name: ranking.sign(name) for name in names if name in points}
-    return front_table(DatasetSource(points), objectives, by).drop_duplicates([*by, *objectives])
+    front = front_table(DatasetSource(points), objectives, by).drop_duplicates([*by, *objectives])
+    if (listed := summary.planned_rows(points)).empty:
+        return front
+    return pd.concat([listed, front[front["plan_rank"].isna()]], ignore_index=True)
 
 
 def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
@@ -117,7 +123,7 @@ def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
     if goal == "fleet_cost_per_hour":
         whole, share = (
             rows["fleet_gpus"],
-            rows.get("replicas", np.nan) * replica / rows["fleet_gpus"],
+            _decoders(rows) * replica / rows["fleet_gpus"],
         )
     else:
         whole, share = (
@@ -126,6 +132,15 @@ def _prices(rows: pd.DataFrame, goal: str) -> dict[str, Any]:
         )
     share = share.fillna(1).where(_prefill_gpus(rows) != rows["gpu"], 1)
     return {"own": whole * share, "other": whole * (1 - share)}
+
+
+def _decoders(rows: pd.DataFrame) -> pd.Series:
+    """The decode replicas of each fleet, from the GPUs that any prefill pool leaves."""
+    if "prefill_replicas" not in rows:
+        return rows.get("replicas", np.nan)
+    tp, pp = (rows.get(f"prefill_{name}", rows[name]).fillna(rows[name]) for name in ("tp", "pp"))
+    prefill_gpus = rows["prefill_replicas"] * tp * pp
+    return (rows["fleet_gpus"] - prefill_gpus) / (rows["tp"] * rows["pp"])
 
 
 def _prefill_gpus(rows: pd.DataFrame) -> pd.Series:

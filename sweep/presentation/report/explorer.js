@@ -94,7 +94,9 @@ class Explorer {
     else if (best?.goal === null) name = "No GPU that meets the SLOs has a price.";
     else if (best) {
       [name, why] = [best.name, `It gives ${scene.aim}: ${number(best.goal)} ${scene.unit}.`];
-      const gap = next?.goal ? Math.abs(next.goal / best.goal - 1) : NaN;
+      // A plan may lead with a deployment that is simpler or surer, and not with the cheapest.
+      const gap = next?.goal ? scene.sign * (next.goal / best.goal - 1) : NaN;
+      if (gap < 0 || best.plan_rank === 0) why = `The plan leads with it, at ${number(best.goal)} ${scene.unit}.`;
       if (gap >= 0) why += ` Next comes ${next.gpu}, ${Math.round(100 * gap)}% behind`;
       if (gap >= 0) why += gap < best.bars.throughput_error ? ", which is a tie within the error bars." : ".";
     }

@@ -1,0 +1,88 @@
+"""One simulation of a deployment at its load, judged against its SLOs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sweep.planning.fleets import copies
+from sweep.planning.space import Space
+from sweep.results.selection import label
+from sweep.simulation.settling import drift, settled
+from sweep.simulation.simulate import Simulation
+
+MAX_REQUESTS, MAX_TRACED = 100_000, 200_000
+REQUESTS = {"closed": 2000, "poisson": 20_000}
+ROUNDS = {"closed": 20, "poisson": 40}
+"""A run has at least so many requests, and so many times those in flight."""
+FEWEST_ROUNDS = 5
+"""A shorter run could not settle, and is not made."""
+CLOSED_SLACK = 1.05
+"""A closed loop without given users is grown to its very SLO, so chance would fail half of them."""
+
+
+class Trial(NamedTuple):
+    """What a simulation found. One that could not be made finds nothing, and confirms nothing."""
+
+    missed: str = ""
+    confirmed: bool = False
+    ttft: float = math.nan  # the statistics that the SLOs apply to
+    tpot: float = math.nan
+
+
+def trial(space: Space, row: pd.DataFrame) -> Trial:
+    """Simulate one row."""
+    if (simulation := _simulation(space, row)) is None:
+        return Trial()
+    requests, point = simulation.run(), space.columns(row).row()
+    table, percentile = settled(requests), point["percentile"]
+    seen = {
+        m: float(table[m].quantile(percentile / 100) if percentile > 0 else table[m].mean())
+        for m in ("ttft", "tpot")
+    }
+    slack = CLOSED_SLACK if simulation.closed and not point["users"] > 0 else 1
+    for metric, seconds in seen.items():
+        if seconds > slack * point[f"{metric}_limit"]:
+            statistic = f"p{percentile:g}" if percentile > 0 else "mean"
+            return Trial(f"the {statistic} {metric.upper()} was {label(metric, seconds)}")
+    if drift(requests) and not simulation.closed:
+        return Trial("the TTFT did not settle")
+    return Trial(confirmed=not drift(requests), ttft=seen["ttft"], tpot=seen["tpot"])
+
+
+def simulation_name(space: Space, row: pd.DataFrame) -> str:
+    """In words, the simulation that a row gets."""
+    if not space.case_of(row).is_traced:
+        return "the simulation"
+    if Simulation(space.columns(row).scalar(), True, MAX_TRACED).omitted:
+        return f"the simulation of the trace's busiest {MAX_TRACED:,} requests"
+    return "the simulation of the trace's own bursts"
+
+
+def _simulation(space: Space, row: pd.DataFrame) -> Simulation | None:
+    """A trace goes to the whole fleet. Otherwise one replica, or one copy of both pools, stands for
+    the rest, and so runs for longer."""
+    columns, predicted, count = space.columns(row), row.iloc[0], int(copies(row)[0])
+    point = columns.row()
+    if point["serving"] == "static":
+        return None
+    decoders = point["decode_workers"] if point["serving"] == "disaggregated" else 1
+    rate = point["request_rate"]
+    rate = rate if rate > 0 else count * decoders * predicted["request_throughput"]
+    if space.case_of(row).is_traced:
+        fleet = columns.replace(request_rate=rate, replicas=count)
+        return Simulation(fleet.scalar(), True, MAX_TRACED, busiest=True)
+
+    in_flight = math.ceil(predicted["concurrency"] * decoders)
+    if point["users"] > 0:
+        in_flight = math.ceil(point["users"] / count)
+    if FEWEST_ROUNDS * in_flight > MAX_REQUESTS:
+        return None
+    arrivals = point["arrivals"]
+    requests = int(np.clip(ROUNDS[arrivals] * in_flight, REQUESTS[arrivals], MAX_REQUESTS))
+    if arrivals == "closed":
+        one = columns.replace(users=in_flight, request_rate=np.nan)
+        return Simulation(one.scalar(), False, requests)
+    one = columns.replace(request_rate=rate / count)
+    return Simulation(one.scalar(), False, requests, one_of=count)
