@@ -67,6 +67,7 @@ def _starting(
     rows = space.places.merge(pools, how="cross")
     fewest_tokens = min(space.options.of("max_batched_tokens", MAX_BATCHED_TOKENS["aggregated"]))
     settings = AT_REST | {"serving": "continuous", "max_batched_tokens": fewest_tokens}
+    settings["batch_size"] = np.nan  # At "max" it shares its traced program with the next stage.
     if prefill and space.base.uses("prefill_gpu"):
         settings["gpu"] = space.columns(rows)["prefill_gpu"]
     tried = space.evaluated(rows, **settings)
@@ -152,7 +153,7 @@ def _screened(space: Space, rows: pd.DataFrame, groups: list[str]) -> pd.DataFra
     closed = space.evaluated(rows, arrivals="closed", percentile=np.nan)
     closed = closed.sort_values(["status", "score", "cost_per_million_tokens"])
     closed = closed[_meets_slos(closed) | ~closed.duplicated(MACHINE)]
-    kept = _first(space, closed, [*MACHINE, *groups], KEPT_BY_SCREEN, _is_doubtful(space, closed))
+    kept = _first(space, closed, groups, KEPT_BY_SCREEN, _is_doubtful(space, closed))
     return kept[rows.columns]
 
 
@@ -170,18 +171,19 @@ def _meets_slos(rows: pd.DataFrame) -> pd.Series:
 def _first(
     space: Space, rows: pd.DataFrame, groups: list[str], count: int, doubtful: pd.Series
 ) -> pd.DataFrame:
-    """Each group's first `count` rows, and its first doubtful ones. Unless the plan explores, one
-    of those is enough to say what they might save."""
+    """For each machine, each group's first `count` rows. The doubtful ones compete apart. Unless
+    the plan explores, the machine's first is enough to say what they might save."""
     doubtful = doubtful[rows.index]
-    most = np.where(doubtful & (not space.explore), 1, count)
-    return rows[rows.groupby([*groups, doubtful]).cumcount() < most]
+    places = rows.groupby([*MACHINE, *groups, doubtful]).cumcount()
+    if space.explore:
+        return rows[places < count]
+    is_first = rows.groupby([*MACHINE, doubtful]).cumcount() == 0
+    return rows[is_first | (~doubtful & (places < count))]
 
 
 def _leaders(
     space: Space, rows: pd.DataFrame, orders: list[list[str]], count: int, doubtful: pd.Series
 ) -> pd.DataFrame:
     """The rows that are among their machine's first in any of the orders."""
-    leaders = pd.concat(
-        _first(space, rows.sort_values(by), MACHINE, count, doubtful) for by in orders
-    )
+    leaders = pd.concat(_first(space, rows.sort_values(by), [], count, doubtful) for by in orders)
     return leaders[~leaders.index.duplicated()]
