@@ -57,14 +57,15 @@ class Options:
         return any(name in self.given for name in names)
 
     def machines(self, price_lists: set[str], own_price: bool) -> list[tuple[str, str]]:
-        """Pairs of GPU and engine. A GPU that was not named must be priced and calibrated."""
+        """Pairs of GPU and engine. A GPU that was not named must be priced, and unless the plan
+        explores, calibrated."""
         defined, pairs = self.definitions, []
         engines = [defined.name("engine", name) for name in self.of("engine", REAL_ENGINES)]
         for name, engine in product(self.of("gpu", defined.gpus), engines):
             gpu, profile = defined.gpus[name], defined.engines[engine]
             calibrated = profile.is_calibrated(gpu) or not profile.generations
             priced = own_price or any(gpu.price_on(prices) >= 0 for prices in price_lists)
-            if "gpu" in self.given or (calibrated and priced):
+            if "gpu" in self.given or (priced and (calibrated or self._explore)):
                 pairs.append((name, engine))
         return pairs
 

@@ -38,8 +38,7 @@ class Searched(NamedTuple):
 
 def search(space: Space) -> Searched:
     """Run every stage."""
-    options = space.options
-    machines = space.machines
+    options, machines = space.options, space.machines
     pools, refused = _starting(space, options.pools(machines))
     featured, servings = _without_ignored(space, options.with_features(pools)), _servings(space)
 

@@ -10,8 +10,8 @@ from sweep.inputs.gpus import FIGURES
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
 from sweep.planning import wording
+from sweep.planning.answers import Answer, Plan
 from sweep.planning.candidates import SEARCHED
-from sweep.planning.plan import Answer, Plan
 from sweep.planning.space import ROOM
 from sweep.presentation.wording import demand
 from sweep.results.selection import is_condition, label
