@@ -291,7 +291,7 @@ class _Design:
         starts = self.samples[np.argsort(self.scores @ weights)[:STARTS]]
         for start in [*starts, *([] if also is None else [also])]:
             self._descend(value_and_slope, start)
-        for size in (0.04, 0.01):
+        for size in (0.1, 0.04, 0.01):
             here = best()
             simplex = np.vstack([here, here + np.diag(np.where(here > 0.5, -size, size))])
             solvers.minimize(

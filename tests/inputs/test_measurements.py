@@ -177,7 +177,10 @@ def test_a_benchmark_measures_the_whole_fleet(reference):
     path = reference / "more_benchmark_files" / "dstack-pd-1p3d-conc32.json"
     pools = {"serving": "disaggregated", "prefill_workers": 1, "decode_workers": 3}
     row = sweep.validate(path, gpu="h200-sxm", tp=2, engine="sglang", **pools).iloc[0]
-    assert row.predicted_tpot == approx(0.008065, rel=0.05)
+    point = {"model": "gpt-oss-120b", "input_tokens": 2046, "output_tokens": 725, "users": 32}
+    whole = sweep.run(point, gpu="h200-sxm", tp=2, engine="sglang", replicas=1, **pools)
+    assert row.predicted_tpot == approx(whole.tpot.item(), rel=1e-3)
+    assert row.predicted_tpot == approx(0.008065, rel=0.1)
     assert row.error_throughput == approx(0, abs=0.15)
 
 

@@ -121,7 +121,7 @@ def test_the_analytical_model_against_the_simulation_on_real_traces(reference):
         saturation = sweep.run(**point).request_throughput.item()
         for load in (0.3, 0.6, 0.85):
             traffic = {"request_rate": load * saturation, "arrivals": "poisson"}
-            simulation = Simulation.checked(point, traffic, 8000, 0)
+            simulation = Simulation.checked(point, traffic, 20000, 0)
             seen, mean, tail = (
                 settled(simulation.run()),
                 simulation.analytical(),

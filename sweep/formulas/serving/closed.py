@@ -114,9 +114,11 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     tpot = mean_step * request.steps_per_token
     ttft = replica.request_overhead + admission * mean_step
     ttft += (larger(prompt_steps, 1.0) + waiting) * prefill.time.total
-    # A life holds every user's prefill. This binds when outputs are only a few tokens.
+    # A life holds every user's prefill, less those that its decode steps can carry. This binds when
+    # outputs are only a few tokens.
     prefills = each * prefill.time.total * larger(1 / prompts, prompt_steps)
-    ttft = larger(prefills - request.later_tokens * tpot, ttft)
+    slowest_tpot = larger(prefill.time.total, decode.time.total) * request.steps_per_token
+    ttft = larger(prefills - request.later_tokens * slowest_tpot, ttft)
     per_life = 1 / (ttft + request.later_tokens * tpot)
     rate = batch * per_life
     ttft += (users - batch) / rate  # Little's law, for those who queue
