@@ -90,8 +90,8 @@ def best_of_each(result: xr.Dataset, target: str, most: int) -> pd.DataFrame:
 
     Past the first `most`, only the best of each serving mode is kept, for comparison.
     """
-    if len(listed := planned_rows(result)):
-        return listed.drop_duplicates("gpu").head(most).reset_index(drop=True)
+    if "plan_rank" in result and DEPLOYMENT in result.dims:
+        return planned_rows(result).drop_duplicates("gpu").head(most).reset_index(drop=True)
     by: list[str] = [
         n for n in ("gpu", "serving", "prefill_gpu") if n in result.coords and result[n].ndim
     ]

@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 import sweep
+from sweep.planning.candidates import SEARCHED
 from sweep.planning.odds import Odds
 from sweep.results.ranking import ranked
 
@@ -121,4 +122,5 @@ def test_a_close_call_names_the_load_that_would_settle_it():
 
 def test_the_help_says_what_is_searched(cli):
     text = " ".join(cli("plan --help").out.replace("│", " ").split())
-    assert text.count("[required]") == 1 and "[searched]" in text and "--explore" in text
+    assert text.count("[required]") == 1 and "--explore" in text
+    assert text.count("[searched]") == len(SEARCHED)

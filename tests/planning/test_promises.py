@@ -54,7 +54,10 @@ def test_a_plans_csv_file_evaluates_to_its_own_figures():
 def test_a_plan_in_which_nothing_works_is_saved_too(cli):
     with pytest.warns(UserWarning, match="too slow"):
         sweep.plan(CHAT, tp=1, tpot_limit=0.001, out="plan.nc")
+        sweep.plan(CHAT, tp=1, tpot_limit=[0.001, 0.05], out="both.nc")
     assert "tpot_limit_missed" in cli("list plan.nc").out
+    assert "None is feasible" in cli("list both.nc").out
+    assert cli("report plan.nc").code == cli("report both.nc").code == 0
 
 
 def test_a_plans_rows_are_sized_again_for_another_rate():
