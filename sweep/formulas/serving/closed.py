@@ -111,14 +111,15 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     stalled = smaller(over(to_prefill, chunk), 1.0)
     mean_step = decode.time.total + stalled * larger(prefill.time.total - decode.time.total, 0.0)
 
-    tpot = mean_step * request.steps_per_token
-    ttft = replica.request_overhead + admission * mean_step
-    ttft += (larger(prompt_steps, 1.0) + waiting) * prefill.time.total
-    # A life holds every user's prefill, less those that its decode steps can carry. This binds when
-    # outputs are only a few tokens.
+    # A life holds every user's prefill. This binds when outputs are only a few tokens: then more of
+    # its other steps are stalled, and what even those cannot carry delays the first token.
+    own = replica.request_overhead + (larger(prompt_steps, 1.0) + waiting) * prefill.time.total
     prefills = each * prefill.time.total * larger(1 / prompts, prompt_steps)
-    slowest_tpot = larger(prefill.time.total, decode.time.total) * request.steps_per_token
-    ttft = larger(prefills - request.later_tokens * slowest_tpot, ttft)
+    filled_step = (prefills - own) / larger(admission + request.decode_steps, 1.0)
+    mean_step = larger(mean_step, smaller(filled_step, prefill.time.total))
+
+    tpot = mean_step * request.steps_per_token
+    ttft = larger(prefills - request.later_tokens * tpot, own + admission * mean_step)
     per_life = 1 / (ttft + request.later_tokens * tpot)
     rate = batch * per_life
     ttft += (users - batch) / rate  # Little's law, for those who queue
