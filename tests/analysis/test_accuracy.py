@@ -53,9 +53,6 @@ def test_an_infeasible_run_counts_in_full_and_an_excluded_one_not_at_all():
 def test_this_years_runs(reference):
     runs = sweep.validate(reference / "measurements-2026.csv").query("exclude.fillna('') == ''")
     errors = runs[["error_tpot", "error_throughput", "error_ttft"]].abs()
-    # These TTFTs come from a benchmark's settings, which must not be fitted as hardware.
-    held_back = (runs.engine == "sglang") & runs.gpu.str.fullmatch("g?b[23]00")
-    errors.loc[held_back | (runs.source == "cloudrift"), "error_ttft"] = float("nan")
     medians = errors.groupby(runs.serving == "disaggregated").median()
     assert (medians.loc[False] < [0.08, 0.08, 0.15]).all()
     assert (medians.loc[True] < [0.09, 0.09, 0.30]).all()

@@ -54,7 +54,7 @@ def test_three_runs_halve_the_error_and_narrow_the_bars_there_alone(cli):
     )
     assert (after < before / 2).all()
 
-    assert bar("mine.toml") < 0.8 * bar("vllm")
+    assert bar("mine.toml") < 0.75 * bar("vllm")
     assert bar("mine.toml", model="llama-3.3-70b") == approx(bar("mine.toml"))  # the same shape
     for elsewhere in ({"gpu": "mi300x"}, {"gpu": "gh200"}, {"model": "qwen3-32b"}):
         assert bar("mine.toml", **elsewhere) == approx(bar("vllm", **elsewhere), rel=0.1)

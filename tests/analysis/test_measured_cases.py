@@ -48,7 +48,7 @@ def test_context_parallelism_gains_at_long_context_and_loses_at_short(field):
     tpot = runs.set_index(["context_parallel", "input_tokens", "batch_size"]).predicted_tpot
     gains = tpot[False] / tpot[True]
     assert [gains[82864, 1], gains[82864, 128]] == approx([1.17, 1.67], rel=0.3)
-    assert [gains[64, 1], gains[64, 128]] == approx([0.83, 0.65], rel=0.12)
+    assert [gains[64, 1], gains[64, 128]] == approx([0.83, 0.65], rel=0.1)
 
 
 def test_drafts_from_one_pass_at_long_context(field):
@@ -108,7 +108,7 @@ def test_drafts_are_accepted_at_random(serving):
 
 def is_faster(one, other):
     """In every figure, and across generations by more than their kernels' efficiencies differ."""
-    margin = 1 if one.generation == other.generation else 1.25
+    margin = 1 if one.generation == other.generation else 1.15
     rates = all(one.rate(d) >= margin * other.rate(d) for d in ("bf16", "fp8", "fp4"))
     links = other.topology in (one.topology, "pcie") and one.link_bandwidth >= other.link_bandwidth
     return rates and links and one.memory_bandwidth >= margin * other.memory_bandwidth

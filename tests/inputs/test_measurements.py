@@ -180,7 +180,7 @@ def test_a_benchmark_measures_the_whole_fleet(reference):
     point = {"model": "gpt-oss-120b", "input_tokens": 2046, "output_tokens": 725, "users": 32}
     whole = sweep.run(point, gpu="h200-sxm", tp=2, engine="sglang", replicas=1, **pools)
     assert row.predicted_tpot == approx(whole.tpot.item(), rel=1e-3)
-    assert row.predicted_tpot == approx(0.008065, rel=0.1)
+    assert row.predicted_tpot == approx(0.008065, rel=0.05)
     assert row.error_throughput == approx(0, abs=0.15)
 
 
