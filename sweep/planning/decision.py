@@ -36,7 +36,10 @@ def admitted(space: Space, tried: pd.DataFrame) -> pd.DataFrame:
 
     Each choice that the user listed keeps its own. A layout keeps its best counts of workers.
     """
-    rows = _working(space, tried)
+    return _least_doubtful(space, _working(space, tried))
+
+
+def _least_doubtful(space: Space, rows: pd.DataFrame) -> pd.DataFrame:
     if space.explore or rows.empty:
         return rows
     choices = ["place", *space.options.given]
@@ -57,8 +60,9 @@ def _working(space: Space, tried: pd.DataFrame) -> pd.DataFrame:
 
 def decide(space: Space, tried: pd.DataFrame, simulates: bool) -> Decision:
     """Rank one case's deployments, and have the simulation check those that lead."""
-    predicted = admitted(space, tried)
-    left_out = _working(space, tried).drop(predicted.index)
+    working = _working(space, tried)
+    predicted = _least_doubtful(space, working)
+    left_out = working.drop(predicted.index)
     if predicted.empty:
         return Decision(None, predicted, left_out, "")
     confirmation = Confirmation(space, predicted)

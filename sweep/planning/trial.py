@@ -9,7 +9,7 @@ import pandas as pd
 from sweep.planning.fleets import copies
 from sweep.planning.space import Space
 from sweep.results.selection import label
-from sweep.simulation.settling import drift, settled
+from sweep.simulation.settling import settled
 from sweep.simulation.simulate import Simulation
 
 MAX_REQUESTS, MAX_TRACED = 100_000, 200_000
@@ -46,9 +46,10 @@ def trial(space: Space, row: pd.DataFrame) -> Trial:
         if seconds > slack * point[f"{metric}_limit"]:
             statistic = f"p{percentile:g}" if percentile > 0 else "mean"
             return Trial(f"the {statistic} {metric.upper()} was {label(metric, seconds)}")
-    if drift(requests) and not simulation.closed:
+    has_settled = requests.attrs["settled"]
+    if not has_settled and not simulation.closed:
         return Trial("the TTFT did not settle")
-    return Trial(confirmed=not drift(requests), ttft=seen["ttft"], tpot=seen["tpot"])
+    return Trial(confirmed=has_settled, ttft=seen["ttft"], tpot=seen["tpot"])
 
 
 def simulation_name(space: Space, row: pd.DataFrame) -> str:
