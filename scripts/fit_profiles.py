@@ -19,6 +19,7 @@ import pandas as pd
 from fitting import bars, plans, report, studies
 from fitting.hierarchy import Hierarchy
 from fitting.kernels import kernel_timings
+from fitting.order import fit_in_order
 from fitting.profiles import profiles
 from fitting.runs import published_runs
 from sweep.calibration.validate import median_errors
@@ -62,7 +63,7 @@ def main() -> None:
         folds = list(chain(*pool.map(partial(fit_without, folder), studies.batches(runs.frame))))
         sizes = bars.learnt_sizes(*studies.pooled(folds))
         tables = pool.map(partial(check, folder, sizes), folds)
-        fitted = profiles(hierarchy, everyone, hierarchy.fit(everyone))
+        fitted = profiles(hierarchy, everyone, fit_in_order(hierarchy, everyone))
         unscaled = pd.concat(tables, ignore_index=True)
 
     before, after = (unscaled[unscaled["is_calibrated"] == is_so] for is_so in (False, True))

@@ -4,7 +4,7 @@ A run's constants are their typical values times a factor for each group that it
 group has a factor only on the constants that may vary by what its runs have in common.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fitting.kernels import KernelTiming
 from fitting.runs import EARLIER, FIELD, TUNED, Runs, as_fitted
-from sweep.calibration.least_squares import Posterior, Problem, Reading, Unknowns
+from sweep.calibration.least_squares import SETTLED, Posterior, Problem, Reading, Unknowns
 from sweep.calibration.measured.measurements import as_run
 from sweep.calibration.residuals import HIGH, LOW, NOISE, Residuals
 from sweep.engines.constants import CONSTANTS
@@ -25,6 +25,8 @@ Group = tuple[tuple[str, str], ...]
 TYPICAL = np.log([constant.typical for constant in CONSTANTS.values()])
 SPREAD = (HIGH - LOW) / 6 * np.array([constant.doubt for constant in CONSTANTS.values()])
 """The unit of a level's spread: a sixth of each constant's range, in logarithms."""
+ALONE = np.eye(len(CONSTANTS))
+"""For each constant, the weights that pick it out."""
 
 
 class Level(NamedTuple):
@@ -55,21 +57,25 @@ LEVELS = (
     Level(("vendor",), "vendor", 0.25),
     Level(("generation",), "generation", 0.2),
     # An engine's kernels are tuned anew for each generation.
-    Level(("engine", "generation"), "generation", 0.6),
+    Level(("engine", "generation"), "generation", 0.4),
     FAMILY,
-    Level(("engine", "family"), "family", 0.22),
+    Level(("engine", "family"), "family", 0.45),
+    Level(("engine", "generation", "family"), "pairing", 0.45),
     MEASURER,
 )
 """Profiles leave out the measurers'. No GPU has one, which could put it ahead of a faster one."""
 
 OLD_ENGINE_SPREAD = 90.0
 """Times a measurer's spread, so that old engines lend their ratios and not their level."""
-ROW_WEIGHT, SETUP_ROWS = 0.75, 400.0
-TABLE_WEIGHTS = {EARLIER: 1.75, FIELD: 1.4}
-TTFT_NOISE = 0.05
+ROW_WEIGHT, SETUP_ROWS = 0.55, 400.0
+TABLE_WEIGHTS = {EARLIER: 2.6, FIELD: 2.2}
+SOURCE_WEIGHTS = {"inferencex-runs": 2.3}
+"""These are InferenceX's own records. Its other runs are second-hand medians over releases."""
+TTFT_NOISE = 0.07
 """Most runs have no TTFT, so those that have count for more than a user's would."""
-TUNED_WEIGHT = 3.0
-"""The tuned pools are the only witnesses of their switches."""
+TUNED_WEIGHT, TUNED_NOISE = 40.0, 0.15
+"""The tuned pools are the only witnesses of their switches. Two teams measured them, and the wide
+noise keeps the fit between the two, where it would else take one's figures for outliers."""
 KERNELS, KERNEL_NOISE = "kernels", 0.1
 """Kernels timed alone are like one more engine, which has no serving runs."""
 ORDER_NOISE = 0.03
@@ -110,9 +116,9 @@ class Hierarchy:
             for each in groups + others
             for group in each
         }
-        self.residuals = Residuals(
-            as_fitted(frame), as_run(runs.columns), NOISE | {"ttft": TTFT_NOISE}
-        )
+        usual = list((NOISE | {"ttft": TTFT_NOISE}).values())
+        noise = np.where(frame[["table"]] == TUNED, TUNED_NOISE, usual)
+        self.residuals = Residuals(as_fitted(frame), as_run(runs.columns), noise)
         self.start = np.tile(TYPICAL, (len(frame), 1))
         self._problem = Problem(
             self.residuals,
@@ -123,11 +129,22 @@ class Hierarchy:
             own_loadings=np.array([SETUP.loading] * len(setups)),
         )
 
-    def fit(self, rows: np.ndarray, near: Unknowns | None = None) -> Posterior:
-        """To some runs, and to the kernel timings of their GPUs."""
+    def has(self, group: Group) -> bool:
+        """Whether the group has a factor."""
+        return group in self._problem.loadings
+
+    def fit(
+        self,
+        rows: np.ndarray,
+        near: Unknowns | None = None,
+        known: Sequence[Reading] = (),
+        settled: float = SETTLED,
+    ) -> Posterior:
+        """To some runs, to the kernel timings of their GPUs, and to what else is `known`."""
         gpus = set(self.runs.frame["gpu"][rows])
         readings = [_reading(timing) for timing in self._kernels if timing.gpu in gpus]
-        return self._problem.fit(rows * self._weights(), [*readings, *self._orders()], near)
+        readings += [*self._orders(), *known]
+        return self._problem.fit(rows * self._weights(), readings, near, settled)
 
     def _weights(self) -> np.ndarray:
         frame = self.runs.frame
@@ -136,6 +153,7 @@ class Hierarchy:
         # TPOT and throughput say much the same, so a run with one of them counts as one with both.
         each *= 2 / frame[["measured_tpot", "measured_throughput"]].count(axis=1).clip(1)
         each *= frame["table"].map(TABLE_WEIGHTS).fillna(1)
+        each *= frame["source"].map(SOURCE_WEIGHTS).fillna(1)
         return each.where(frame["table"] != TUNED, TUNED_WEIGHT).to_numpy()
 
     def _pairings(self) -> Iterator[tuple[str, str, str]]:
@@ -153,8 +171,8 @@ class Hierarchy:
                 slower, faster = (
                     groups_of({"engine": engine, "generation": g}) for g in (slow, fast)
                 )
-                for constant in IN_ORDER:
-                    yield Reading(faster, constant, 0, ORDER_NOISE, less=slower, at_most=True)
+                for alone in ALONE[IN_ORDER]:
+                    yield Reading([(faster, alone), (slower, -alone)], 0, ORDER_NOISE, at_most=True)
 
 
 def _kernel_groups(timing: KernelTiming) -> list[Group]:
@@ -163,6 +181,6 @@ def _kernel_groups(timing: KernelTiming) -> list[Group]:
 
 
 def _reading(timing: KernelTiming) -> Reading:
-    groups = _kernel_groups(timing)
+    alone = ALONE[list(CONSTANTS).index(timing.constant)]
     off_typical = np.log(timing.value / CONSTANTS[timing.constant].typical)
-    return Reading(groups, list(CONSTANTS).index(timing.constant), off_typical, KERNEL_NOISE)
+    return Reading([(_kernel_groups(timing), alone)], off_typical, KERNEL_NOISE)

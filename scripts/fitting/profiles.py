@@ -12,7 +12,7 @@ from fitting.hierarchy import (
 )
 from fitting.runs import Runs
 from sweep.calibration.least_squares import Posterior
-from sweep.calibration.logs import PLACES, as_table, multiplied
+from sweep.calibration.logs import PLACES, as_constants, multiplied
 from sweep.calibration.measured.measurements import as_run
 from sweep.calibration.residuals import HIGH, LOW
 from sweep.engines.fitted import METRICS, MODES, Evidence, Spreads, as_root
@@ -45,15 +45,21 @@ def _profile(engine: str, runs: Runs, found: Posterior) -> Profile:
             usual = measured[names[0]]
         generations |= _in_order(vendor, measured, usual)
     families = sorted(set(runs.frame["family"]))
+    pairings: dict[str, dict[str, dict[str, float]]] = {}
+    own = runs.frame[runs.frame["engine"] == engine]
+    for (generation, family), _ in own.groupby(["generation", "family"]):
+        group = ("engine", engine), ("generation", generation), ("family", family)
+        pairings.setdefault(generation, {})[family] = multiplied({}, found.logs([group]))
     return Profile.read(
         {
             "engine": engine,
             "fitted_rows": len(runs.frame),
-            "constants": as_table(constants),
+            "constants": as_constants(constants),
             "limits": shipped_profile(engine).to_table()["limits"],
             "generations": {name: multiplied({}, logs) for name, logs in generations.items()},
             "vendors": {vendor: multiplied({}, factors(vendor=vendor)) for vendor in chips},
             "families": {f: multiplied({}, factors(family=f)) for f in families},
+            "pairings": pairings,
             "evidence": _evidence(engine, runs, found).to_table(),
         }
     )

@@ -11,7 +11,7 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from sweep.calibration.residuals import HIGH, LOW, Residuals
 
@@ -26,14 +26,14 @@ Loadings = Mapping[Hashable, np.ndarray]
 
 @dataclass(frozen=True)
 class Reading:
-    """What is known of one constant without the runs: the sum of some factors' logarithms, `less`
-    that of others, is `value`, or is `at_most` that."""
+    """What is known without the runs: a weighted sum of logarithms is `value`, or `at_most` that.
 
-    factors: Sequence[Hashable]
-    constant: int
+    Each term has some factors, and for each constant the weight of their product's logarithm.
+    """
+
+    terms: Sequence[tuple[Sequence[Hashable], np.ndarray]]
     value: float
     noise: float
-    less: Sequence[Hashable] = ()
     at_most: bool = False
 
 
@@ -88,7 +88,11 @@ class Problem:
         return np.concatenate(places), np.hstack(loadings)
 
     def fit(
-        self, weights: np.ndarray, readings: Sequence[Reading] = (), near: Unknowns | None = None
+        self,
+        weights: np.ndarray,
+        readings: Sequence[Reading] = (),
+        near: Unknowns | None = None,
+        settled: float = SETTLED,
     ) -> "Posterior":
         """The factors that best explain the runs, each with its weight, by Levenberg and
         Marquardt's method. It ends sooner if it starts `near` the answer."""
@@ -101,22 +105,22 @@ class Problem:
             trial = self._step(at, here, prior, damping)
             there = self._expand(trial, weights)
             if (loss := there.loss + prior.loss(trial)) >= losses[-1]:
-                if loss < losses[-1] * (1 + SETTLED / 10):
+                if loss < losses[-1] * (1 + settled / 10):
                     break
                 damping = 3 * damping + 1
                 continue
             at, here, damping = trial, there, damping / 3
             losses.append(loss)
-            if len(losses) > 2 and losses[-3] - loss < SETTLED * loss:
+            if len(losses) > 2 and losses[-3] - loss < settled * loss:
                 break
         return Posterior(self, at, here.curvatures, self._reduce(at, here, prior, damping=0.0))
 
     def _prior(self, readings: Sequence[Reading]) -> "_Prior":
         lines = np.zeros((len(readings), self.size))
         for line, reading in zip(lines, readings, strict=True):
-            for factors, sign in ((reading.factors, 1), (reading.less, -1)):
+            for factors, weights in reading.terms:
                 places, loading = self.sum_of(factors)
-                line[places] += sign * loading[reading.constant] / reading.noise
+                line[places] += weights @ loading / reading.noise
         targets = np.array([reading.value / reading.noise for reading in readings])
         return _Prior(lines, targets, np.array([reading.at_most for reading in readings], bool))
 
@@ -199,8 +203,8 @@ class _Prior(NamedTuple):
         return at.shared + self.lines.T @ self.off(at)
 
     def curvature(self, at: Unknowns, damping: float) -> np.ndarray:
-        binding = self.lines[~self.at_most | (self.off(at) > 0)]
-        return (1 + damping) * np.eye(len(at.shared)) + binding.T @ binding
+        binding = sparse.csr_array(self.lines[~self.at_most | (self.off(at) > 0)])
+        return ((1 + damping) * sparse.eye_array(len(at.shared)) + binding.T @ binding).toarray("C")
 
 
 class Posterior:

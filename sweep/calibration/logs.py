@@ -16,15 +16,20 @@ def log_constants(constants: Mapping[str, float]) -> np.ndarray:
     return np.log([constants[name] or constant.low for name, constant in CONSTANTS.items()])
 
 
-def as_table(logs: np.ndarray) -> dict[str, float]:
+def _rounded(logs: np.ndarray) -> dict[str, float]:
     """Constants or factors by name, to the four digits that a profile keeps."""
     values = np.exp(logs)
     return {name: float(f"{value:.4g}") for name, value in zip(CONSTANTS, values, strict=True)}
 
 
+def as_constants(logs: np.ndarray) -> dict[str, float]:
+    """By name, each within its range, which rounding alone could take it out of."""
+    return {name: CONSTANTS[name].kept_in_range(value) for name, value in _rounded(logs).items()}
+
+
 def multiplied(factors: Mapping[str, float], logs: np.ndarray) -> dict[str, float]:
     """A table of factors times further ones. Those that come to 1 are left out."""
-    product = as_table(np.log([factors.get(name) or 1 for name in CONSTANTS]) + logs)
+    product = _rounded(np.log([factors.get(name) or 1 for name in CONSTANTS]) + logs)
     return {name: value for name, value in (dict(factors) | product).items() if value != 1}
 
 

@@ -30,10 +30,11 @@ class Residuals:
     """Measured runs, as functions of the logarithms of their constants."""
 
     def __init__(
-        self, frame: pd.DataFrame, columns: Columns, noise: dict[str, float] = NOISE
+        self, frame: pd.DataFrame, columns: Columns, noise: np.ndarray | None = None
     ) -> None:
-        self._noise = np.array([noise[metric] for metric in NOISE])
+        """`noise` is by run and metric, in place of NOISE."""
         self._measured = np.log(frame[[f"measured_{metric}" for metric in NOISE]].to_numpy())
+        self._noise = np.tile(list(NOISE.values()), (len(frame), 1)) if noise is None else noise
         self._compiled = len(frame) > MAX_INTERPRETED
         # Runs of one kind share their code, which has only what they need.
         traits = columns["serving"], columns["arrivals"], is_set(columns["batch_size"])
@@ -55,7 +56,7 @@ class Residuals:
         values, slopes = self.predicted(logs)
         errors = (values - self._measured) / self._noise
         run, metric = np.nonzero(np.isfinite(errors) & wanted[:, None])
-        slopes = np.nan_to_num(slopes[run, metric]) / self._noise[metric, None]
+        slopes = np.nan_to_num(slopes[run, metric]) / self._noise[run, metric, None]
         return run, errors[run, metric], slopes
 
     def predicted(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

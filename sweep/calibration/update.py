@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sweep.calibration.least_squares import Posterior, Problem
-from sweep.calibration.logs import PLACES, as_table, loading_of, log_constants, multiplied
+from sweep.calibration.logs import PLACES, as_constants, loading_of, log_constants, multiplied
 from sweep.calibration.measured.measurements import as_run
-from sweep.calibration.residuals import HIGH, LOW, Residuals
+from sweep.calibration.residuals import Residuals
 from sweep.engines.fitted import Evidence, OwnSetup, Setup, as_root, covariance_of, independent
 from sweep.engines.profile import Profile, shipped_profile
 from sweep.evidence.kinds import with_runs
@@ -81,7 +81,7 @@ class Update:
         own = [self._own_setup(found, n, int(rows[self._numbers == n].sum())) for n in seen]
         replaced = [start.own(setup) for setup in seen.values()]
 
-        moved = as_table(np.clip(log_constants(start.constants) + everywhere, LOW, HIGH))
+        moved = as_constants(log_constants(start.constants) + everywhere)
         runs = with_runs(self._evidence.runs, as_run(self._columns).listing(np.flatnonzero(rows)))
         changed = {
             "constants": {n: value and moved.get(n, value) for n, value in start.constants.items()},

@@ -33,6 +33,10 @@ LATENCY = (*CHIP, "in order")
 """Of a time that no datasheet rate scales. It is never longer on a vendor's faster generation."""
 FAMILY = ("family",)
 """Of what an engine has code of its own for in each family of models."""
+PAIRING = ("pairing",)
+"""Of what has a factor for each family on each generation that it was measured on."""
+BACKEND = CHIP + PAIRING
+"""Of kernels that an engine picks by the model as well as by the GPU."""
 SETUP = ("setup",)
 """Of what differs between machines, releases and settings. Profiles have only its spread, which
 makes the error bars, and `calibrate` finds the user's own."""
@@ -42,21 +46,22 @@ makes the error bars, and `calibrate` finds the user's own."""
 # Used in formulas/step/operations.py.
 _GEMMS = (
     Constant("compute_efficiency", 1, 0.2, 0.7, 1,
-             "share of the 16-bit peak rate that a GEMM reaches", CHIP + SETUP),
+             "share of the 16-bit peak rate that a GEMM reaches", BACKEND + SETUP),
     Constant("memory_efficiency", 1, 0.3, 0.85, 1,
-             "share of the memory bandwidth that a GEMM reaches", CHIP + SETUP),
+             "share of the memory bandwidth that a GEMM reaches", BACKEND + SETUP),
     Constant("narrow_compute", 1, 0.5, 0.9, 1.2,
-             "efficiency kept at each doubling of the peak rate by quantisation", CHIP + SETUP),
+             "efficiency kept at each doubling of the peak rate by quantisation", BACKEND + SETUP),
     Constant("widened_compute", 1, 0.2, 0.75, 1,
-             "compute efficiency kept when 4-bit weights are dequantised inside the GEMM", CHIP),
+             "compute efficiency kept when 4-bit weights are dequantised inside the GEMM", BACKEND),
     Constant("dequantize_time", 0, 3e-14, 2e-13, 1e-12,
              "seconds to dequantise one 4-bit weight", LATENCY + SETUP),
     Constant("small_weight_memory", 1, 0.4, 0.85, 1,
-             "memory efficiency that a dense GEMM keeps with 4-bit weights", CHIP + SETUP),
+             "memory efficiency that a dense GEMM keeps with 4-bit weights", BACKEND + SETUP),
     Constant("blockwise_compute", 1, 0.4, 0.85, 1.2,
-             "compute efficiency kept when FP8 weights have a scale for each block", CHIP),
+             "compute efficiency kept when FP8 weights have a scale for each block", BACKEND),
     Constant("overlap_loss", 0, 0.02, 0.2, 0.8,
-             "share of the shorter of compute and memory time that the longer does not hide", CHIP),
+             "share of the shorter of compute and memory time that the longer does not hide",
+             BACKEND),
     Constant("elementwise_traffic", 1, 0.2, 1, 4,
              "traffic of norms, activations and residuals, relative to one plain kernel each"),
 )
@@ -64,19 +69,19 @@ _GEMMS = (
 # Used in formulas/step/operations.py.
 _ATTENTION = (
     Constant("attention_compute", 1, 0.2, 0.8, 1.5,
-             "attention's compute efficiency, relative to a GEMM's", CHIP + FAMILY + SETUP),
+             "attention's compute efficiency, relative to a GEMM's", BACKEND + FAMILY + SETUP),
     Constant("attention_memory", 1, 0.3, 0.95, 1.15,
-             "attention's memory efficiency, likewise", CHIP + SETUP),
+             "attention's memory efficiency, likewise", BACKEND + SETUP),
     Constant("attention_tail", 0, 0.05, 0.5, 6,
              "sequences' worth of cache reads that decode loses while the GPU is partly idle",
-             CHIP),
+             BACKEND),
     Constant("narrow_attention", 0, 0.05, 0.5, 1,
              "share of FP8's higher rate that attention gains on an FP8 cache", CHIP),
     Constant("latent_compute", 1, 0.4, 1.2, 3,
-             "MLA's compute efficiency in decode, relative to other attention's", CHIP),
+             "MLA's compute efficiency in decode, relative to other attention's", BACKEND),
     Constant("latent_memory", 1, 0.3, 0.9, 1.3, "MLA's memory efficiency, likewise", CHIP),
     Constant("head_tile", 0, 16, 40, 128,
-             "queries of a sequence, over a GPU's heads, that MLA pads to in decode"),
+             "queries of a sequence, over a GPU's heads, that MLA pads to in decode", CHIP),
     Constant("sparse_head_tile", 0, 16, 64, 128,
              "heads that MLA pads each token to, where its kernel also serves sparse prefill"),
     Constant("sparse_efficiency", 1, 0.15, 0.7, 1.5,
@@ -89,16 +94,17 @@ _ATTENTION = (
 # Used in formulas/step/operations.py and step/routing.py.
 _MOE = (
     Constant("expert_compute", 1, 0.5, 0.85, 1.1,
-             "wide experts' compute efficiency, relative to a dense GEMM's", CHIP + SETUP),
+             "wide experts' compute efficiency, relative to a dense GEMM's", BACKEND + SETUP),
     Constant("expert_memory", 1, 0.3, 0.9, 1.15, "experts' memory efficiency, likewise",
-             CHIP + FAMILY + SETUP),
+             BACKEND + FAMILY + SETUP),
     Constant("expert_padding", 0, 1, 32, 128,
-             "rows that pad each expert that is read, with the largest tiles", CHIP),
+             "rows that pad each expert that is read, with the largest tiles", BACKEND),
     Constant("routing_traffic", 0, 0.3, 3, 24,
              "passes over each routed token, to sort it to its experts and sum what they return",
-             CHIP + SETUP),
+             BACKEND + SETUP),
     Constant("routing_skew", 0, 0.02, 2, 20,
-             "how unevenly popular the experts are, so that a batch reads fewer", FAMILY + SETUP),
+             "how unevenly popular the experts are, so that a batch reads fewer",
+             FAMILY + PAIRING + SETUP),
     Constant("skew_power", 1, 0.2, 0.8, 2,
              "power of the share of experts that a token uses, by which that skew grows"),
     Constant("expert_spread", 1, 0.4, 1.2, 3,
@@ -112,10 +118,10 @@ _MOE = (
 _COMMUNICATION = (
     Constant("link_efficiency", 1, 0.2, 0.7, 1,
              "share of a link's or the network's bandwidth that a collective reaches",
-             CHIP + SETUP),
+             BACKEND + SETUP),
     Constant("network_efficiency", 1, 0.3, 0.8, 1.4,
              "an all-reduce's share of the network, relative to that"),
-    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the share over PCIe", SETUP),
+    Constant("pcie_efficiency", 1, 0.1, 0.5, 1, "the share over PCIe", CHIP + SETUP),
     Constant("dispatch_traffic", 1, 0.3, 0.75, 1.5,
              "bytes of an all-to-all, relative to 16-bit tokens both ways", CHIP),
     Constant("collective_latency", 0, 1e-6, 6e-6, 1e-4,
@@ -182,28 +188,28 @@ _SPECULATIVE_DECODING = (
     Constant("draft_layers", 1, 0.7, 1.5, 6, "mean layers' weights that a draft token passes"),
     Constant("draft_logits", 0, 0.2, 0.9, 1, "share of the vocabulary that a draft is scored on"),
     Constant("draft_overhead", 0, 2e-5, 3e-4, 3e-3, "seconds of launches, per draft and step",
-             LATENCY + SETUP),
+             LATENCY + FAMILY + SETUP),
 )
 
 # Used in formulas/serving/disaggregation.py.
 _DISAGGREGATED_SERVING = (
     Constant("decode_pool_overhead", 1, 0.5, 0.95, 1.3,
              "fixed costs of a replica that only decodes, relative to one that also prefills",
-             CHIP + SETUP),
+             BACKEND + SETUP),
     Constant("prefill_pack", 1024, 1024, 16384, 65536,
              "tokens of short prompts that a busy prefill replica gathers into a step, per rank"),
     Constant("prefill_speed", 1, 0.5, 1, 1.6,
-             "speed of a busy prefill pool, relative to its steps' times", CHIP + SETUP),
+             "speed of a busy prefill pool, relative to its steps' times", BACKEND + SETUP),
     Constant("prefill_queue", 0, 0.2, 2, 8,
              "prefills that a user of a closed loop waits, per unit of that pool's load odds",
              SETUP),
     Constant("transfer_exposed", 1, 0.1, 0.8, 6,
              "time from a prefill's end until its cache arrives, over that at the link's rate",
-             CHIP),
+             BACKEND),
     Constant("handoff_overhead", 0, 2e-3, 3e-2, 0.3, "seconds to hand a request over",
              LATENCY + FAMILY),
     Constant("handoff_steps", 0, 0.3, 3, 20, "decode steps that pass meanwhile",
-             CHIP + FAMILY + SETUP),
+             BACKEND + FAMILY + SETUP),
 )
 
 # Used in formulas/serving/spending.py.

@@ -99,6 +99,7 @@ class Profile(Record):
     generations: dict[str, ByConstant] = {}  # for those that were measured, with any engine
     vendors: dict[str, ByConstant] = {}  # for a measured vendor's other generations
     families: dict[str, ByConstant] = {}  # for those of models that were measured
+    pairings: dict[str, dict[str, ByConstant]] = {}  # for a generation and a family, run together
     setups: list[OwnSetup] = []  # for those that `calibrate` was given
     evidence: Evidence | None = None
     # What release 6e35eeb had in place of `evidence`.
@@ -142,7 +143,8 @@ class Profile(Record):
     def constants_for(self, setup: Setup) -> dict[str, float]:
         """The constants times every factor that applies, each within its range."""
         values, own = dict(self.constants), self.own(setup)
-        tables = self.factors_on(setup.gpu), self.families.get(setup.family, {})
+        paired = self.pairings.get(setup.gpu.generation, {}).get(setup.family, {})
+        tables = self.factors_on(setup.gpu), self.families.get(setup.family, {}), paired
         for factors in (*tables, own.factors if own else {}):
             for name in factors.keys() & values.keys():
                 values[name] *= factors[name]

@@ -77,10 +77,9 @@ def evidence_note(columns: Columns) -> str:
     profile = defined.engines[point["engine"]]
     if own := profile.own(defined.setup(point["gpu"], point["model"])):
         return f"It is calibrated on {own.runs} of your own runs of this model and GPU."
-    traits = [t for different, _ in traits_of(columns) for t in different if t]
-    if lacking := dict.fromkeys(words for t in traits for words in _never_measured(profile, t)):
+    if lacking := never_measured(columns):
         return f"Extrapolated: no run of this engine was measured with {listing(lacking)}."
-    if any(_level(profile, trait) == SIMILAR for trait in traits):
+    if evidence(columns).item() == SIMILAR:
         return "Its GPU generation, class of model and layout were each measured, but not together."
     return "Runs with this engine, GPU generation, class of model and layout were measured."
 

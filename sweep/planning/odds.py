@@ -33,11 +33,12 @@ class Odds(NamedTuple):
         scores, level = self.scores, complexity(self.rows).to_numpy()
         cautious = rounded(np.quantile(scores, CAUTION, axis=1, method="higher"))
         usual = np.median(scores, axis=1)
-        reach = usual * (1 + self.rows["throughput_error"].fillna(0).to_numpy())
+        # The bar of the difference between a row and another that is just as certain.
+        reach = usual * (1 + np.sqrt(2) * self.rows["throughput_error"].fillna(0).to_numpy())
         left = np.lexsort((rounded(scores.mean(axis=1)), level, cautious))
         while len(left):
             best = left[0]
-            # A wide error bar alone makes no tie, so it must be within that of the best too.
+            # A wide error bar alone makes no tie, so it must be within reach of the best too.
             simpler = left[(level[left] < level[best]) & (usual[left] <= reach[best])]
             chances = (scores[simpler] <= scores[best] * (1 + 1e-5)).mean(axis=1)
             ties = simpler[chances >= np.maximum(TIE / (level[best] - level[simpler]), TAIL)]

@@ -8,14 +8,9 @@ import pandas as pd
 from sweep.grids.columns import Columns
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
+from sweep.results.ranking import GOAL_WORDS
 from sweep.results.selection import configuration
 
-UNITS = {
-    "fleet_cost_per_hour": "USD per hour",
-    "fleet_request_throughput": "requests per second",
-    "cost_per_million_tokens": "USD per million output tokens",
-}
-"""Those of the goals."""
 CODES = {
     "expert_parallel": "EP",
     "attention_dp": "DP",
@@ -84,7 +79,8 @@ def size(row: pd.Series) -> str:
 
 def amount(row: pd.Series, goal: str) -> str:
     """Such as `28.8 USD per hour`."""
-    return "an unknown price" if pd.isna(row[goal]) else f"{show_number(row[goal])} {UNITS[goal]}"
+    _, unit = GOAL_WORDS[goal]
+    return "an unknown price" if pd.isna(row[goal]) else f"{show_number(row[goal])} {unit}"
 
 
 def gain(score: float, instead_of: float, goal: str) -> str:

@@ -18,8 +18,9 @@ from sweep.inputs.units import show_number
 from sweep.presentation.plots import fronts, surfaces
 from sweep.presentation.plots.files import draw
 from sweep.presentation.plots.point import operations
-from sweep.presentation.wording import GOAL_WORDS, demand, readable
+from sweep.presentation.wording import demand, readable
 from sweep.results import summary
+from sweep.results.ranking import GOAL_WORDS
 from sweep.results.selection import configuration, label
 
 MAX_ROWS = 8

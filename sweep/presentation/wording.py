@@ -9,16 +9,6 @@ from sweep.inputs.errors import listing
 from sweep.results.export import with_flag_names
 from sweep.results.selection import label
 
-GOAL_WORDS = {
-    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
-    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
-    "fleet_gpus": ("the smallest fleet", "GPUs"),
-    "fleet_request_throughput": ("the most traffic within the GPU budget", "requests per second"),
-    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
-    "throughput": ("the most output", "tokens per second"),
-    "tpot": ("the fastest tokens", "seconds per token"),
-    "ttft": ("the earliest first token", "seconds"),
-}
 HEADINGS = {
     "cost_per_million_tokens": "USD per 1M tokens",
     "fleet_cost_per_hour": "USD per hour",

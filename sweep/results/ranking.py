@@ -9,6 +9,18 @@ from sweep.grids.columns import Columns
 from sweep.inputs.gpus import GPUS_IN_A_HOST
 from sweep.inputs.variables import VARIABLES
 
+GOAL_WORDS = {
+    "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
+    "fleet_cost_per_hour": ("the cheapest fleet", "USD per hour"),
+    "fleet_gpus": ("the smallest fleet", "GPUs"),
+    "fleet_request_throughput": ("the most traffic within the GPU budget", "requests per second"),
+    "throughput_per_gpu": ("the most output per GPU", "tokens per second per GPU"),
+    "throughput": ("the most output", "tokens per second"),
+    "tpot": ("the fastest tokens", "seconds per token"),
+    "ttft": ("the earliest first token", "seconds"),
+}
+"""What each goal aims at, and its unit."""
+
 WITHOUT_PRICE = {
     "cost_per_million_tokens": "throughput_per_gpu",
     "fleet_cost_per_hour": "fleet_gpus",

@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 import sweep
+from sweep.engines.profile import shipped_profile
 from tests.cases import FIXTURES, LLAMA, POINT
 
 METRICS = ("ttft", "tpot", "throughput")
@@ -105,3 +106,16 @@ def test_a_released_profile_can_be_updated(name):
     sweep.calibrate(rows, engine=FIXTURES / f"{name}.toml", out="mine.toml")
     assert sweep.validate(rows, engine="mine.toml").error_tpot.abs().max() < 0.06
     assert 0 < bar("mine.toml") < bar("vllm")
+
+
+def test_a_pairings_factor_applies_to_its_family_on_its_generation_alone():
+    ideal = shipped_profile("ideal")
+    halved = ideal.model_copy(
+        update={"pairings": {"hopper": {"llama": {"memory_efficiency": 0.5}}}}
+    )
+    Path("halved.toml").write_text(halved.to_toml())
+    found = sweep.run(
+        model=["llama-3.1-8b", "qwen3-32b"], gpu=["h200-sxm", "b200"], serving="static",
+        engine=["halved.toml", "ideal"], batch_size=1, input_tokens=100, output_tokens=100,
+    ).tpot.transpose("engine", "model", "gpu")  # fmt: skip
+    assert (found[0] / found[1]).values.ravel() == approx([2, 1, 1, 1], rel=1e-3)

@@ -5,7 +5,9 @@ import pytest
 from pytest import approx
 
 from sweep.calibration.least_squares import Problem, Reading
+from sweep.calibration.logs import as_constants
 from sweep.calibration.residuals import HIGH, LOW
+from sweep.engines.constants import CONSTANTS
 
 SIZE, SETUPS = len(LOW), np.repeat([0, 1, 2], 6)
 FACTORS = [["all", "a"], ["all", "a"], ["all", "b"]]
@@ -59,6 +61,14 @@ def test_the_mean_and_the_covariance_are_those_of_ridge_regression(parts):
 
 @pytest.mark.parametrize(("bound", "expected"), [(-0.004, -0.004), (0.004, 0)])
 def test_a_bound_holds_only_where_it_would_be_passed(parts, bound, expected):
-    order = Reading(["a"], constant=3, value=bound, noise=1e-5, less=["b"], at_most=True)
+    fourth = np.eye(SIZE)[3]
+    order = Reading([(["a"], fourth), (["b"], -fourth)], value=bound, noise=1e-5, at_most=True)
     found = parts[0].fit(np.zeros(len(SETUPS)), [order])
     assert found.logs(["a"])[3] - found.logs(["b"])[3] == approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("logs", [LOW, HIGH, HIGH + 1])
+def test_constants_at_the_ends_of_their_ranges_are_stored_within_them(logs):
+    stored = as_constants(logs)
+    assert stored["prefill_pack"] in (1024, 65536)
+    assert all(c.low <= stored[name] <= c.high for name, c in CONSTANTS.items())

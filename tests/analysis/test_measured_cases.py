@@ -120,7 +120,8 @@ def test_a_vendors_faster_gpu_is_never_slower_for_one_user(engine):
     that has them launches further kernels, to quantise the activations."""
     gpus = gpu_catalog()
     found = sweep.run(
-        model=["llama-3.1-8b", "qwen3-30b-a3b", "llama-3.1-70b", "gpt-oss-120b", "deepseek-r1"],
+        model=["llama-3.1-8b", "qwen3-30b-a3b", "llama-3.1-70b", "gpt-oss-120b", "deepseek-r1",
+               "qwen3.5-397b-a17b", "deepseek-v4-pro", "kimi-k2.5", "glm-4.5", "minimax-m3"],
         gpu=list(gpus), engine=engine, weight_dtype=["bf16", "auto"], tp=[1, 2, 8],
         input_tokens=[128, 2048], output_tokens=128, batch_size=1, capacity_scale=200,
         scale_up_domain=8, outputs=["ttft", "tpot"],

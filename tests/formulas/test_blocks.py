@@ -173,6 +173,13 @@ def test_context_parallel_gathers_queries_and_partial_outputs_from_seven_peers()
     assert step.time["context_gather"] == approx(7 * each_peer / 450e9, rel=1e-4)
 
 
+def test_each_collective_of_context_parallelism_has_half_an_all_reduces_latency():
+    point = {"model": "deepseek-v3", "gpu": "h200-sxm", "tp": 8, "context_parallel": True}
+    quick, slow = (decode(**point, engine=engine(collective_latency=s)).time for s in (1e-6, 9e-6))
+    added = slow - quick
+    assert added["context_gather"] / added["all_reduce"] == approx(3 / 2 / 2, rel=1e-3)
+
+
 def test_the_pipeline_bubble_grows_with_each_doubling_of_the_stages():
     point = {"model": "llama-3.1-70b", "pp": 4}
     stretched = decode(**point, engine=engine(pipeline_bubble=0.2)).time["mlp_up"]

@@ -115,7 +115,7 @@ def test_every_slope_is_finite_at_an_ok_point():
 
 @pytest.mark.parametrize(("percentile", "bound"), [(99.9, "ttft_limit"), (99, "memory")])
 def test_split_pools_bound_by_the_wait_for_the_cache(percentile, bound):
-    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "ttft_limit": 0.34}
+    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "ttft_limit": 0.36}
     point |= {"output_tokens": 1000, "serving": "disaggregated", "arrivals": "poisson"}
     point |= {"percentile": percentile}
     result = sweep.run(point, sensitivities=["memory_capacity", "output_tokens"])

@@ -58,7 +58,7 @@ def closed_ratio(point, requests):
 
 @pytest.mark.parametrize(("point", "load"), [(BIG | EVEN, 0.95), (SMALL | VARIED, 0.85)])
 def test_max_stops_where_the_simulation_is_stable(point, load):
-    assert 0.5 < poisson_ratio(point, 20000, max_load=load) < 2
+    assert 0.5 < poisson_ratio(point, 60000, max_load=load) < 2
     assert 0.5 < closed_ratio(point, 10000) < 2
 
 

@@ -22,6 +22,10 @@ Variables = dict[str, Array]
 MILLION, SECONDS_PER_HOUR = 1e6, 3600
 UTILIZATION_ERROR = 1e-3
 """The search for a replica's full load stops within this share of it."""
+SLO_STATUS = {
+    Bound.TTFT_LIMIT: Status.TTFT_LIMIT_MISSED,
+    Bound.TPOT_LIMIT: Status.TPOT_LIMIT_MISSED,
+}
 
 
 def performance(deployment: Deployment, times: Timing) -> Variables:
@@ -73,8 +77,12 @@ def outcome(deployment: Deployment, features: Features, operating: Operating) ->
     if features.fleet:
         of_fleet = fleet(deployment, operating.full)
         variables |= {name: jnp.where(starts, value, jnp.nan) for name, value in of_fleet.items()}
-        beyond = is_set(settings.request_rate) & (of_fleet["utilization"] > 1 + UTILIZATION_ERROR)
-        faults[Status.OVERLOADED] = ~operating.keeps_up | (is_set(settings.replicas) & beyond)
+        beyond = is_set(settings.replicas) & (of_fleet["utilization"] > 1 + UTILIZATION_ERROR)
+        faults[Status.OVERLOADED] = ~operating.keeps_up | (is_set(settings.request_rate) & beyond)
+        # Users are whole, so the fullest replica can miss an SLO that the fleet's mean meets.
+        for bound, missed in SLO_STATUS.items():
+            crowded = runs & is_set(settings.users) & beyond & (operating.limited_by == bound)
+            faults[missed] |= crowded
         faults[Status.OVER_BUDGET] = of_fleet["fleet_gpus"] > given(settings.gpu_budget, ENDLESS)
 
     status = jnp.asarray(0)

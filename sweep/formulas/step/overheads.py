@@ -107,18 +107,25 @@ def _all_to_all(experts: Experts, pool: Pool, fabric: Fabric) -> Terms:
     }
 
 
-def _context_gather(model: Model, pool: Pool, fabric: Fabric) -> Terms:
+def _context_collectives(model: Model, pool: Pool) -> Array:
     """GPUs that hold parts of one cache gather the queries, gather the softmax's sums, and add up
-    their partial outputs. Each is a collective and a kernel."""
-    layers = elements = jnp.zeros(())
+    their partial outputs. Each is a kernel, and one of the two phases of an all-reduce."""
+    split = (a.layers * (pool.layout.context_split(a) > 1) for a in model.attention)
+    return 3 * sum(split, jnp.zeros(()))
+
+
+def _context_gather(model: Model, pool: Pool, fabric: Fabric) -> Terms:
+    elements = jnp.zeros(())
     for attention in model.attention:
         peers = pool.layout.context_split(attention) - 1
-        layers += attention.layers * (peers > 0)
         # A product of queries with keys or values has two operations for each element.
         elements += attention.layers * attention.decode_ops / 2 * peers / pool.layout.head_split
     byte_time = jnp.where(fabric.domains > 1, fabric.network, fabric.link)
-    each = fabric.latency + pool.engine.kernel_overhead * pool.scales.overhead_scale
-    return {Per.PASS: 3 * layers * each, Per.TOKEN: elements * ACTIVATION * byte_time}
+    each = fabric.latency / 2 + pool.engine.kernel_overhead * pool.scales.overhead_scale
+    return {
+        Per.PASS: _context_collectives(model, pool) * each,
+        Per.TOKEN: elements * ACTIVATION * byte_time,
+    }
 
 
 def _pipeline_send(token: Array, pool: Pool) -> Terms:
@@ -134,7 +141,8 @@ def _pipeline_send(token: Array, pool: Pool) -> Terms:
 
 def start_up(model: Model, pool: Pool) -> Ramp:
     """A small message goes to every peer at once, until that costs more than setting up a ring."""
-    fabric, collectives = _fabric(pool, pool.layout.tp), sum(_collectives(model, pool))
+    fabric = _fabric(pool, pool.layout.tp)
+    collectives = sum(_collectives(model, pool)) + _context_collectives(model, pool) / 2
     ring = pool.engine.ring_latency * jnp.log2(fabric.near) * pool.scales.overhead_scale
     return Ramp(
         per_token=collectives * model.hidden * ACTIVATION * (fabric.near - 1) * fabric.link,

@@ -17,10 +17,10 @@ from sweep.grids.columns import Columns, complete
 from sweep.grids.definitions import Definitions
 from sweep.grids.grid import restored
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS
-from sweep.presentation.wording import GOAL_WORDS, demand
+from sweep.presentation.wording import demand
 from sweep.results import ranking, summary
 from sweep.results.pareto import front_table
-from sweep.results.ranking import WITHOUT_PRICE
+from sweep.results.ranking import GOAL_WORDS, WITHOUT_PRICE
 from sweep.results.recorded import definitions_of
 from sweep.results.selection import cases, configuration, dimensions, is_condition, label
 from sweep.results.sources import DatasetSource
