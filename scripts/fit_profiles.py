@@ -68,7 +68,7 @@ def main() -> None:
 
     before, after = (unscaled[unscaled["is_calibrated"] == is_so] for is_so in (False, True))
     scale = bars.scale_of(list(studies.headlines(before).values()))
-    own_scale = bars.scale_of([after])
+    own_scale = bars.scale_of([study for _, study in after.groupby("fold")])
     before, after = bars.rescaled(before, scale), bars.rescaled(after, own_scale)
     scales = {"scale": scale, "own_scale": own_scale}
     shipped = {e: finished(bars.with_sizes(p, sizes), before, scales) for e, p in fitted.items()}
