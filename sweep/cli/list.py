@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from sweep.cli.flags import TraceColumns, read_flag
+from sweep.cli.flags import TraceColumns
 from sweep.cli.open import summarise
 from sweep.cli.output import Destination, Format, FormatFlag, say, show_table
+from sweep.cli.trace import show_trace
 from sweep.inputs.errors import InputError, choose
 from sweep.inputs.files import is_netcdf
 from sweep.inputs.units import show
@@ -51,7 +52,7 @@ def list_things(
             raise InputError(
                 f"{what}: its summary is text alone. For its data use `sweep pareto --format csv`."
             )
-        return summarise(Path(what)) if is_netcdf(Path(what)) else _show_trace(what, trace_columns)
+        return summarise(Path(what)) if is_netcdf(Path(what)) else show_trace(what, trace_columns)
     what = choose(
         what, _BRIEF, "list", "Choose from models, gpus, engines and slos, or give a saved result."
     )
@@ -71,36 +72,6 @@ def list_things(
     return show_table(
         headings, [[_text(key, entry.get(key)) for key in _BRIEF[what]] for entry in entries]
     )
-
-
-def _show_trace(path: str, titles: list[str] | None) -> None:
-    import numpy as np
-
-    from sweep.grids.definitions import Definitions
-    from sweep.inputs.traffic.traces import BURST_SECONDS
-
-    defined, rows = Definitions(), []
-    defined.define(trace_columns=titles and read_flag("trace_columns", titles))
-    trace, requests = defined.traces[defined.name("trace", path)], defined.requests[path]
-    skipped = f", and {trace.skipped:,} skipped" if trace.skipped else ""
-    say(f"{trace.requests:,} requests{skipped}\n")
-    for side in ("input", "output"):
-        lengths = getattr(requests, f"{side}_tokens")
-        marks = np.percentile(
-            lengths, (50, 90, 99, 100), weights=requests.weight, method="inverted_cdf"
-        )
-        figures = getattr(trace, f"{side}_tokens"), getattr(trace, f"{side}_cv"), *marks.tolist()
-        rows.append([f"{side} tokens", *map(show, figures)])
-    show_table(["", "mean", "cv", "median", "p90", "p99", "longest"], rows)
-    rate = show(trace.request_rate, "requests/s")
-    say(f"\nRate: {rate if trace.request_rate > 0 else 'unknown, as it has no times'}")
-    if trace.burstiness >= 0:
-        say(
-            f"Burstiness: {show(trace.burstiness)}, the variance over the mean of the arrivals "
-            f"in {BURST_SECONDS} s. Poisson traffic has 1."
-        )
-    if trace.prefix_hit_rate:
-        say(f"Prefix hit rate: {trace.prefix_hit_rate:.0%}")
 
 
 def _entries(what: str, name: str | None) -> list[Entry]:

@@ -23,6 +23,7 @@ _SEARCHED = (
     *("context_parallel", "expert_balancing", "batch_overlap", "max_batched_tokens"),
     *("draft_tokens", "prefill_tp", "prefill_pp", "prefill_expert_parallel"),
     *("prefill_attention_dp", "prefill_max_batched_tokens", "prefill_workers", "decode_workers"),
+    "host_cache",
 )
 _DEFAULTS = dict.fromkeys(_SEARCHED, "searched") | {
     "input_tokens": "1,024",

@@ -78,6 +78,9 @@ def _show(simulation: "Simulation", table: Any) -> None:
         notes.append(f"The first {early:,} requests, which met emptier replicas, are not counted.")
     if math.isnan(mean["ttft"]):
         notes.append("The replicas cannot carry this, so the queue grows for as long as it lasts.")
+    if "cache_hit_rate" in table.attrs:
+        rates = (show(100 * found["cache_hit_rate"]) for found in (table.attrs, mean))
+        notes.append("Prefix cache hits: {}% simulated, {}% analytical.".format(*rates))
     if simulation.traced:
         notes.append("The analytical model takes Poisson arrivals, without the trace's bursts.")
     if not (point["input_cv"] or point["output_cv"]):

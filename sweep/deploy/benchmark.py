@@ -53,6 +53,11 @@ def files(
 ) -> dict[str, str]:
     """For a list of one point. If it is `traced`, requests are sent at the trace's own times."""
     point, server = columns.row(), service.pools[-1].server
+    if is_modelled := columns.models_cache.any():
+        point["prefix_hit_rate"] = variables["cache_hit_rate"]
+    # A router that follows the cache would send one shared prefix to one replica.
+    first = service.pools[0]
+    caches = first.replicas * first.server.layout.ranks if columns.follows_cache.any() else 1
     flags = {
         "--backend": "openai",
         "--model": server.checkpoint.name,
@@ -65,10 +70,10 @@ def files(
         "--save-result": True,
     }
     load, written = _load(point, variables, service.pools[-1].replicas), {}
-    if traced or columns.varying:
+    if traced or columns.varying or (is_modelled and caches > 1):
         listed = _traced(columns) if traced else _drawn(columns, load["--num-prompts"])
         block = max(round(point["input_tokens"] / BLOCKS), 16)
-        written[REQUESTS] = _lines(point, listed, block, server.capacity.context)
+        written[REQUESTS] = _lines(point, listed, block, server.capacity.context, caches)
         flags |= {
             "--dataset-name": "timed_trace",
             "--dataset-path": Template(f"${{FOLDER}}/{REQUESTS}"),
@@ -84,6 +89,11 @@ def files(
     then = "compare it with `sweep simulate`" if traced else "run `sweep validate benchmark.json`"
     lines = [
         f"# Run this where the deployment serves, or add --host. Then {then}.",
+        *(
+            ["# It sends the predicted hits, and so does not test the cache."]
+            if is_modelled
+            else []
+        ),
         *(['FOLDER=$(dirname "$0")'] if written else []),
         *bash.exec_lines(process, '"$@"'),
     ]
@@ -91,19 +101,20 @@ def files(
 
 
 def _load(point: Row, variables: Mapping[str, float], replicas: int) -> dict[str, Any]:
-    """The user's, or else all that the replicas carry. Each user sends several requests."""
+    """The user's, or else all that the replicas carry. Each user sends several requests. The
+    benchmark's users cannot think, so those who do become their rate."""
     users, rate = point["users"], point["request_rate"]
     users = math.ceil(users if users > 0 else variables["concurrency"] * replicas)
     rate = rate if rate > 0 else variables["request_throughput"] * replicas
     count = max(min(10 * users, MOST_REQUESTS), 2 * users, FEWEST_REQUESTS)
-    if point["arrivals"] == "closed":
+    if point["arrivals"] == "closed" and not point["think_time"] > 0:
         return {"--max-concurrency": users, "--num-prompts": count}
     count = min(count, math.ceil(rate * MOST_SECONDS))
     return {"--request-rate": f"{rate:.4g}", "--num-prompts": count}
 
 
 def _cached(point: Row, prompts: Any) -> np.ndarray:
-    """One prefix that all prompts share stands in for the cache's hits."""
+    """A prefix that many prompts share stands in for the cache's hits."""
     cache = point["prefix_hit_rate"], float(point["shared_prefix_tokens"])
     return np.rint(prompts - interpreter.call(tokens_to_prefill, prompts, *cache)).astype(int)
 
@@ -133,18 +144,22 @@ def _drawn(columns: Columns, count: int) -> Listed:
     return Listed(*drawn_lengths(columns, np.random.default_rng(0), count), np.zeros(count))
 
 
-def _lines(point: Row, listed: Listed, block: int, context: int) -> str:
+def _lines(point: Row, listed: Listed, block: int, context: int, prefixes: int) -> str:
     """Blocks with the same number have the same tokens. No request exceeds the context."""
     outputs = np.clip(listed.output_tokens, 1, context - 1).astype(int)
     prompts = np.clip(listed.input_tokens, 1, context - outputs).astype(int)
     blocks, shared = -(-prompts // block), np.rint(_cached(point, prompts) / block).astype(int)
-    firsts = blocks.max() + np.cumsum(blocks) - blocks  # of each request's own numbers
+    starts = np.arange(len(blocks)) % prefixes * blocks.max()  # of each request's shared numbers
+    firsts = prefixes * blocks.max() + np.cumsum(blocks) - blocks  # and of its own
     requests = (
         {
             "timestamp": round(float(listed.arrival[n]), 4),
             "input_length": int(prompts[n]),
             "output_length": int(outputs[n]),
-            "hash_ids": [*range(shared[n]), *range(firsts[n] + shared[n], firsts[n] + blocks[n])],
+            "hash_ids": [
+                *range(starts[n], starts[n] + shared[n]),
+                *range(firsts[n] + shared[n], firsts[n] + blocks[n]),
+            ],
         }
         for n in range(len(prompts))
     )

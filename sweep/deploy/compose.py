@@ -5,7 +5,7 @@ from typing import Any
 from sweep.deploy import containers
 from sweep.deploy.containers import DEMANDED, HUB_CACHE, MAX_START_SECONDS, Start
 from sweep.deploy.service import PORTS, VISIBLE_DEVICES, Service, ports
-from sweep.engines.server import Server
+from sweep.engines.server import DISK_FOLDER, Server
 from sweep.inputs.errors import InputError
 
 NAMES = ("compose.yaml",)
@@ -65,6 +65,8 @@ def _server(service: Service, server: Server, name: str, devices: range) -> dict
     volumes: list[Any] = [f"hub:{HUB_CACHE}"]
     if folder := containers.folder_of(server).replace("$", "$$"):
         volumes.append({"type": "bind", "source": folder, "target": folder, "read_only": True})
+    if server.caching.disk_bytes:
+        volumes.append(f"{DISK_FOLDER}/{name}:{DISK_FOLDER}")
 
     # A cache goes from GPU to GPU only between processes that can reach each other's.
     sees_all = server.on_amd or server.is_disaggregated

@@ -1,5 +1,6 @@
 """The pods of the `kubernetes` target."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,14 @@ from sweep.deploy import containers
 from sweep.deploy.containers import DEMANDED, HUB_CACHE, MAX_START_SECONDS, Start
 from sweep.deploy.service import PORTS, SIDE_PORTS, Service
 from sweep.engines.process import Process
-from sweep.engines.server import Server
+from sweep.engines.server import DISK_FOLDER, Server
 
 Manifest = dict[str, Any]
 
 POD_PORT = PORTS["serve"]
 """Of every server, since the router looks for both pools at one port."""
 TOKEN_SECRET, KEY_SECRET, CHECKPOINTS = "hf-token", "mpi-key", "checkpoints"
-_PROBE_SECONDS = 10
+_PROBE_SECONDS, _SHARED_GIB = 10, 32
 _FIELDS = {
     "THIS_HOST": "status.podIP",
     "POD_NAME": "metadata.name",
@@ -121,10 +122,17 @@ def _gpu_pod(service: Service, server: Server, process: Process, first: list[str
     if server.is_disaggregated or server.multi_host:  # RDMA pins memory.
         container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
 
+    # vLLM keeps its host cache in shared memory.
+    offloaded = math.ceil(server.caching.host_bytes * server.layout.gpus / server.hosts / 2**30)
+    shared = {"medium": "Memory", "sizeLimit": f"{_SHARED_GIB + offloaded}Gi"}
+    if offloaded:
+        container["resources"]["requests"] = {"memory": f"{offloaded}Gi"}
     volumes: dict[str, tuple[str, Manifest]] = {
-        "shared-memory": ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": "32Gi"}}),
+        "shared-memory": ("/dev/shm", {"emptyDir": shared}),
         "hub": (HUB_CACHE, {"emptyDir": {}}),
     }
+    if server.caching.disk_bytes:
+        volumes["disk-cache"] = (DISK_FOLDER, {"emptyDir": {}})
     if folder := containers.folder_of(server):
         volumes["checkpoint"] = (folder, {"hostPath": {"path": folder, "type": "Directory"}})
     if uses_mpi(service, server):

@@ -10,13 +10,15 @@ import numpy as np
 from sweep.deploy.capacity import AT_REST, served_context
 from sweep.deploy.checkpoints import checkpoint
 from sweep.engines.process import when
-from sweep.engines.server import Capacity, Parallelism, Server
+from sweep.engines.server import DISK_FOLDER, Caching, Capacity, Parallelism, Server
 from sweep.execution import interpreter, points
 from sweep.formulas.server_sizes import ServerSizes, server_sizes
 from sweep.grids.columns import Columns
 from sweep.grids.definitions import Definitions
 from sweep.grids.support import as_started, prefill_columns
 from sweep.inputs.gpus import GpuSpec
+from sweep.inputs.parameters import OFFLOADS
+from sweep.inputs.units import show
 
 Row = dict[str, Any]
 
@@ -25,6 +27,8 @@ def servers(columns: Columns) -> list[list[Server]]:
     """For each point of a list, its one server, or its prefill server and its decode server."""
     started = as_started(columns)
     common = started.columns.replace(max_context=served_context(columns))
+    derived = ("models_cache", "reuses_prefixes", "follows_cache")
+    common = common.replace(**{name: getattr(common, name) for name in derived})
     pools = [common.replace(max_batch_size=_chosen_cap(columns))]
     if "disaggregated" in columns.traits:
         alone = {"serving": "continuous", "output_tokens": 1}
@@ -74,6 +78,15 @@ def _server(role: str, pool: Row, asked: Row, sizes: ServerSizes, defined: Defin
         notes.append("The prediction is for static batches, which a server does not wait for.")
     if gpu.maker not in ("nvidia", "amd"):
         notes.append("This GPU needs its vendor's port of the engine, which was not checked.")
+    caching = _caching(role, pool, layout)
+    if caching.host_bytes:
+        size = show(caching.host_bytes * layout.gpus, "bytes")
+        notes.append(f"Each replica takes {size} of its hosts' memory; vLLM's lies in /dev/shm.")
+    if caching.disk_bytes:
+        size = show(caching.disk_bytes * layout.gpus, "bytes")
+        notes.append(f"Mount a fast disk at {DISK_FOLDER}, with {size} for each replica.")
+    if asked["routing"] == "cache-aware" and caching.by_rank:
+        notes.append("The prediction needs a router that picks the attention rank. Check yours.")
     gpus = {asked["gpu"], asked["prefill_gpu"] or asked["gpu"]}
     return Server(
         role=role,
@@ -84,9 +97,21 @@ def _server(role: str, pool: Row, asked: Row, sizes: ServerSizes, defined: Defin
         checkpoint=weights,
         layout=layout,
         capacity=_capacity(pool, sizes, layout.ranks, asked["memory_utilization"]),
-        reuses_prefixes=pool["prefix_hit_rate"] > 0 or pool["shared_prefix_tokens"] > 0,
+        caching=caching,
         draft_tokens=int(pool["draft_tokens"]),
         notes=tuple(notes),
+    )
+
+
+def _caching(role: str, pool: Row, layout: Parallelism) -> Caching:
+    """A decode pool keeps no prefixes, and so offloads none."""
+    host, disk = (pool[n] if pool[n] > 0 and role != "decode" else 0.0 for n in OFFLOADS)
+    return Caching(
+        reuses_prefixes=pool["reuses_prefixes"] > 0 or pool["shared_prefix_tokens"] > 0,
+        is_followed=pool["follows_cache"] > 0,
+        by_rank=all((pool["follows_cache"], pool["models_cache"], layout.attention_dp)),
+        host_bytes=host,
+        disk_bytes=disk,
     )
 
 

@@ -55,13 +55,14 @@ class Service:
 
     @property
     def needs_router(self) -> bool:
-        """Whether it has several servers."""
-        return self.is_disaggregated or self.pools[0].replicas > 1
+        """Whether it has several servers, or several caches to choose among."""
+        server, replicas = self.pools[0]
+        return self.is_disaggregated or replicas > 1 or server.caching.by_rank
 
     @property
     def router(self) -> Router:
         """Its engine's."""
-        return self.engine.router(self.is_disaggregated)
+        return self.engine.router(self.pools[0].server)
 
     @property
     def port(self) -> int:

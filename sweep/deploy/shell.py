@@ -34,7 +34,8 @@ def as_command(servers: list[Server]) -> str:
         parts.append("\n".join([*notes, bash.one_line(process)]))
     if service.needs_router:
         hosts = {server.role: [f"${{{server.role.upper()}_HOST}}"] for server in servers}
-        note = "# The router. Set PREFILL_HOST and DECODE_HOST to each replica's first host."
+        names = " and ".join(f"{server.role.upper()}_HOST" for server in servers)
+        note = f"# The router. Set {names} to each replica's first host."
         parts.append(f"{note}\n{bash.one_line(service.router_to(hosts))}")
     return f"# {' '.join(service.heading)}\n" + "\n\n".join(parts)
 

@@ -14,4 +14,5 @@ IDEAL = EngineSpec(
     image=VLLM.image,
     checked=VLLM.checked,
     is_real=False,
+    offloads_copies=False,
 )

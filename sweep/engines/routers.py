@@ -1,9 +1,9 @@
-"""The programs that deal requests to the replicas in turn."""
+"""The programs that deal requests to the replicas."""
 
 from typing import NamedTuple
 
 from sweep.engines.process import PORT, SIDE_PORT, Process
-from sweep.engines.server import Template
+from sweep.engines.server import Server, Template
 
 URL = Template("http://${HOST}:${PORT}")
 _DISCOVERY = (
@@ -31,17 +31,24 @@ class Router(NamedTuple):
 
 
 def _gateway(
-    program: tuple[str, ...], package: str, split_flag: str, prefill: tuple[str, ...] | None
+    server: Server,
+    program: tuple[str, ...],
+    package: str,
+    split_flag: str,
+    prefill: tuple[str, ...],
 ) -> Router:
     """SGLang's router and vLLM's, which is derived from it, take nearly the same flags."""
-    start = (*program, "--host", "0.0.0.0", "--port", PORT, "--policy", "round_robin")
-    if prefill is None:
+    policy = "cache_aware" if server.caching.is_followed else "round_robin"
+    start = (*program, "--host", "0.0.0.0", "--port", PORT, "--policy", policy)
+    if not server.is_disaggregated:
         return Router(
             Process((*start, "--worker-urls", Template("${SERVE}"))),
             {"serve": (URL,)},
             package,
             Process((*start, *_DISCOVERY, "--selector", Template("${SERVE_LABELS}"))),
         )
+    if server.caching.is_followed:  # A decode replica keeps no prefixes.
+        start = (*start, "--prefill-policy", policy, "--decode-policy", "round_robin")
     return Router(
         Process((*start, split_flag, Template("${PREFILL}"), Template("${DECODE}"))),
         {"prefill": ("--prefill", *prefill), "decode": ("--decode", URL)},
@@ -50,15 +57,16 @@ def _gateway(
     )
 
 
-def vllm_router(disaggregated: bool) -> Router:
+def vllm_router(server: Server) -> Router:
     """It passes on what the prefill replica says of its side channel."""
-    prefill = (URL,) if disaggregated else None
-    return _gateway(("vllm-router",), "vllm-router==0.1.17", "--vllm-pd-disaggregation", prefill)
+    program: tuple[str, ...] = ("vllm-router",)
+    if server.caching.by_rank:
+        program += ("--intra-node-data-parallel-size", str(server.layout.ranks))
+    return _gateway(server, program, "vllm-router==0.1.17", "--vllm-pd-disaggregation", (URL,))
 
 
-def sglang_router(disaggregated: bool) -> Router:
+def sglang_router(server: Server) -> Router:
     """It must be told each prefill replica's side channel."""
-    program = ("python3", "-m", "sglang_router.launch_router")
-    prefill = (URL, SIDE_PORT) if disaggregated else None
-    router = _gateway(program, "sglang-router==0.3.2", "--pd-disaggregation", prefill)
+    program, package = ("python3", "-m", "sglang_router.launch_router"), "sglang-router==0.3.2"
+    router = _gateway(server, program, package, "--pd-disaggregation", (URL, SIDE_PORT))
     return router._replace(side_port_annotation="sglang.ai/bootstrap-port")

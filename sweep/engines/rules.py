@@ -47,6 +47,9 @@ class Setup:
     batch_overlap: np.ndarray
     drafts: np.ndarray
     reuses_prefixes: np.ndarray
+    routes_by_default: np.ndarray  # the prefix cache is modelled, and `routing` is not given
+    host_cache: np.ndarray
+    disk_cache: np.ndarray
     max_batched_tokens: np.ndarray  # NaN is the engine's default
 
     exists: np.ndarray  # the point has such a pool
@@ -58,6 +61,11 @@ class Setup:
     def peer(self) -> "Setup":
         """The other pool. Where there is none, `prefills` and `decodes` are false."""
         return self.other or self
+
+    @property
+    def keeps_prefixes(self) -> np.ndarray:
+        """Whether it has the prefix cache, and any offload."""
+        return ~self.decodes
 
     @property
     def head_split(self) -> np.ndarray:
@@ -112,6 +120,27 @@ class Rule(NamedTuple):
 def ignores(parameter: str, reason: str, source: str, applies: Condition) -> Rule:
     """A switch that the engine lacks, or takes without effect."""
     return Rule(reason, f"So {parameter} earns nothing.", source, applies, parameter)
+
+
+def takes_turns(reason: str, source: str, applies: Condition) -> Rule:
+    """Where the router that is written for an engine cannot follow its caches."""
+    return Rule(
+        reason,
+        'So routing is round-robin. With a router of your own that can, set it to "cache-aware".',
+        source,
+        lambda s: s.routes_by_default & s.keeps_prefixes & applies(s),
+        "routing",
+    )
+
+
+def disk_needs_host(source: str) -> Rule:
+    """Both engines that have this rule read the disk into the host's cache."""
+    return Rule(
+        "reaches a disk_cache only through its host_cache",
+        "Give host_cache too.",
+        source,
+        lambda s: s.disk_cache & ~s.host_cache,
+    )
 
 
 NEWER_GPU = "Choose a newer GPU."

@@ -12,6 +12,7 @@ class Template(str):
 
 MODEL, DRAFT_MODEL = Template("${MODEL}"), Template("${DRAFT_MODEL}")
 """Checkpoints that the user must name."""
+DISK_FOLDER = "/var/tmp/kv-cache"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,17 @@ class Capacity:
 
 
 @dataclass(frozen=True)
+class Caching:
+    """How prompts are reused. Sizes are bytes for each GPU."""
+
+    reuses_prefixes: bool
+    is_followed: bool  # by the router
+    by_rank: bool  # which then picks among its attention ranks too
+    host_bytes: float
+    disk_bytes: float
+
+
+@dataclass(frozen=True)
 class Server:
     """One replica of a pool."""
 
@@ -91,7 +103,7 @@ class Server:
     checkpoint: Checkpoint
     layout: Parallelism
     capacity: Capacity
-    reuses_prefixes: bool
+    caching: Caching
     draft_tokens: int
     notes: tuple[str, ...]  # what flags cannot say
 

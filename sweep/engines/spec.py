@@ -23,7 +23,7 @@ class EngineSpec:
 
     flags: tuple[Flag, ...]
     process: Callable[[Server], Process]
-    router: Callable[[bool], Router]  # by whether the serving is disaggregated
+    router: Callable[[Server], Router]  # for the server that prefills
     image: Callable[[GpuSpec], str]  # its maker's, or "" if there is none for this GPU
     checked: str  # what the commands were checked against
 
@@ -32,6 +32,7 @@ class EngineSpec:
     only_vendor: str = ""
     splits_dense: bool = True  # attention_dp divides a dense model, and does not just copy it
     quantizes_on_load: bool = True
+    offloads_copies: bool = True  # its host cache holds what the GPU does too
     dispatch_tokens: dict[str, int] = field(default_factory=dict)
     """By vendor, the most that a rank may send to the experts in a decode step."""
     keeps_fixed_share: Condition = lambda setup: np.zeros((), bool)

@@ -18,6 +18,7 @@ THINLY_MEASURED = {
     "expert_balancing": "EPLB",
     "batch_overlap": "two-batch overlap",
     "prefix_hit_rate": "prefix caching",
+    "prefix_reuse": "the prefix cache's hit rate",
 }
 """The parameters that turn on a feature which few published runs have."""
 MEASURED, SIMILAR, EXTRAPOLATED = range(3)

@@ -8,7 +8,7 @@ from sweep.evidence.coverage import evidence_note
 from sweep.evidence.variables import evidence_of
 from sweep.execution.gather import predict_rows
 from sweep.grids.columns import Columns
-from sweep.grids.support import reasons
+from sweep.grids.support import as_started, reasons
 from sweep.inputs.errors import listing
 
 METRICS = {"tpot": "TPOT", "throughput": "throughput", "ttft": "TTFT"}
@@ -26,7 +26,7 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
     notes = reasons(columns)
     profile = columns.definitions.engines[point["engine"]]
     if variables is None:
-        wanted = ("tpot", "concurrency", "kv_memory", "kv_capacity")
+        wanted = ("tpot", "concurrency", "kv_memory", "kv_capacity", "cache_hit_rate")
         variables = {name: values.item() for name, values in predict_rows(columns, wanted).items()}
     if math.isnan(variables["tpot"]):
         return notes
@@ -41,6 +41,13 @@ def point_notes(columns: Columns, variables: dict[str, float] | None = None) -> 
         notes.append(
             f"Warning: memory is tight, with {max(spare, 0) / 2**30:.1f} GiB to spare on each "
             "GPU. Older engine releases hold back up to 3 GiB more, and may not start."
+        )
+    if columns.models_cache.any() and "cache_hit_rate" in variables:
+        router = "cache-aware" if as_started(columns).columns.follows_cache.any() else "round-robin"
+        notes.append(
+            f"With {router} routing the prefix cache has {variables['cache_hit_rate']:.0%} of each "
+            f"prompt, of {point['prefix_reuse']:.0%} that could be reused. The expected error "
+            "leaves out that of this rate."
         )
     if point["draft_tokens"]:
         notes.append(

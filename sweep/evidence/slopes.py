@@ -64,6 +64,7 @@ def _at_full_load(columns: Columns, found: Arrays) -> Arrays:
     load that keeps that latency at its SLO."""
     bound, batch = found["limited_by"], found["concurrency"]
     at_slo = (bound == Bound.TTFT_LIMIT) | (bound == Bound.TPOT_LIMIT)
+    at_slo &= ~(columns["think_time"] > 0)  # Their search is fine enough to take differences of.
     slopes = _differences(
         columns.replace(batch_size=np.where(at_slo, batch, columns["batch_size"]))
     )

@@ -11,19 +11,23 @@ import pandas as pd
 from sweep.execution.models import Numbers, alike, model_record
 from sweep.formulas.arithmetic import UNSET
 from sweep.formulas.records import (
+    CACHE_AWARE,
+    ROUND_ROBIN,
     Drafter,
     Engine,
     Features,
     Gpu,
     Machine,
     Point,
+    Reuse,
     Settings,
     TraceShape,
 )
 from sweep.formulas.step.pool import prefill_values
 from sweep.grids.columns import Columns, compact
 from sweep.grids.support import as_started, distinct, or_else
-from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.parameters import IF_UNSET, PARAMETERS
+from sweep.inputs.traffic.reuse import assumed_reuse
 from sweep.inputs.traffic.traces import NO_SHAPE
 
 
@@ -41,10 +45,17 @@ def features(columns: Columns, sensitivities: tuple[str, ...] = (), few: bool = 
         tails=columns.uses("percentile"),
         fleet=few or "fleet" in traits,
         overlap=few or bool(columns["batch_overlap"].any()),
-        varying=columns.varying,
+        varying=_needs_bins(columns),
         loaded=bool(columns.at_given_load.any()),
+        thinking=bool((columns["think_time"] > 0).any()),
         sensitivities=sensitivities,
     )
+
+
+def _needs_bins(columns: Columns) -> bool:
+    """Hits and misses make prefills differ, on which the queues of Poisson arrivals depend."""
+    random = "poisson" in columns.names("arrivals")
+    return columns.varying or (random and bool(columns.models_cache.any()))
 
 
 def point(columns: Columns, few: bool = False) -> Point:
@@ -82,7 +93,7 @@ def point(columns: Columns, few: bool = False) -> Point:
             amended = np.ones((1,) * gpus.ndim, np.float32)
         figures = look_up(gpu, gpus, columns["price_list"], *precision)
         # A service keeps its prefix cache on. A benchmark without hits is taken to have had it off.
-        caching = compact((columns["prefix_hit_rate"] > 0) | (not columns.measured))
+        caching = compact(columns.reuses_prefixes | (not columns.measured))
         engines = look_up(engine, columns["engine"], gpus, columns["model"], caching)
         return Machine(figures, engines, amended)
 
@@ -104,6 +115,7 @@ def point(columns: Columns, few: bool = False) -> Point:
         decode=machine(columns["gpu"]),
         prefill=machine(prefill_gpus(columns)) if "disaggregated" in columns.traits else None,
         trace=_trace(columns),
+        reuse=_reuse(columns) if columns.models_cache.any() else None,
         supported=supported,
         labels=None,
     )
@@ -117,11 +129,24 @@ def _trace(columns: Columns) -> TraceShape | None:
     return look_up(shape, columns["trace"]) if columns.uses("trace") and columns.varying else None
 
 
+def _reuse(columns: Columns) -> Reuse:
+    defined = columns.definitions
+
+    def record(name: str, has_users: bool, engine: str) -> Numbers:
+        own = defined.traces[name].reuse(has_users) if name else None
+        fields: dict[str, Any] = (own or assumed_reuse()).model_dump(exclude={"prefix_reuse"})
+        fields["in_order"] = bool(own) and not defined.traces[name].by_sessions(has_users)
+        fields["keeps_copies"] = defined.engines[engine].spec.offloads_copies
+        return Reuse(**fields)
+
+    return look_up(record, columns["trace"], compact(columns["users"] > 0), columns["engine"])
+
+
 def halvings(point: Point, features: Features) -> np.ndarray:
     """The bisection steps that "max" needs in a closed loop."""
     settings = point.settings
     limited = np.isfinite(settings.ttft_limit).any() or np.isfinite(settings.tpot_limit).any()
-    if not (features.search and (limited or point.prefill)):
+    if not (features.search and (limited or point.prefill or point.reuse)):
         return np.array(0, np.int32)
     caps = np.asarray(settings.max_batch_size)
     ranks = np.max(settings.tp) if np.any(settings.attention_dp) else 1
@@ -154,6 +179,8 @@ def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float
 
 def _setting(name: str, columns: Columns) -> Any:
     column = columns[name]
+    if name == "routing":
+        return np.where(columns.follows_cache, CACHE_AWARE, ROUND_ROBIN).astype(np.float32)
     if name in PARAMETERS and PARAMETERS[name].kind == "option":
         return look_up(PARAMETERS[name].options.index, column)
-    return np.where(np.isnan(column), UNSET, column).astype(np.float32)
+    return np.where(np.isnan(column), IF_UNSET.get(name, UNSET), column).astype(np.float32)

@@ -83,6 +83,11 @@ def normal_tail(deviate: ArrayLike) -> Array:
     return lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2
 
 
+def blend(share: Array | float, one: Array, other: Array) -> Array:
+    """`one` for a share of the time or of the requests, and `other` for the rest."""
+    return other + share * (one - other)
+
+
 def soft_cap(x: Array, cap: Array | float) -> Array:
     """About `x` while that is small, and never above `cap`."""
     return x * cap / (x + cap + TINY)

@@ -8,8 +8,9 @@ from jax import Array
 from sweep.formulas.fusion import together
 from sweep.formulas.quantities import Per, total
 from sweep.formulas.records import Features, Model, Point
+from sweep.formulas.serving.deployment import deploy
 from sweep.formulas.serving.operating import operate
-from sweep.formulas.serving.solver import deploy
+from sweep.formulas.serving.serve import at_load
 from sweep.formulas.step.operations import operations
 from sweep.formulas.step.overheads import communication, fixed_costs
 from sweep.formulas.step.pool import Pool, decode_pool, prefill_pool
@@ -43,7 +44,9 @@ class Breakdown(NamedTuple):
 def breakdown(point: Point, halvings: Array, features: Features) -> dict[str, Breakdown]:
     """The prefill step and the decode step of a point that has one serving mode."""
     deployment, (arrivals,) = deploy(point, features), features.arrivals
-    times = operate(deployment, features, arrivals, halvings).times
+    solution, times, *_ = operate(deployment, features, arrivals, halvings)
+    if deployment.contexts:
+        deployment = at_load(deployment, arrivals, solution.load).deployment
     decode = (decode_pool(point), deployment.replica.costs)
     prefill = (prefill_pool(point), deployment.prefill.costs) if deployment.prefill else decode
     return together(

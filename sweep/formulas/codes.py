@@ -72,3 +72,4 @@ class Bound(Code):
     MAX_LOAD = 5, "the headroom kept for bursts of traffic"
     TRANSFER_LINK = 6, "the link that carries each prompt's cache between the pools"
     PREFILL_POOL = 7, "the prefill pool: it cannot read prompts any faster"
+    PREFIX_CACHE = 8, "the prefix cache: with more load it would lose its hits"

@@ -8,9 +8,10 @@ from sweep.formulas.arithmetic import pick
 from sweep.formulas.constant_slopes import constant_slopes
 from sweep.formulas.records import CLOSED, POISSON, Features, Point
 from sweep.formulas.sensitivity import Expansion, sensitivities
+from sweep.formulas.serving.deployment import deploy
 from sweep.formulas.serving.operating import operate
 from sweep.formulas.serving.outcome import Variables, outcome
-from sweep.formulas.serving.solver import Solution, deploy
+from sweep.formulas.serving.solver import Solution
 
 
 def predict(point: Point, halvings: Array, features: Features) -> Variables:

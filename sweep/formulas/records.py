@@ -154,6 +154,7 @@ class Gpu(NamedTuple):
     memory_capacity: Array
     link_bandwidth: Array
     network_bandwidth: Array
+    host_bandwidth: Array
     scale_up_domain: Array
     mesh: Array
     pcie: Array
@@ -287,10 +288,17 @@ class Settings(NamedTuple):
     max_load: Array
     request_rate: Array
     users: Array
+    think_time: Array
     replicas: Array
     gpu_budget: Array
     prefix_hit_rate: Array
+    prefix_reuse: Array
     shared_prefix_tokens: Array
+    host_cache: Array
+    disk_cache: Array
+    host_bandwidth: Array
+    disk_bandwidth: Array
+    routing: Array  # ROUND_ROBIN or CACHE_AWARE
     acceptance_rate: Array
     prefill_tp: Array
     prefill_pp: Array
@@ -320,6 +328,7 @@ class Settings(NamedTuple):
 
 CONTINUOUS, STATIC, DISAGGREGATED = range(3)
 CLOSED, POISSON = range(2)
+ROUND_ROBIN, CACHE_AWARE = range(2)
 
 
 class Machine(NamedTuple):
@@ -339,6 +348,18 @@ class TraceShape(NamedTuple):
     output_means: tuple[Array, ...]
     coupling: Array  # the prompt behind an output token
     longest: Array
+    cut: Array  # its prompts are cut to the context
+
+
+class Reuse(NamedTuple):
+    """How prompts are used again. The tuples are over `gaps.RETURNED`."""
+
+    gaps: tuple[Array, ...]  # until the next use: in mean think times, or else in requests
+    cut_gaps: tuple[Array, ...]  # the mean gap, if it is cut off at each of those
+    in_order: Array  # they are in requests of the whole fleet
+    common: Array  # the share of the reuse that is of a start which many prompts have
+    depth: Array  # the share of its prompt that a warm request finds, if above prefix_reuse
+    keeps_copies: Array  # the engine's slower tiers hold what the faster ones do too
 
 
 class Point(NamedTuple):
@@ -349,6 +370,7 @@ class Point(NamedTuple):
     decode: Machine
     prefill: Machine | None
     trace: TraceShape | None
+    reuse: Reuse | None  # where the prefix cache is modelled
     supported: Array  # no rule of its engine refuses it
     labels: dict[str, Array] | None  # which pass through to the outputs
 
@@ -372,6 +394,7 @@ class Features(NamedTuple):
     overlap: bool
     varying: bool  # lengths
     loaded: bool  # users, or a request rate on given replicas
+    thinking: bool
     sensitivities: tuple[str, ...]
     uncertain: tuple[str, ...] = ()  # the constants whose slopes are wanted
     unroll: bool = False  # code for each slope: quicker to run, but far slower to compile

@@ -15,8 +15,10 @@ from sweep.formulas.codes import Bound
 from sweep.formulas.fusion import for_each
 from sweep.formulas.records import CLOSED, Engine, Features, Gpu, Machine, Point
 from sweep.formulas.serving.demand import at_given_load, offered_rate
+from sweep.formulas.serving.deployment import deploy
 from sweep.formulas.serving.outcome import Variables, performance
-from sweep.formulas.serving.solver import Solution, deploy, pressures, timing
+from sweep.formulas.serving.serve import timing
+from sweep.formulas.serving.solver import Solution, pressures
 from sweep.formulas.serving.timing import use
 
 SENSITIVE = ("ttft", "tpot", "throughput")
@@ -63,21 +65,20 @@ class Expansion(NamedTuple):
         """The smooth variables at any load, and the pressure that the solved load keeps."""
         deployment, settings = deploy(point, self.features), point.settings
         times = timing(deployment, self.features, self.arrivals, load)
-        pressure = times.in_flight / jnp.where(
-            is_set(settings.batch_size), settings.batch_size, 1.0
-        )
+        batch = load if self.arrivals == CLOSED else times.in_flight
+        pressure = batch / jnp.where(is_set(settings.batch_size), settings.batch_size, 1.0)
         if self.features.search:
             shares = pressures(deployment, times, self.arrivals) | {
                 Bound.TTFT_LIMIT: use(times.ttft, settings.ttft_limit),
                 Bound.TPOT_LIMIT: use(times.tpot, settings.tpot_limit),
             }
             if self.arrivals == CLOSED:
-                shares[Bound.MEMORY] = times.in_flight / deployment.replica.memory.filling.steady
+                shares[Bound.MEMORY] = batch / deployment.replica.memory.filling.steady
             for code, share in shares.items():
                 pressure = jnp.where(self.binding == code, share, pressure)
         if self.features.loaded:
             offered = times.request_rate / offered_rate(settings)
-            kept = times.in_flight if self.arrivals == CLOSED else offered
+            kept = times.users if self.arrivals == CLOSED else offered
             pressure = jnp.where(at_given_load(settings), kept, pressure)
         return performance(deployment, times) | {"pressure": pressure}
 

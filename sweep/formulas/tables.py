@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from sweep.formulas.arithmetic import larger, smaller
-from sweep.formulas.records import Features, Point
+from sweep.formulas.records import CACHE_AWARE, Features, Point
+from sweep.formulas.serving.contexts import Store, Tiers
 from sweep.formulas.serving.disaggregation import Transfer, handoff, prefill_room, transfer
 from sweep.formulas.serving.replica import Deployment, Replica, prepare
 from sweep.formulas.step.memory import cache_bytes, fixed_state_bytes, held_state_bytes
@@ -25,11 +26,12 @@ TYPICAL_BATCH = 64.0
 
 
 class RankTables(NamedTuple):
-    """One attention rank of a replica. The first five fields are over KNOTS."""
+    """One attention rank of a replica. The first six fields are over KNOTS."""
 
     decoding: Array  # seconds, by sequences
     mixed: Array  # seconds, by sequences and prompt tokens
     per_sequence: Array  # seconds that a decoding sequence adds, by its length
+    per_step: Array  # and that a step adds once, since few sequences do not fill the GPU
     per_token: Array  # seconds that a prompt token adds, by its place
     cache: Array  # bytes, by length
     host_time: Array  # the least that a step with a prompt takes; `mixed` is the GPU's own time
@@ -40,6 +42,14 @@ class RankTables(NamedTuple):
     ranks: Array
     stages: Array
     speed: Array  # while requests wait, relative to the steps' times
+
+
+class CacheTables(NamedTuple):
+    """The prefix cache of one attention rank. Every token of it has the mean size."""
+
+    tokens: Tiers  # in each tier and the faster ones together
+    load_seconds: Tiers  # of a token
+    is_followed: Array  # by the router
 
 
 class Tables(NamedTuple):
@@ -54,11 +64,14 @@ class Tables(NamedTuple):
     steps_per_token: Array
     step_variance: Array  # of the steps that a request takes, over their mean
     shared_prefix: Array
+    cache: CacheTables | None
 
 
 def tabulate(point: Point, features: Features) -> Tables:
     """The tables of a point that has one serving mode."""
     deployment, knots = prepare(point, features), jnp.asarray(KNOTS)
+    if deployment.contexts:  # Most of the tokens that are computed belong to misses.
+        deployment = deployment._replace(request=deployment.contexts.requests.cold)
     request, replica, prefill = deployment.request, deployment.replica, deployment.prefill
     tables = Tables(
         decode=_rank_tables(point, deployment, replica),
@@ -70,6 +83,7 @@ def tabulate(point: Point, features: Features) -> Tables:
         steps_per_token=request.steps_per_token,
         step_variance=jnp.zeros(()) if request.step_variance is None else request.step_variance,
         shared_prefix=request.shared,
+        cache=deployment.store and _cache_tables(point, deployment.store),
     )
     if prefill is None:
         return tables
@@ -86,6 +100,14 @@ def tabulate(point: Point, features: Features) -> Tables:
         prefill=prefills._replace(max_batched_tokens=room, speed=prefill.pool.engine.prefill_speed),
         transfer=transfer(deployment, moved(prefill), moved(replica)),
         unscheduled_steps=jnp.full_like(knots, handoff(deployment).steps),
+    )
+
+
+def _cache_tables(point: Point, store: Store) -> CacheTables:
+    return CacheTables(
+        tokens=Tiers(*(contexts * store.tokens for contexts in store.held)),
+        load_seconds=Tiers(*(seconds / store.tokens for seconds in store.load_seconds)),
+        is_followed=point.settings.routing == CACHE_AWARE,
     )
 
 
@@ -108,13 +130,15 @@ def _rank_tables(point: Point, deployment: Deployment, replica: Replica) -> Rank
 
     batch, chunk = TYPICAL_BATCH * one, smaller(request.prompt, replica.max_batched_tokens)
     knots = jnp.asarray(KNOTS)
-    by_sequence = jax.vmap(lambda length: decoding(batch, length))(knots) / batch
+    lone, many = (jax.vmap(decoding, (None, 0))(sequences, knots) for sequences in (one, batch))
+    per_sequence = (many - many[0] - (lone - lone[0])) / (batch - 1)
     by_token = jax.vmap(lambda place: seconds(place, Load(None, chunk, one)))(knots) / chunk
     own = larger(knots - request.shared, 0.0)
     return RankTables(
         decoding=jax.vmap(decoding)(knots),
         mixed=jax.vmap(jax.vmap(mixed, (None, 0)), (0, None))(knots, knots),
-        per_sequence=by_sequence - by_sequence[0],
+        per_sequence=per_sequence,
+        per_step=lone - lone[0] - per_sequence,
         per_token=by_token - by_token[0],
         cache=cache_bytes(model, replica.pool, own) + held_state_bytes(model, replica.pool),
         host_time=replica.costs.host_time,

@@ -13,8 +13,9 @@ import numpy as np
 from sweep.engines.profile import Profile
 from sweep.grids.definitions import NAMED, Definitions
 from sweep.inputs.errors import Faults, InputError, listing, place, warn
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS, REQUIRED
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, OFFLOADS, PARAMETERS, REQUIRED
 from sweep.inputs.traffic.slos import SLO_KEYS
+from sweep.inputs.traffic.traces import Trace
 from sweep.inputs.units import show
 
 
@@ -115,6 +116,22 @@ class Columns:
         return compact(is_set(self["users"])) | rated
 
     @property
+    def models_cache(self) -> np.ndarray:
+        """Where the hits follow from the prefix cache's size, and are not given."""
+        return compact(self["prefix_reuse"] > 0) & compact(~is_set(self["prefix_hit_rate"]))
+
+    @property
+    def reuses_prefixes(self) -> np.ndarray:
+        """Where requests have some of their prompts in common with earlier ones."""
+        return compact(self["prefix_hit_rate"] > 0) | self.models_cache
+
+    @property
+    def follows_cache(self) -> np.ndarray:
+        """Where `routing` is cache-aware, as given or by default."""
+        routing = self["routing"]
+        return compact(routing == "cache-aware") | (compact(routing == "") & self.reuses_prefixes)
+
+    @property
     def traits(self) -> set[str]:
         """The keys of `variables.NEEDS` that hold."""
         traits = {
@@ -145,7 +162,10 @@ def complete(
         values[name] = _filled(values[name], parameter.default)
 
     columns, faults = Columns(values, shape, definitions), Faults()
-    for check in (_check_load, _check_traffic, _check_pools, _check_precision, _check_power):
+    for check in (
+        *(_check_load, _check_traffic, _check_pools),
+        *(_check_precision, _check_power, _check_offload),
+    ):
         with faults.noting():
             check(columns)
     faults.raise_any()
@@ -177,12 +197,36 @@ def arrivals_of(given: dict[str, np.ndarray], axes: int) -> np.ndarray:
 
 def _apply_traces(values: dict[str, np.ndarray], definitions: Definitions) -> None:
     traces = values["trace"]
-    for name in (*LENGTHS, "prefix_hit_rate") if is_set(traces).any() else ():
-        if name in LENGTHS and _both(is_set(traces), is_set(values[name])):
+    if not is_set(traces).any():
+        return
+    for name in LENGTHS:
+        if _both(is_set(traces), is_set(values[name])):
             raise InputError(f"{name}: the trace gives the lengths. Leave out one of the two.")
         own = [getattr(definitions.traces[t], name) if t else np.nan for t in traces.flat]
         values[name] = _filled(values[name], np.reshape(own, traces.shape))
-    values["prefix_hit_rate"] = _filled(values["prefix_hit_rate"], 0)
+
+    names, has_users = np.broadcast_arrays(traces, compact(is_set(values["users"])))
+    pairs = zip(names.flat, has_users.flat, strict=True)
+    figures = np.array([_caching_of(definitions.traces.get(name), users) for name, users in pairs])
+    counted, reuse, think_time = (compact(own.reshape(names.shape)) for own in figures.T)
+    has_rate, has_reuse = (compact(is_set(values[n])) for n in ("prefix_hit_rate", "prefix_reuse"))
+    defaults = {
+        "prefix_hit_rate": np.where(has_reuse, np.nan, counted),
+        "prefix_reuse": np.where(has_rate, np.nan, reuse),
+        "think_time": think_time,
+    }
+    values |= {name: _filled(values[name], v) for name, v in defaults.items() if is_set(v).any()}
+
+
+def _caching_of(trace: Trace | None, has_users: bool) -> tuple[float, float, float]:
+    """Its `prefix_hit_rate`, `prefix_reuse` and `think_time`. Hits that it counted are kept."""
+    if trace is None:
+        return 0, np.nan, np.nan
+    reuse = trace.reuse(has_users)
+    think_time = trace.think_time if trace.by_sessions(has_users) else np.nan
+    if trace.prefix_hit_rate or not (reuse and reuse.prefix_reuse):
+        return trace.prefix_hit_rate, np.nan, think_time
+    return np.nan, reuse.prefix_reuse, think_time
 
 
 def compact(condition: np.ndarray) -> np.ndarray:
@@ -245,6 +289,20 @@ def _check_power(columns: Columns) -> None:
             "power does not throttle a GPU: it changes the energy and not the speed. For a power "
             "cap, lower compute_scale and bandwidth_scale with it."
         )
+
+
+def _check_offload(columns: Columns) -> None:
+    offloads = [name for name in OFFLOADS if (columns[name] > 0).any()]
+    if offloads and not columns.models_cache.any():
+        warn(
+            f"{offloads[0]} changes no prediction here: it needs prefix_reuse, or a trace with "
+            "sessions or block ids, and no prefix_hit_rate."
+        )
+    gpus = np.where(is_set(columns["prefill_gpu"]), columns["prefill_gpu"], columns["gpu"])
+    for name in sorted(set(gpus.flat)) if "host_cache" in offloads else ():
+        most = float(np.nanmax(np.where(gpus == name, columns["host_cache"], 0)))
+        if remark := columns.definitions.gpus[name].host_remark(name, most):
+            warn(remark)
 
 
 def _check_traffic(columns: Columns) -> None:

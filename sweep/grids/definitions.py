@@ -15,9 +15,10 @@ from sweep.inputs.models import sources
 from sweep.inputs.models.spec import ModelSpec, text_keys
 from sweep.inputs.outputs import note_input
 from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.traffic.requests import Requests
 from sweep.inputs.traffic.slos import slo_catalog
 from sweep.inputs.traffic.trace_layout import read_trace_columns
-from sweep.inputs.traffic.traces import Requests, Trace, summarise
+from sweep.inputs.traffic.traces import Trace, summarise
 from sweep.inputs.values import read_value
 
 NAMED = ("model", "gpu", "prefill_gpu", "engine", "slo", "trace")

@@ -53,10 +53,13 @@ def as_started(columns: Columns) -> Started:
     ignored = _findings(columns, decode, ignoring=True)
     for _, rule, where in ignored:
         columns = _turned_off(columns, rule.ignored, where)
-    for pool in prefill:  # Of the switches, only this one depends on a pool's own layout.
-        for _, rule, where in _findings(columns, pool, ignoring=True):
-            if rule.ignored == "batch_overlap":
-                columns = _turned_off(columns, "prefill_batch_overlap", where)
+    for pool in prefill:  # Only these two depend on a pool's own layout.
+        for finding in _findings(columns, pool, ignoring=True):
+            if finding.rule.ignored == "batch_overlap":
+                columns = _turned_off(columns, "prefill_batch_overlap", finding.where)
+            elif finding.rule.ignored == "routing":
+                columns = _turned_off(columns, "routing", finding.where)
+                ignored.append(finding)
 
     pools = _pools(columns)
     refusals = [found for pool in pools for found in _findings(columns, pool, ignoring=False)]
@@ -107,7 +110,8 @@ def _findings(columns: Columns, pool: Setup, ignoring: bool) -> list[Finding]:
 
 
 def _turned_off(columns: Columns, switch: str, where: np.ndarray) -> Columns:
-    return columns.replace(**{switch: np.where(where, 0, columns[switch])})
+    off = "round-robin" if switch == "routing" else 0
+    return columns.replace(**{switch: np.where(where, off, columns[switch])})
 
 
 def _setup(columns: Columns, **role: np.ndarray) -> Setup:
@@ -127,7 +131,6 @@ def _setup(columns: Columns, **role: np.ndarray) -> Setup:
     )
     tp = columns["tp"]
     expert_parallel = compact((columns["expert_parallel"] > 0) & (tp > 1))
-    reuse = [compact(columns[name] > 0) for name in ("prefix_hit_rate", "shared_prefix_tokens")]
     return Setup(
         other=None,
         **model,
@@ -142,7 +145,10 @@ def _setup(columns: Columns, **role: np.ndarray) -> Setup:
         expert_balancing=compact(columns["expert_balancing"] > 0) & expert_parallel,
         batch_overlap=columns["batch_overlap"] > 0,
         drafts=compact(columns["draft_tokens"] > 0),
-        reuses_prefixes=reuse[0] | reuse[1],
+        reuses_prefixes=columns.reuses_prefixes | compact(columns["shared_prefix_tokens"] > 0),
+        routes_by_default=columns.models_cache & compact(columns["routing"] == ""),
+        host_cache=compact(columns["host_cache"] > 0),
+        disk_cache=compact(columns["disk_cache"] > 0),
         max_batched_tokens=columns["max_batched_tokens"],
         **role,
     )

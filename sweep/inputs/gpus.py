@@ -20,6 +20,7 @@ from sweep.inputs.errors import (
 from sweep.inputs.files import shipped
 from sweep.inputs.parameters import PARAMETERS, Parameter
 from sweep.inputs.schema import Record, like
+from sweep.inputs.units import show
 
 CURE = "`sweep list gpus` shows them all."
 FIGURES = (
@@ -33,6 +34,8 @@ FIGURES = (
 )
 DEFAULT_LINK = 64e9
 GPUS_IN_A_HOST, GPUS_IN_A_TRAY = 8, 4
+MAX_HOST_MEMORY = 378 * 2**30
+"""For each GPU, in the largest server of those behind the catalog's `host_memory`."""
 LISTED_PRICE_SOURCE = "SemiAnalysis's estimate"
 
 _RATES = {"bf16": "bf16", "fp16": "bf16", "fp8": "fp8", "int8": "int8"}
@@ -55,6 +58,8 @@ class GpuSpec(Record):
     memory_capacity: Annotated[float, like(PARAMETERS["memory_capacity"])]
     link_bandwidth: Bandwidth = DEFAULT_LINK
     network_bandwidth: Bandwidth = 50e9
+    host_bandwidth: Bandwidth = 26e9  # PCIe 4
+    host_memory: Annotated[float, like(PARAMETERS["memory_capacity"])] = math.nan  # its share
     scale_up_domain: Annotated[float, like(PARAMETERS["scale_up_domain"])] = 8.0
     topology: Annotated[str, like(_TOPOLOGY)] = "switch"
     price: Price = math.nan
@@ -88,6 +93,11 @@ class GpuSpec(Record):
             return GPUS_IN_A_TRAY
         return 1 if self.scale_up_domain == 1 else GPUS_IN_A_HOST
 
+    @property
+    def usual_host_memory(self) -> float:
+        """Its `host_memory`, or where that is unknown, the most that any GPU has."""
+        return MAX_HOST_MEMORY if math.isnan(self.host_memory) else self.host_memory
+
     def rate(self, dtype: str) -> float:
         """The rate at which weights of `dtype` compute: the 16-bit one without units for it."""
         if dtype == "mxfp8":  # Microscaled 8-bit GEMMs need the units that FP4 came with.
@@ -95,6 +105,20 @@ class GpuSpec(Record):
         if dtype == "nvfp4" and self.maker not in ("nvidia", ""):  # Others' FP4 is MXFP4.
             dtype = "bf16"
         return self.flops.get(_RATES.get(dtype, "bf16"), self.flops["bf16"])
+
+    def host_remark(self, name: str, host_cache: float) -> str:
+        """What to say of a `host_cache` that only some of its servers hold. Refuse one that none
+        does."""
+        if not host_cache > (most := self.usual_host_memory):
+            return ""
+        remark = (
+            f"host_cache: {show(host_cache, 'bytes')} for each GPU is more than the host's memory, "
+            f"which is {show(most, 'bytes')} for each {name}. Lower it, or if your servers have "
+            f"more, set host_memory under [gpus.{name}]."
+        )
+        if host_cache > max(most, MAX_HOST_MEMORY):
+            raise InputError(remark)
+        return remark
 
     def price_on(self, price_list: str) -> float:
         """USD per hour; NaN if that list lacks the GPU."""

@@ -84,6 +84,13 @@ def _figure(
     )  # fmt: skip
 
 
+def _offload(name: str, help: str) -> Parameter:
+    return Parameter(
+        name, help, "number", "bytes", high=1e18, plausible=(1e7, math.inf), fallback="0",
+        traffic=True,
+    )  # fmt: skip
+
+
 def _scale(name: str, figure: str) -> Parameter:
     return Parameter(
         name, f"Multiplies the GPU's {figure}", "number", default=1, low=1e-6, high=1e6
@@ -113,8 +120,8 @@ _TABLE = (
     _tokens("output_tokens", "Output length of a request"),
     _spread("input_cv", "Deviation of lognormal prompt lengths, over their mean"),
     _spread("output_cv", "Deviation of lognormal output lengths, over their mean"),
-    Parameter("trace", "File of requests, which gives the lengths in place of those four", "name",
-              default="", fallback="none", condition=True, traffic=True),
+    Parameter("trace", "File of requests or folder of sessions, which gives the lengths in place "
+              "of those four", "name", default="", fallback="none", condition=True, traffic=True),
     Parameter("engine", "vllm, sglang, trtllm, ideal, or a profile file written by calibrate",
               "name", default="vllm"),
     Parameter("weight_dtype", "Precision of the weights; auto is the checkpoint's", "option",
@@ -167,15 +174,31 @@ _TABLE = (
               low=1e-6, high=1e9, word="none", condition=True, traffic=True),
     Parameter("users", "Concurrent users of the whole fleet, in a closed loop", "count", "count",
               low=1, high=MAX_COUNT, word="none", condition=True, traffic=True),
+    Parameter("think_time", "Mean time from an answer to that user's next request", "number", "s",
+              high=1e6, fallback="0, or that of the trace's sessions", condition=True,
+              traffic=True),
     Parameter("replicas", "A fixed fleet, whose figures are those at request_rate or users; with "
               "worker counts, copies of both pools", "count", "count", low=1, high=10**5,
               fallback="the fewest that carry the load", traffic=True),
     Parameter("gpu_budget", "The most GPUs that the fleet may have", "count", "count", low=1,
               high=MAX_COUNT, word="none", condition=True, traffic=True),
-    Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache", "number",
-              "share", high=1, fallback="0, or the trace's", condition=True, traffic=True),
+    Parameter("prefix_hit_rate", "Share of each prompt found in the prefix cache, whatever its "
+              "size", "number", "share", high=1,
+              fallback="the trace's cached tokens, or from prefix_reuse", condition=True,
+              traffic=True),
+    Parameter("prefix_reuse", "Share of each prompt that an unlimited prefix cache would hit",
+              "number", "share", high=1, fallback="0, or the trace's", condition=True,
+              traffic=True),
     Parameter("shared_prefix_tokens", "Start that all prompts share, prefilled and stored once",
               "count", "tokens", default=0, high=MAX_COUNT, condition=True, traffic=True),
+    _offload("host_cache", "Host memory for offloaded KV cache, for each GPU"),
+    _offload("disk_cache", "Disk space for offloaded KV cache, for each GPU"),
+    _figure("host_bandwidth", "Bandwidth from the host's memory to one GPU", "bytes/s", 1e6),
+    _figure("disk_bandwidth", "Bandwidth from the disk, for each GPU", "bytes/s", 1e6,
+            fallback="3 GB/s"),
+    Parameter("routing", "How requests are dealt to replicas", "option", default="",
+              options=("round-robin", "cache-aware"),
+              fallback="cache-aware where there is reuse, else round-robin", traffic=True),
     Parameter("draft_tokens", "Draft tokens per step of speculative decoding (MTP or EAGLE)",
               "count", "count", default=0, high=64),
     Parameter("acceptance_rate", "Chance that a draft token is accepted", "number", "share",
@@ -229,13 +252,20 @@ HARDWARE = ("peak_flops", "memory_bandwidth", "memory_capacity", "link_bandwidth
 DIFFERENTIABLE = (
     *HARDWARE,
     *("batch_size", "input_tokens", "output_tokens", "compute_efficiency", "memory_efficiency"),
-    *("network_bandwidth", "overhead_scale"),
+    *("network_bandwidth", "overhead_scale", "think_time"),
+    *("host_cache", "host_bandwidth", "disk_cache", "disk_bandwidth"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
 DISAGGREGATED_ONLY = (
     *(name for name in PARAMETERS if name.startswith("prefill_")),
     *("decode_workers", "kv_transfer_bandwidth"),
 )
+OFFLOADS = ("host_cache", "disk_cache")
+IF_UNSET = dict.fromkeys(("think_time", "prefix_reuse", *OFFLOADS), 0.0)
+IF_UNSET["disk_bandwidth"] = 3e9
+"""What the formulas take for these. They are left unset, so that they add no coordinate to results
+that do not use them. The disk's is a GPU's share of five NVMe drives in a host of eight."""
+
 LENGTHS = ("input_tokens", "output_tokens", "input_cv", "output_cv")
 """What a trace takes the place of."""
 

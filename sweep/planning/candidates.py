@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from sweep.engines.registry import REAL_ENGINES
 from sweep.grids.grid import Grid
+from sweep.inputs.errors import warn
 from sweep.inputs.gpus import GPUS_IN_A_HOST as HOST
 from sweep.inputs.gpus import GpuSpec
 
@@ -27,7 +29,7 @@ PREFILL = tuple(f"prefill_{name}" for name in (*LAYOUT, "max_batched_tokens"))
 WORKERS = ("prefill_workers", "decode_workers")
 SEARCHED = (
     *("gpu", "engine", "serving", *LAYOUT, *SWITCHES),
-    *("max_batched_tokens", "draft_tokens", *PREFILL, *WORKERS),
+    *("max_batched_tokens", "draft_tokens", *PREFILL, *WORKERS, "host_cache"),
 )
 
 WIDE = (16, 24, 32, 48, 64, 72, 96, 144)
@@ -39,6 +41,8 @@ MAX_BATCHED_TOKENS = {
 }
 """For each attention rank, by the replica's role."""
 DRAFT_TOKENS = (0, 1, 2, 3)
+HOST_SHARE = 0.8
+"""Of a host's memory, what offload may take. The rest is for the system and the engine."""
 
 
 class Options:
@@ -67,7 +71,31 @@ class Options:
             priced = own_price or any(gpu.price_on(prices) >= 0 for prices in price_lists)
             if "gpu" in self.given or (priced and (calibrated or self._explore)):
                 pairs.append((name, engine))
+        return self._with_room_to_offload(pairs)
+
+    def _with_room_to_offload(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Those whose hosts hold the user's least `host_cache`, unless the user named them."""
+        gpus, sizes = self.definitions.gpus, self.of("host_cache", [0])
+        roomy = [pair for pair in pairs if min(sizes) <= gpus[pair[0]].usual_host_memory]
+        pairs = roomy if roomy and "gpu" not in self.given else pairs
+        for name in sorted({name for name, _ in pairs}):
+            if remark := gpus[name].host_remark(name, max(sizes)):
+                warn(remark)
         return pairs
+
+    def offload(self, gpu: str) -> float:
+        """The most `host_cache` to try, in whole gigabytes; NaN if the GPU's host is not known."""
+        return float(np.floor(HOST_SHARE * self.definitions.gpus[gpu].host_memory / 1e9) * 1e9)
+
+    def with_offload(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Each row without offload and, if its prefix cache is modelled, with all there can be."""
+        if "host_cache" in self.given:
+            return crossed(rows, "host_cache", self.given["host_cache"])
+        caching = rows["prefill_gpu"].where(rows["prefill_gpu"] != "", rows["gpu"])
+        most = caching.map({gpu: self.offload(gpu) for gpu in caching.unique()})
+        without = rows.assign(host_cache=np.where(rows["models_cache"], 0.0, np.nan))
+        offloading = rows.assign(host_cache=most)[rows["models_cache"] & (most > 0)]
+        return pd.concat([without, offloading], ignore_index=True)
 
     def pools(self, machines: Sequence[tuple[str, str]], prefix: str = "") -> pd.DataFrame:
         """Every layout on every machine. With the prefix `prefill_`, those of a prefill pool."""
@@ -107,13 +135,13 @@ class Options:
         return rows
 
     def with_features(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Each row with and without the switches and the speculative decoding that can help it."""
+        """Each row with and without the switches, the speculation and the offload that can help."""
         for name in (*SWITCHES, "draft_tokens"):
             values = DRAFT_TOKENS if name == "draft_tokens" else (0, 1)
             rows = crossed(rows, name, self.of(name, values))
             if name not in self.given:
                 rows = rows[(rows[name] == 0) | _can_help(rows)[name]]
-        return rows
+        return self.with_offload(rows)
 
 
 def _widest(gpu: GpuSpec) -> float:

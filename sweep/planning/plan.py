@@ -22,7 +22,7 @@ from sweep.planning.decision import Decision, decide
 from sweep.planning.defaults import with_defaults
 from sweep.planning.obstacles import obstacle
 from sweep.planning.remarks import remarks
-from sweep.planning.savings import savings
+from sweep.planning.savings import offload, savings
 from sweep.planning.search import Searched, search
 from sweep.planning.space import Case, Space
 from sweep.planning.tables import as_table
@@ -168,7 +168,9 @@ def _answer(
         advice = cures(space, case, tried if len(tried) else refused) if advises else ""
         return Answer(case, table, case.stand_in, obstacle=f"{cause} {advice}".strip())
     leader = decision.odds.rows.iloc[:1]
-    said = [*remarks(space, decision), savings(space, leader)] if len(space.cases) == 1 else []
+    said = []
+    if len(space.cases) == 1:
+        said = [*remarks(space, decision), offload(space, leader), savings(space, leader)]
     return Answer(
         case, table, space.columns(leader), leader["verdict"].item(), tuple(filter(None, said))
     )

@@ -46,6 +46,7 @@ def save(space: Space, tried: pd.DataFrame, decisions: list[Decision], path: Pat
     extras = [
         "kv_capacity",
         "evidence",
+        *(["cache_hit_rate"] if grid.columns.models_cache.any() else []),
         *(["utilization"] if "load" in grid.columns.traits else []),
     ]
     result = compute(replace(grid, outputs=(*applicable(grid.columns.traits), *extras)))
@@ -105,6 +106,8 @@ def _as_grid(space: Space, rows: pd.DataFrame) -> tuple[Grid, np.ndarray]:
     if not (rows["serving"] == "disaggregated").any():
         names = [name for name in names if name not in DISAGGREGATED_ONLY]
 
+    if rows["host_cache"].isna().all():
+        names.remove("host_cache")
     listed = {name: as_column(name, rows[name]) for name in names}
     values = {name: v for name, v in space.grid.values.items() if name not in listed}
     workloads = {

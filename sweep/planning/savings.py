@@ -1,4 +1,6 @@
-"""What lower precisions would save."""
+"""What lower precisions would save, and what offload does."""
+
+import math
 
 import pandas as pd
 
@@ -8,7 +10,7 @@ from sweep.planning.changes import QUALITY, Outcome, outcomes, smaller_cache, sm
 from sweep.planning.fleets import unrounded_score
 from sweep.planning.space import Space
 from sweep.results.ranking import complexity
-from sweep.results.selection import in_words
+from sweep.results.selection import in_words, label
 
 WORTH_A_WORD = 0.05
 
@@ -26,6 +28,29 @@ def savings(space: Space, leader: pd.DataFrame) -> str:
             gain = wording.gain(score, row["score"], case.goal)
             offers.append(f"{in_words(change)} would {gain}{fleet}")
     return f"On this GPU, {listing(offers)}. {QUALITY}" if offers else ""
+
+
+def offload(space: Space, leader: pd.DataFrame) -> str:
+    """In words: the leader against the best like it without offload, or with it if it has none."""
+    case, row = space.case_of(leader), leader.iloc[0]
+    if not row["models_cache"] or "host_cache" in space.options.given:
+        return ""
+    if math.isnan(most := space.options.offload(gpu := row["prefill_gpu"] or row["gpu"])):
+        return f"To try offload, give host_cache: the memory of a host of {gpu} is not known."
+    offloads, kept = row["host_cache"] > 0, {n: row[n] for n in ("gpu", "engine", "serving")}
+    (outcome,) = outcomes(space, case, [{"host_cache": 0.0 if offloads else most}], **kept)
+    other = _like(outcome, leader.assign(host_cache=most))
+    subject = f"Offload of {label('host_cache', most)} for each GPU to the host's memory"
+    if other.empty:
+        return f"{subject} is needed: nothing like this works without it." if offloads else ""
+    with_it, without = (row, other.iloc[0]) if offloads else (other.iloc[0], row)
+    if not with_it["score"] < (1 - WORTH_A_WORD) * without["score"]:
+        return f"{subject} saves little or nothing here."
+    gain = wording.gain(with_it["score"], without["score"], case.goal)
+    sizes = f": {wording.size(with_it)} instead of {wording.gpus(without):,.0f}"
+    return (
+        f"{subject} {'lets you' if offloads else 'might'} {gain}{sizes if case.is_sized else ''}."
+    )
 
 
 def _like(outcome: Outcome, leader: pd.DataFrame) -> pd.DataFrame:

@@ -137,8 +137,9 @@ def _best_prefills(space: Space, pools: pd.DataFrame, decoders: pd.DataFrame) ->
 def _plainest(decoders: pd.DataFrame) -> pd.DataFrame:
     """For each machine, one decode layout to test prefill layouts with: plain, and wide."""
     extras = ["draft_tokens", *SWITCHES, "pp", "attention_dp"]
-    ascending = [True for _ in extras] + [False]
-    return decoders.sort_values([*extras, "tp"], ascending=ascending).drop_duplicates(MACHINE)
+    ascending = [True for _ in extras] + [False, False]
+    ordered = decoders.sort_values([*extras, "tp", "host_cache"], ascending=ascending)
+    return ordered.drop_duplicates(MACHINE)
 
 
 def _screened(space: Space, rows: pd.DataFrame, groups: list[str]) -> pd.DataFrame:

@@ -94,6 +94,7 @@ class Space:
                 "place": np.arange(len(models)),
                 "case": self._at_each_place(cases),
                 "draft_head": [model.draft_layers > 0 for model in models],
+                "models_cache": self._at_each_place(self.base.models_cache),
                 "kv_heads": [
                     min((kind[0].kv_heads for kind in model.attention), default=np.inf)
                     for model in models

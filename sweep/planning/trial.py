@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweep.grids.columns import Columns
+from sweep.grids.support import as_started
 from sweep.planning.fleets import copies
 from sweep.planning.space import Space
 from sweep.results.selection import label
@@ -15,7 +17,9 @@ from sweep.simulation.simulate import Simulation
 MAX_REQUESTS, MAX_TRACED = 100_000, 200_000
 REQUESTS = {"closed": 2000, "poisson": 20_000}
 ROUNDS = {"closed": 20, "poisson": 40}
-"""A run has at least so many requests, and so many times those in flight."""
+"""A run has at least so many requests, and so many times those in flight. Users who think
+come at random, and count as Poisson arrivals."""
+FOLLOWED_COPIES = 4
 FEWEST_ROUNDS = 5
 """A shorter run could not settle, and is not made."""
 CLOSED_SLACK = 1.05
@@ -62,8 +66,8 @@ def simulation_name(space: Space, row: pd.DataFrame) -> str:
 
 
 def _simulation(space: Space, row: pd.DataFrame) -> Simulation | None:
-    """A trace goes to the whole fleet. Otherwise one replica, or one copy of both pools, stands for
-    the rest, and so runs for longer."""
+    """A trace goes to the whole fleet. Otherwise a part of it, in replicas or in copies of both
+    pools, stands for the rest, and so runs for longer."""
     columns, predicted, count = space.columns(row), row.iloc[0], int(copies(row)[0])
     point = columns.row()
     if point["serving"] == "static":
@@ -75,15 +79,34 @@ def _simulation(space: Space, row: pd.DataFrame) -> Simulation | None:
         fleet = columns.replace(request_rate=rate, replicas=count)
         return Simulation(fleet.scalar(), True, MAX_TRACED, busiest=True)
 
-    in_flight = math.ceil(predicted["concurrency"] * decoders)
+    simulated = _copies_simulated(columns, count)
+    in_flight = math.ceil(predicted["concurrency"] * decoders * simulated)
     if point["users"] > 0:
-        in_flight = math.ceil(point["users"] / count)
+        in_flight = math.ceil(point["users"] / count * simulated)
+    elif point["arrivals"] == "closed" and point["think_time"] > 0:  # Little's law
+        in_flight = round(rate / count * simulated * (predicted["latency"] + point["think_time"]))
     if FEWEST_ROUNDS * in_flight > MAX_REQUESTS:
         return None
-    arrivals = point["arrivals"]
-    requests = int(np.clip(ROUNDS[arrivals] * in_flight, REQUESTS[arrivals], MAX_REQUESTS))
-    if arrivals == "closed":
-        one = columns.replace(users=in_flight, request_rate=np.nan)
-        return Simulation(one.scalar(), False, requests)
-    one = columns.replace(request_rate=rate / count)
-    return Simulation(one.scalar(), False, requests, one_of=count)
+    kind = "poisson" if point["think_time"] > 0 else point["arrivals"]
+    requests = int(np.clip(ROUNDS[kind] * in_flight, REQUESTS[kind], MAX_REQUESTS))
+    part = columns.replace(replicas=simulated)
+    if point["arrivals"] == "closed":
+        return Simulation(
+            part.replace(users=in_flight, request_rate=np.nan).scalar(), False, requests
+        )
+    one_of = 1 if columns.models_cache.any() else count
+    return Simulation(
+        part.replace(request_rate=rate / count * simulated).scalar(), False, requests, one_of=one_of
+    )
+
+
+def _copies_simulated(columns: Columns, count: int) -> int:
+    """A few show how a router that follows the cache deals sessions out. Other hits depend on the
+    whole fleet."""
+    if not columns.models_cache.any():
+        return 1
+    point, traces = columns.row(), columns.definitions.traces
+    trace, has_users = traces.get(point["trace"]), columns.uses("users")
+    in_order = trace and trace.in_order and not trace.by_sessions(has_users)
+    is_followed = as_started(columns).columns.follows_cache.any()
+    return min(count, FOLLOWED_COPIES) if is_followed and not in_order else count

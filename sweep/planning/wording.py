@@ -9,7 +9,7 @@ from sweep.grids.columns import Columns
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
 from sweep.results.ranking import GOAL_WORDS
-from sweep.results.selection import configuration
+from sweep.results.selection import configuration, label
 
 CODES = {
     "expert_parallel": "EP",
@@ -45,6 +45,8 @@ def layout(row: pd.Series, others: Iterable[str] = ()) -> str:
     if row["serving"] == "disaggregated":
         prefill = f"{row['prefill_workers']:.0f}P ({_pool(row, 'prefill_')})"
         pools = f"{prefill} + {row['decode_workers']:.0f}D ({pools})"
+    if row.get("host_cache", 0) > 0:
+        pools += f", offload {label('host_cache', float(row['host_cache']))}"
     usual = {name: PARAMETERS[name].default for name in others if name == "max_load"}
     said = [name for name in others if name in row and str(row[name]) != str(usual.get(name))]
     return ", ".join(filter(None, [row["engine"], pools, configuration(row, said)]))
@@ -57,7 +59,8 @@ def legend(rows: pd.DataFrame) -> str:
     meanings = [f"{code} = {name}" for name, code in _ABBREVIATED.items() if code in words]
     if "P" in words:
         meanings.append("P, D = prefill, decode workers")
-    return f"{'; '.join([*meanings, 'last figure = max_batched_tokens'])}."
+    offload = ["offload = host_cache, for each GPU"] if "offload" in text else []
+    return f"{'; '.join([*meanings, 'last figure = max_batched_tokens', *offload])}."
 
 
 def gpus(row: pd.Series) -> float:

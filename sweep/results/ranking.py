@@ -33,6 +33,7 @@ UNPRICED = 1e15
 FEATURES = (
     *("expert_parallel", "attention_dp", "context_parallel", "expert_balancing"),
     *("batch_overlap", "draft_tokens", "prefill_expert_parallel", "prefill_attention_dp"),
+    "host_cache",
 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
@@ -26,6 +27,13 @@ class Job:
     first_token: float = math.nan
     held: float = 0.0  # bytes that are set aside for it
     last_step: int = 0
+    is_new: bool = True  # it has never been admitted
+    # The rest is for the fleet.
+    user: int = 0
+    home: int = 0  # its decoder
+    sent: tuple[float, int, int] = (0.0, 0, 0)  # when, and its prompt and its steps then
+    cached: float = 0.0  # tokens that it found in the prefix cache
+    loading: float = 0.0  # seconds that it waits for those
 
 
 @dataclass(slots=True)
@@ -56,6 +64,7 @@ class Scheduler:
         self.held = 0.0  # bytes that are set aside, over all jobs
         self.run = Run(began=0.0, count=0)
         self.busy_until = math.inf  # when the run ends; never, while there is none
+        self.on_admission: Callable[[Job, float], None] | None = None  # looks up a prefix
 
     def add(self, job: Job, now: float) -> bool:
         """Queue a job. True if that changes `busy_until`."""
@@ -125,6 +134,9 @@ class Scheduler:
                 if in_batch and (preempted or used + size > steps.capacity):
                     break
                 job.held, self.held, used = size, self.held + size, used + size
+                if self.on_admission and job.is_new:
+                    job.is_new = False
+                    self.on_admission(job, run.began)
             if job.ready >= job.length:  # It comes from a prefill pool.
                 if math.isnan(job.first_token):
                     job.first_token = run.began
@@ -169,7 +181,7 @@ class Scheduler:
             seconds = steps.decoding(running)
         if running:
             mean_length = self.context / running + (run.count + 1) / 2 * self.emitted
-            seconds += running * steps.per_sequence(mean_length)
+            seconds += running * steps.per_sequence(mean_length) + steps.per_step(mean_length)
         if run.prompt_tokens:
             seconds = max(seconds, steps.host_time)
         return seconds / steps.speed if self.waiting else seconds

@@ -16,7 +16,7 @@ def settled(table: pd.DataFrame) -> pd.DataFrame:
     """The requests that met replicas under their full load. A closed loop takes two rounds."""
     if table.attrs["arrivals"] == "trace":
         return table
-    users = int((table["arrival"] == 0).sum())
+    users = table.attrs.get("users", 0)
     for opening in (2 * users, users):
         if (opening := max(int(OPENING * len(table)), opening)) < len(table):
             return table.iloc[opening:]

@@ -16,12 +16,15 @@ from sweep.grids.grid import Grid, merged_grid, one_point
 from sweep.grids.support import reasons
 from sweep.inputs.errors import InputError, place, warn
 from sweep.inputs.parameters import Parameter
-from sweep.inputs.traffic.traces import Requests
+from sweep.inputs.traffic.requests import Requests
 from sweep.inputs.values import read_value
+from sweep.inputs.variables import applicable
 from sweep.results.reader import GridLike, stored_grid
 from sweep.simulation.fleet import Fleet
-from sweep.simulation.settling import drift
-from sweep.simulation.workload import Traffic, drawn_lengths, stretch_of, traffic
+from sweep.simulation.senders import Senders
+from sweep.simulation.settling import drift, settled
+from sweep.simulation.users import Users
+from sweep.simulation.workload import Load, Traffic, stretch_of, traffic
 
 MAX_REQUESTS = 2_000_000
 LOADS = {"arrivals", "request_rate", "users", "batch_size", "slo"}
@@ -44,13 +47,15 @@ def simulate(
     Args:
         grid: A grid file, a dict of parameters or a saved result, with one value of each.
         requests: How many to simulate.
-        replicas: How many share the load, in turn; by default the grid's, or else one.
+        replicas: How many share the load; by default the grid's, or else one.
         seed: That of the random arrivals and lengths.
         **parameters: Values that override the grid's.
 
     Returns:
         A row for each request, with its `arrival`, lengths, `ttft` and `tpot`. `attrs["arrivals"]`
         says which kind of load it was, and `attrs["settled"]` whether its latencies were steady.
+        Where the prefix cache is modelled, rows have their `cached_tokens`, and `attrs` the
+        `cache_hit_rate`.
     """
     simulation = Simulation.checked(grid, parameters | {"replicas": replicas}, requests, seed)
     return simulation.run_and_warn()
@@ -74,6 +79,11 @@ def without_trace_times(grid: Grid) -> tuple[Grid, set[str]]:
         for label, table in grid.workloads.items()
     }
     return replace(grid, values=values, workloads=workloads), traced
+
+
+def _predicted(point: Columns) -> dict[str, float]:
+    wanted = (*applicable(point.traits), "cache_hit_rate")
+    return {name: values.item() for name, values in predict_rows(point, wanted).items()}
 
 
 class Simulation:
@@ -105,7 +115,7 @@ class Simulation:
         ):
             raise InputError(
                 'arrivals: "trace" needs the file of a trace with times. Give one, or give '
-                'request_rate with arrivals = "poisson".'
+                'users, or request_rate with arrivals = "poisson".'
             )
         self.busiest, self.one_of = busiest, one_of
 
@@ -186,17 +196,20 @@ class Simulation:
         if self.point["users"] > 0:
             return int(self.point["users"])
         batch = self.point["batch_size"]
+        if self.point["think_time"] > 0:  # Little's law
+            full = self._as_given()
+            batch = full["request_throughput"] * (full["latency"] + self.point["think_time"])
         return round(batch if batch > 0 else self._as_given()["concurrency"]) * self.decoders
 
     def _as_given(self) -> dict[str, float]:
         """A replica with `batch_size`, or at "max"."""
-        found = predict_rows(self.columns.replace(request_rate=np.nan, users=np.nan))
+        found = _predicted(self.columns.replace(request_rate=np.nan, users=np.nan))
         if np.isnan(found["tpot"]):
-            status = Status(found["status"].item())
+            status = Status(int(found["status"]))
             raise InputError(
                 f"batch_size: this load cannot run: {status.name.lower()}. {status.cure}"
             )
-        return {name: values.item() for name, values in found.items()}
+        return found
 
     def analytical(self, percentile: float = math.nan) -> dict[str, float]:
         """What `run` predicts at the same load. It is NaN where the replicas cannot keep up."""
@@ -207,7 +220,7 @@ class Simulation:
             load = {"users": self.users}
         else:
             return self._as_given()
-        return {name: v.item() for name, v in predict_rows(self.columns.replace(**load)).items()}
+        return _predicted(self.columns.replace(**load))
 
     @property
     def prefills(self) -> int:
@@ -223,21 +236,27 @@ class Simulation:
         """A row for each request."""
         features = points.features(self.columns).without_load()
         tables = interpreter.call_once(tabulate, points.point(self.columns), features=features)
-        sent = self._traffic(tables)
-        served = Fleet(tables, sent, self.decoders, self.prefills).serve()
-        later = np.where(sent.output_tokens > 1, sent.output_tokens - 1, np.nan)
+        served = Fleet(tables, *self._traffic(tables), self.decoders, self.prefills).serve()
+        later = np.where(served.output_tokens > 1, served.output_tokens - 1, np.nan)
         table = pd.DataFrame(
             {
                 "arrival": served.arrival,
-                "input_tokens": sent.input_tokens,
-                "output_tokens": sent.output_tokens,
+                "input_tokens": served.input_tokens.astype(int),
+                "output_tokens": served.output_tokens.astype(int),
                 "ttft": served.ttft,
                 "tpot": served.decoding / later,
             }
         )
+        if tables.cache:
+            table["cached_tokens"] = served.cached_tokens.astype(int)
         table = table.sort_values("arrival", kind="stable", ignore_index=True)
         table.attrs = {"arrivals": "trace" if self.traced else self.point["arrivals"]}
+        table.attrs["users"] = self.users if self.closed else 0
         table.attrs["settled"] = not drift(table)
+        if tables.cache:
+            steady = settled(table)
+            hits = steady["cached_tokens"].sum() / steady["input_tokens"].sum()
+            table.attrs["cache_hit_rate"] = float(hits)
         return table
 
     def run_and_warn(self) -> pd.DataFrame:
@@ -255,16 +274,17 @@ class Simulation:
             )
         return table
 
-    def _traffic(self, tables: Tables) -> Traffic:
+    def _traffic(self, tables: Tables) -> tuple[Traffic, Users]:
         random, count = np.random.default_rng(self.seed), self.requests
+        senders = Senders(self.columns, self.trace)
+        rows, arrival = self.traced_requests() if self.traced else (None, np.zeros(0))
+        lengths, rows = senders.lengths(rows, count, random)
         if self.traced:
-            assert self.trace is not None
-            rows, arrival = self.traced_requests()
-            lengths = self.trace.input_tokens[rows], self.trace.output_tokens[rows]
+            load = Load(len(arrival), arrival, 0)
         elif self.closed:
-            lengths = drawn_lengths(self.columns, random, count)
-            arrival = np.zeros(min(self.users, count))
+            load = Load(count, arrival, min(self.users, count))
         else:
-            lengths = drawn_lengths(self.columns, random, count)
             arrival = np.cumsum(random.gamma(self.one_of, 1 / self.rate / self.one_of, count))
-        return traffic(tables, lengths, arrival, self.point["prefix_hit_rate"], random)
+            load = Load(count, arrival, senders.thinking(self.rate))
+        sent = traffic(tables, lengths, load, self.point["prefix_hit_rate"], random)
+        return sent, senders.users(sent.input_tokens, rows, random)

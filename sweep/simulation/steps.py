@@ -35,7 +35,7 @@ class Steps:
     def __init__(self, tables: RankTables) -> None:
         mixed, per_token = np.asarray(tables.mixed, float), np.asarray(tables.per_token, float)
         self.decoding = cache(curve(tables.decoding))
-        self.per_sequence = curve(tables.per_sequence)
+        self.per_sequence, self.per_step = curve(tables.per_sequence), curve(tables.per_step)
         self.cache = curve(tables.cache)
         self._per_token = curve(per_token)
         trapezoids = np.diff(KNOTS) * (per_token[1:] + per_token[:-1]) / 2
@@ -52,6 +52,7 @@ class Steps:
         """For so many sequences that decode, the seconds of a step by its prompt tokens."""
         self.host_time = float(tables.host_time)
         self.schedulers = int(tables.ranks * tables.stages)  # in a replica
+        self.stages = int(tables.stages)
         self.capacity = float(tables.capacity / tables.stages)
         self.max_batched_tokens = float(tables.max_batched_tokens)
         self.max_running = max(float(tables.max_running), 1)

@@ -11,21 +11,29 @@ from sweep.formulas.traffic.lengths import lognormal_length
 from sweep.formulas.traffic.quantiles import ENDS
 from sweep.formulas.traffic.request import tokens_to_prefill
 from sweep.grids.columns import Columns
-from sweep.inputs.traffic.traces import Requests
+from sweep.inputs.traffic.requests import Requests
 
 OUTPUT_WORK = 4.0
 """An output token takes about as long as this many of a prompt."""
 TYPICAL_WAIT = 0.2
 
 
+class Load(NamedTuple):
+    """When requests are sent."""
+
+    requests: int
+    arrival: np.ndarray  # A closed loop has none.
+    users: int  # of a closed loop, or with given arrivals those who think at any time
+
+
 class Traffic(NamedTuple):
-    """Requests in the order in which they are sent."""
+    """The rows from which `Users` take their requests, and the load."""
 
     input_tokens: np.ndarray
     output_tokens: np.ndarray
-    cached: np.ndarray
+    cached: np.ndarray  # at a given hit rate
     decode_steps: np.ndarray
-    arrival: np.ndarray  # In a closed loop, there is one for each user.
+    load: Load
     # Users who start together would stay in step for ever if their outputs are equal. So after the
     # first answer each pauses once, for this share of the time that it took to decode.
     pauses: np.ndarray
@@ -92,7 +100,7 @@ def _waits(trace: Requests, repeats: np.ndarray) -> np.ndarray:
 def traffic(
     tables: Tables,
     lengths: tuple[np.ndarray, np.ndarray],
-    arrival: np.ndarray,
+    load: Load,
     hit_rate: float,
     random: np.random.Generator,
 ) -> Traffic:
@@ -104,6 +112,6 @@ def traffic(
         steps = random.normal(steps, np.sqrt(steps * tables.step_variance))
         steps = np.floor(steps + random.random(len(steps)))
         steps = np.clip(steps, np.ceil((outputs - 1) / tables.verified), outputs - 1)
-    pauses = random.random(len(arrival) if len(arrival) < len(prompts) else 0)
+    pauses = random.random(0 if len(load.arrival) else load.users)
     cached = prompts - np.ceil(to_prefill)
-    return Traffic(prompts, outputs, cached, steps.astype(int), arrival, pauses)
+    return Traffic(prompts, outputs, cached, steps.astype(int), load, pauses)

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.inputs.traffic.traces import Requests
+from sweep.inputs.traffic.requests import Requests
 from sweep.simulation.settling import settled
 from sweep.simulation.workload import stretch_of
 

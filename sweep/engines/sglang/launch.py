@@ -13,7 +13,7 @@ from sweep.engines.process import (
     values_of,
     when,
 )
-from sweep.engines.server import DRAFT_MODEL, Server, Template
+from sweep.engines.server import DISK_FOLDER, DRAFT_MODEL, Server, Template
 from sweep.inputs.gpus import GpuSpec
 
 VERSION = "1.0.1"
@@ -44,6 +44,11 @@ def _deepep_tokens(server: Server) -> str | None:
         return None
     tokens = (_running(server) or 0) / server.layout.ranks * (server.draft_tokens + 1)
     return str(math.ceil(tokens / DEFAULT_DEEPEP_TOKENS) * DEFAULT_DEEPEP_TOKENS)
+
+
+def _host_gigabytes(server: Server) -> int | None:
+    """Whole decimal ones, for each GPU."""
+    return math.ceil(server.caching.host_bytes / 1e9) or None
 
 
 def _transfers_in_rack(server: Server) -> bool:
@@ -84,6 +89,8 @@ FLAGS = (
     Flag("--speculative-num-draft-tokens", lambda s: when(s.draft_tokens, s.draft_tokens + 1)),
     Flag("--disaggregation-mode", lambda s: when(s.is_disaggregated, s.role), "serving"),
     Flag("--disaggregation-bootstrap-port", lambda s: when(s.role == "prefill", SIDE_PORT)),
+    Flag("--hicache-size", _host_gigabytes, "host_cache"),
+    Flag("--hicache-storage-backend", lambda s: when(s.caching.disk_bytes, "file"), "disk_cache"),
     Flag("--nnodes", lambda s: when(s.multi_host, s.hosts)),
     Flag("--node-rank", lambda s: when(s.multi_host, NODE_RANK)),
     Flag("--dist-init-addr", lambda s: when(s.multi_host, Template(f"{HEAD_HOST}:5000"))),
@@ -92,6 +99,7 @@ FLAGS = (
     Flag("--enable-two-batch-overlap", lambda s: s.layout.batch_overlap, "batch_overlap"),
     Flag("--enable-mixed-chunk", lambda s: not s.is_disaggregated and not s.draft_tokens),
     Flag("--disable-overlap-schedule", lambda s: s.layout.pp > 1),
+    Flag("--enable-hierarchical-cache", lambda s: s.caching.host_bytes > 0),
     Flag("--enable-metrics", lambda s: True),
     Flag("--trust-remote-code", lambda s: s.checkpoint.runs_own_code),
 )
@@ -100,6 +108,10 @@ ENVIRONMENT = (
     Flag("SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK", _deepep_tokens),
     Flag("SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK",
          lambda s: when(_all_to_all(s) == "mori", str(s.capacity.batched_tokens))),
+    Flag("SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR",
+         lambda s: when(s.caching.disk_bytes, DISK_FOLDER)),
+    Flag("SGLANG_HICACHE_FILE_BACKEND_MAX_SIZE",
+         lambda s: when(s.caching.disk_bytes, f"{s.caching.disk_bytes:.0f}")),
     Flag("NCCL_MNNVL_ENABLE", lambda s: when(s.gpu.is_in_rack, "1")),
     Flag("MC_FORCE_MNNVL", lambda s: when(_transfers_in_rack(s), "1")),
     Flag("SGLANG_MOONCAKE_CUSTOM_MEM_POOL", lambda s: when(_transfers_in_rack(s), "NVLINK")),

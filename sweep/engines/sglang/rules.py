@@ -8,8 +8,10 @@ from sweep.engines.rules import (
     OTHER_WEIGHTS,
     Rule,
     Setup,
+    disk_needs_host,
     ignores,
     sparse_mla_needs_hopper,
+    takes_turns,
 )
 
 DEEPEP_WIDTHS = (2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 144, 160)
@@ -133,4 +135,19 @@ _PRECISIONS = (
     sparse_mla_needs_hopper("layers/attention/dsa_backend.py"),
 )
 
-RULES = _PIPELINES + _EXPERTS + _PRECISIONS
+_CACHES = (
+    disk_needs_host("mem_cache/hicache_storage.py"),
+    Rule(
+        "offloads a cache that is split by context only for MLA, and without EAGLE or MTP",
+        "Set context_parallel to false, or host_cache to 0.",
+        "arg_groups/hicache_hook.py",
+        lambda s: s.host_cache & s.keeps_prefixes & s.splits_context & (s.drafts | ~s.latent),
+    ),
+    takes_turns(
+        "no longer reads the field in which sglang-router names an attention rank",
+        "managers/io_struct.py",
+        lambda s: s.attention_dp,
+    ),
+)
+
+RULES = _PIPELINES + _EXPERTS + _PRECISIONS + _CACHES

@@ -16,4 +16,5 @@ TRTLLM = EngineSpec(
     rules=rules.RULES,
     only_vendor="nvidia",
     quantizes_on_load=False,
+    offloads_copies=False,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.engines.process import HOSTS, OPTIONS, PORT, Flag, Process, as_words, values_of, when
 from sweep.engines.routers import Router, sglang_router
-from sweep.engines.server import DRAFT_MODEL, Server, Template
+from sweep.engines.server import DISK_FOLDER, DRAFT_MODEL, Server, Template
 from sweep.engines.trtllm.rules import WITHOUT_BLOCK_REUSE
 from sweep.inputs.gpus import GpuSpec
 
@@ -81,6 +81,11 @@ IN_FILE = (
          "memory_utilization"),
     Flag("kv_cache_config.enable_block_reuse",
          lambda s: when(s.checkpoint.family in WITHOUT_BLOCK_REUSE, False)),
+    Flag("kv_cache_config.host_cache_size", lambda s: int(s.caching.host_bytes) or None,
+         "host_cache"),
+    Flag("kv_cache_config.disk_cache_size", lambda s: int(s.caching.disk_bytes) or None,
+         "disk_cache"),
+    Flag("kv_cache_config.disk_cache_path", lambda s: when(s.caching.disk_bytes, DISK_FOLDER)),
     Flag("cuda_graph_config.enable_padding", lambda s: True),
     Flag("cuda_graph_config.max_batch_size", lambda s: s.capacity.held_sequences),
     Flag("disable_overlap_scheduler", lambda s: s.role == "prefill"),
@@ -115,10 +120,10 @@ def process(server: Server) -> Process:
     return Process(words, environment, _options(server))
 
 
-def router(disaggregated: bool) -> Router:
-    """It has one only for disaggregated serving. Else any that takes replicas in turn will do."""
-    if not disaggregated:
-        return sglang_router(False)
+def router(server: Server) -> Router:
+    """It has one only for disaggregated serving. Else any will do."""
+    if not server.is_disaggregated:
+        return sglang_router(server)
     words = ("trtllm-serve", "disaggregated", "-c", OPTIONS, "--server_start_timeout", "3600")
     member = (Template('"${HOST}:${PORT}",'),)
     options = Template(_ROUTER_OPTIONS)

@@ -9,6 +9,7 @@ from sweep.engines.rules import (
     OTHER_WEIGHTS,
     Rule,
     ignores,
+    takes_turns,
 )
 
 WITHOUT_BLOCK_REUSE = (*GEMMA_4, *MINIMAX_M3)
@@ -113,4 +114,12 @@ _SWITCHES = (
     ),
 )
 
-RULES = _HARDWARE + _FAMILIES + _SWITCHES
+_CACHES = (
+    takes_turns(
+        "is started here with no router that follows attention ranks or prefill replicas",
+        "features/disagg-serving.md",
+        lambda s: s.attention_dp | s.prefills,
+    ),
+)
+
+RULES = _HARDWARE + _FAMILIES + _SWITCHES + _CACHES

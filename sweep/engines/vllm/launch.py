@@ -14,7 +14,7 @@ from sweep.engines.process import (
     values_of,
     when,
 )
-from sweep.engines.server import DRAFT_MODEL, Server
+from sweep.engines.server import DISK_FOLDER, DRAFT_MODEL, Server
 from sweep.inputs.gpus import GpuSpec
 
 VERSION = "0.35.0"
@@ -45,9 +45,39 @@ def _speculation(server: Server) -> dict[str, Any] | None:
     return when(server.draft_tokens, drafter | {"num_speculative_tokens": server.draft_tokens})
 
 
+def _host_bytes(server: Server) -> int:
+    """Summed over the GPUs of one attention rank, which is an engine of its own."""
+    return int(server.caching.host_bytes * server.layout.gpus / server.layout.ranks)
+
+
+def _offloading_gib(server: Server) -> str | None:
+    """This flag would replace any other connector."""
+    is_alone = not (server.is_disaggregated or server.caching.disk_bytes)
+    return when(server.caching.host_bytes and is_alone, f"{_host_bytes(server) / 2**30:.6g}")
+
+
+def _offloading(server: Server) -> dict[str, Any] | None:
+    config: dict[str, Any] = {"cpu_bytes_to_use": _host_bytes(server)}
+    if server.caching.disk_bytes:
+        disk = {"type": "fs", "root_dir": DISK_FOLDER}
+        config |= {"spec_name": "TieringOffloadingSpec", "secondary_tiers": [disk]}
+    is_needed = server.caching.host_bytes and not _offloading_gib(server)
+    return when(is_needed, _connector("OffloadingConnector", "kv_both", config))
+
+
+def _connector(name: str, role: str, config: dict[str, Any]) -> dict[str, Any]:
+    extra = {"kv_connector_extra_config": config} if config else {}
+    return {"kv_connector": name, "kv_role": role} | extra
+
+
 def _transfer(server: Server) -> dict[str, Any] | None:
-    role = {"prefill": "kv_producer", "decode": "kv_consumer"}.get(server.role)
-    return when(role, {"kv_connector": "NixlConnector", "kv_role": role})
+    offloading = _offloading(server)
+    if not server.is_disaggregated:
+        return offloading
+    role = "kv_producer" if server.role == "prefill" else "kv_consumer"
+    nixl = _connector("NixlConnector", role, {})
+    both = _connector("MultiConnector", role, {"connectors": [nixl, offloading]})
+    return both if offloading else nixl
 
 
 # fmt: off
@@ -71,6 +101,7 @@ FLAGS = (
     Flag("--gpu-memory-utilization", lambda s: s.capacity.memory_share, "memory_utilization"),
     Flag("--speculative-config", _speculation, "draft_tokens"),
     Flag("--kv-transfer-config", _transfer, "serving"),
+    Flag("--kv-offloading-size", _offloading_gib, "host_cache"),
     Flag("--nnodes", lambda s: when(s.multi_host, s.hosts)),
     Flag("--node-rank", lambda s: when(s.multi_host, NODE_RANK)),
     Flag("--master-addr", lambda s: when(s.multi_host, HEAD_HOST)),
@@ -79,7 +110,7 @@ FLAGS = (
     Flag("--enable-expert-parallel", lambda s: s.layout.expert_parallel, "expert_parallel"),
     Flag("--enable-eplb", lambda s: s.layout.expert_balancing, "expert_balancing"),
     Flag("--enable-dbo", lambda s: s.layout.batch_overlap, "batch_overlap"),
-    Flag("--enable-prefix-caching", lambda s: s.reuses_prefixes, "prefix_hit_rate"),
+    Flag("--enable-prefix-caching", lambda s: s.caching.reuses_prefixes, "prefix_hit_rate"),
     Flag("--trust-remote-code", lambda s: s.checkpoint.runs_own_code),
 )
 ENVIRONMENT = (

@@ -9,8 +9,10 @@ from sweep.engines.rules import (
     OTHER_WEIGHTS,
     Rule,
     Setup,
+    disk_needs_host,
     ignores,
     sparse_mla_needs_hopper,
+    takes_turns,
 )
 
 _NIXL = "distributed/kv_transfer/kv_connector/v1/nixl"
@@ -171,4 +173,13 @@ _PRECISIONS = (
     sparse_mla_needs_hopper("v1/attention/backends/mla/flashmla_sparse.py"),
 )
 
-RULES = _DISAGGREGATED + _SWITCHES + _PRECISIONS
+_CACHES = (
+    disk_needs_host("v1/kv_offload/tiering/spec.py"),
+    takes_turns(
+        "has a router that picks attention ranks only if both pools have as many",
+        "vllm-router's router_args.py",
+        lambda s: s.attention_dp & s.prefills & ~(s.peer.attention_dp & (s.peer.tp == s.tp)),
+    ),
+)
+
+RULES = _DISAGGREGATED + _SWITCHES + _PRECISIONS + _CACHES

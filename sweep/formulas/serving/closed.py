@@ -7,6 +7,7 @@ from sweep.formulas.arithmetic import TINY, larger, over, smaller
 from sweep.formulas.fusion import together
 from sweep.formulas.records import Features
 from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.thinking import randomness
 from sweep.formulas.serving.timing import Timing, deal, step, use
 from sweep.formulas.step.roofline import Load
 from sweep.formulas.traffic.lengths import mean, mean_of_longest
@@ -53,6 +54,8 @@ def most_decoding(deployment: Deployment) -> Array:
 
 def unevenness(request: Request) -> Array | float:
     """The mean square of the prompts over their squared mean, by which a queue grows."""
+    if request.squared_prompt is not None:
+        return request.squared_prompt * request.per_prompt**2
     if not request.variety:
         return 1.0
     return mean((request.variety.prompts.middle * request.per_prompt) ** 2)
@@ -73,6 +76,16 @@ def _in_the_cache(deployment: Deployment, users: Array) -> tuple[Array, Array, A
     preemptions = replica.preemptions(smaller(users, most_decoding(deployment)))
     prefilled = deployment.request.prompt + preemptions * replica.memory.filling.repeated
     return together((replica.running(users), preemptions, prefilled))
+
+
+def _random_wait(deployment: Deployment, others: Array, prefill: Array, life: Array) -> Array:
+    """The wait for prefill of users who pause, and so arrive at random in time and not in steps.
+
+    Pollaczek and Khinchine's wait, at a rate of others / (life + wait), is a quadratic's root.
+    """
+    contention = others * unevenness(deployment.request) * prefill**2 / 2
+    wait = closed_loop_wait(others * prefill - life, contention)
+    return wait * randomness(deployment.settings.think_time, prefill)
 
 
 def continuous(deployment: Deployment, users: Array, features: Features) -> Timing:
@@ -120,6 +133,10 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
 
     tpot = mean_step * request.steps_per_token
     ttft = larger(prefills - request.later_tokens * tpot, own + admission * mean_step)
+    if features.thinking:
+        queued = waiting * prefill.time.total
+        life = ttft - queued + request.later_tokens * tpot
+        ttft += larger(_random_wait(deployment, each - 1, prefills / each, life) - queued, 0.0)
     per_life = 1 / (ttft + request.later_tokens * tpot)
     rate = batch * per_life
     ttft += (users - batch) / rate  # Little's law, for those who queue

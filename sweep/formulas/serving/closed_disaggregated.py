@@ -26,6 +26,7 @@ from sweep.formulas.serving.disaggregation import (
     workers,
 )
 from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.thinking import randomness
 from sweep.formulas.serving.timing import Step, Timing, deal, step, use
 from sweep.formulas.step.roofline import Load
 
@@ -41,6 +42,7 @@ class PrefillPool(NamedTuple):
     computing: Array  # of a busy one's GPUs
     held: Array  # of a busy one, whose links may be slower than its GPUs
     wait_per_odds: Array  # its queue: wait = wait_per_odds x load / (1 - load)
+    randomness: Array  # of the arrivals
 
 
 class Cycle(NamedTuple):
@@ -62,7 +64,7 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
         deployment.replica,
         workers(deployment.settings),
     )
-    pool = _prefill_pool(deployment, batch * counts.decode)
+    pool = _prefill_pool(deployment, batch * counts.decode, settings.think_time * features.thinking)
 
     def decode_step(decoding: Array) -> Step:
         size, ranks = deal(replica, decoding)
@@ -105,7 +107,7 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
     )
 
 
-def _prefill_pool(deployment: Deployment, users: Array) -> PrefillPool:
+def _prefill_pool(deployment: Deployment, users: Array, think_time: Array) -> PrefillPool:
     prefill, request = prefill_replica(deployment), deployment.request
     chunk, room = smaller(request.prompt, prefill.max_batched_tokens), prefill_room(deployment)
     alone = prefill_step(deployment, chunk, jnp.ones(())).time.total * request.prompt / chunk
@@ -119,6 +121,7 @@ def _prefill_pool(deployment: Deployment, users: Array) -> PrefillPool:
         computing=computing * prefill.per_rank,
         held=prefill_hold(deployment, computing) * prefill.per_rank,
         wait_per_odds=prefill.pool.engine.prefill_queue * unevenness(request) * alone * collisions,
+        randomness=randomness(think_time, alone),
     )
 
 
@@ -163,7 +166,8 @@ def _demand(deployment: Deployment, pool: PrefillPool, cycle: Cycle, batch: Arra
     unqueued = cycle.ttft + cycle.decoding
     all_prefills = batch * counts.decode * pool.held / counts.prefill
     # Users return in the order in which they left, so at a light load they seldom collide.
-    contention = pool.wait_per_odds * all_prefills * smaller(all_prefills / unqueued, 1.0)
+    colliding = larger(smaller(all_prefills / unqueued, 1.0), pool.randomness)
+    contention = pool.wait_per_odds * all_prefills * colliding
     wait = closed_loop_wait(all_prefills - unqueued, contention)
 
     counted = batch / (unqueued + wait)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import TINY, given, is_set, larger
-from sweep.formulas.records import DISAGGREGATED, Settings
+from sweep.formulas.records import CACHE_AWARE, DISAGGREGATED, Settings
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.traffic.request import Request
 
@@ -28,6 +28,15 @@ def offered_rate(settings: Settings) -> Array:
     return settings.request_rate / (settings.replicas * decoders_in_unit(settings))
 
 
+def on_replicas(deployment: Deployment, decoders: Array) -> Deployment:
+    """With the fleet that was found for its users, since the prefix cache's hits depend on it."""
+    if deployment.contexts is None:
+        return deployment
+    settings = deployment.settings
+    replicas = decoders / decoders_in_unit(settings)
+    return deployment._replace(settings=settings._replace(replicas=replicas))
+
+
 def in_turn(deployment: Deployment, rate: Array) -> Array:
     """The decode replicas that take turns, if each carries `rate`. Where the fleet's size is
     not yet known, it is as few as there can be."""
@@ -36,6 +45,15 @@ def in_turn(deployment: Deployment, rate: Array) -> Array:
     filling = jnp.where(settings.serving == DISAGGREGATED, unit, affordable)
     sized = jnp.where(is_set(settings.request_rate), settings.request_rate / rate, filling)
     return jnp.where(is_set(settings.replicas), settings.replicas * unit, larger(sized, unit))
+
+
+def gaps_at_one_of(deployment: Deployment, queues: Array) -> Array:
+    """The squared deviation of the gaps at one of so many queues that prefill. A router that
+    follows the cache takes no turns, and leaves the arrivals as random as they were."""
+    if deployment.contexts is None:
+        return 1 / queues
+    follows = deployment.contexts.modelled & (deployment.settings.routing == CACHE_AWARE)
+    return jnp.where(follows, 1.0, 1 / queues)
 
 
 def peakedness(request: Request, gaps: Array) -> Array:

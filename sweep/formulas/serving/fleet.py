@@ -18,7 +18,8 @@ ROUNDING = 1 - 1e-6
 
 def needed(settings: Settings, full: Timing) -> Array:
     """The decode replicas that the load fills, unrounded, if each is as `full`; else NaN."""
-    by_users = jnp.where(is_set(settings.users), settings.users / full.in_flight, jnp.nan)
+    users = jnp.where(settings.think_time > 0, jnp.floor(full.users), full.users)
+    by_users = jnp.where(is_set(settings.users), settings.users / users, jnp.nan)
     by_rate = settings.request_rate / full.request_rate
     return jnp.where(is_set(settings.request_rate), by_rate, by_users)
 

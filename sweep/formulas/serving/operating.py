@@ -9,9 +9,10 @@ from sweep.formulas.arithmetic import larger, pick, smaller
 from sweep.formulas.codes import Bound
 from sweep.formulas.records import POISSON, Features
 from sweep.formulas.serving import fleet
-from sweep.formulas.serving.demand import at_given_load, offered_rate
+from sweep.formulas.serving.demand import at_given_load, offered_rate, on_replicas
 from sweep.formulas.serving.replica import Deployment
-from sweep.formulas.serving.solver import Solution, keeps_up, level_for_rate, solve, timing
+from sweep.formulas.serving.serve import timing
+from sweep.formulas.serving.solver import Solution, batch_for_users, keeps_up, level_for_rate, solve
 from sweep.formulas.serving.timing import Timing
 
 
@@ -47,8 +48,11 @@ def operate(
     else:
         decoders, _ = fleet.counts(deployment, full)
         load = jnp.where(at_given_load(settings), settings.users / decoders, 1.0)
+        deployment = on_replicas(deployment, decoders)
+        if features.thinking:
+            load = batch_for_users(deployment, features, load)
         times, settles = timing(deployment, features, arrivals, load), jnp.asarray(True)
-        times = times._replace(busy=smaller(load, 1.0))
+        times = times._replace(busy=smaller(times.in_flight, 1.0))
     solution = Solution(load, jnp.asarray(float(Bound.NONE)), jnp.asarray(False))
     loaded = at_full_load._replace(solution=solution, times=times, keeps_up=settles)
     return pick(at_given_load(settings), loaded, at_full_load)

@@ -44,6 +44,7 @@ def performance(deployment: Deployment, times: Timing) -> Variables:
         "throughput_per_gpu": throughput / spent.gpus,
         "request_throughput": times.request_rate,
         "concurrency": times.in_flight,
+        "cache_hit_rate": jnp.asarray(times.hit_rate),
         "gpu_count": spent.gpus,
         "cost_per_million_tokens": spent.price * output_hours,
         "input_cost_per_million_tokens": spent.input_price * input_hours,

@@ -15,7 +15,7 @@ from sweep.formulas.serving.closed import most_decoding
 from sweep.formulas.serving.crowding import (
     decode_steps_by_bin,
 )
-from sweep.formulas.serving.demand import in_turn
+from sweep.formulas.serving.demand import gaps_at_one_of, in_turn
 from sweep.formulas.serving.latency import Latency, late_share, statistic
 from sweep.formulas.serving.queues import (
     Arrivals,
@@ -36,7 +36,7 @@ def continuous(deployment: Deployment, level: Array, features: Features) -> Timi
     percentile = settings.percentile if features.tails else None
     mix = step_mix(deployment, level)
     rate = mix.rate * settings.pp * replica.ranks
-    gaps = 1 / (in_turn(deployment, rate) * replica.ranks)
+    gaps = gaps_at_one_of(deployment, in_turn(deployment, rate) * replica.ranks)
     prefilling, prefill_seconds = _prefill_wait(deployment, mix, gaps)
     stalls = stalls_of(request, mix, prefill_seconds, gaps)
 

@@ -8,7 +8,7 @@ from sweep.formulas.arithmetic import INSTANT, TINY, given, is_set, larger, smal
 from sweep.formulas.records import Features
 from sweep.formulas.roots import root
 from sweep.formulas.serving.crowding import crowded_step, luck_of_drafts, step_beside
-from sweep.formulas.serving.demand import in_turn, peakedness
+from sweep.formulas.serving.demand import gaps_at_one_of, in_turn, peakedness
 from sweep.formulas.serving.disaggregation import (
     IDLEST_ODDS,
     decode_pool_steps,
@@ -180,7 +180,8 @@ def _prefill_wait(deployment: Deployment, server: PromptServer, odds: Array) -> 
     cycle = gathering * (smaller(unfilled / idle, server.full_step) + 2 * hold * idle)
     busy = 1 - idle * (1 - gathering)
     ranks = prefill_replica(deployment).ranks
-    arrivals = Arrivals(odds * idle / held, 1 / (_in_turn(deployment, server, odds * idle) * ranks))
+    gaps = gaps_at_one_of(deployment, _in_turn(deployment, server, odds * idle) * ranks)
+    arrivals = Arrivals(odds * idle / held, gaps)
     return first_token(server, deployment.request, arrivals, idle, cycle, busy)
 
 

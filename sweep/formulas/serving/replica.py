@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import ENDLESS, TINY, given, larger, over, round_down, smaller
+from sweep.formulas.arithmetic import ENDLESS, TINY, given, larger, over, pick, round_down, smaller
 from sweep.formulas.fusion import together
 from sweep.formulas.records import CLOSED, DISAGGREGATED, STATIC, Features, Point, Settings
+from sweep.formulas.serving.contexts import Contexts, Store, contexts, store
 from sweep.formulas.serving.full_cache import Filling, Sizes, filling, full_share, shut_out
 from sweep.formulas.step.memory import (
     cache_bytes,
@@ -109,6 +110,20 @@ class Places(NamedTuple):
     uncrowded: Array  # the share of its time that does not grow with the number who decode
 
 
+class Extreme(NamedTuple):
+    """What holds if all requests find their context in the prefix cache, or if none does."""
+
+    prefill_seconds: Array
+    places: Places | None
+
+
+class Edge(NamedTuple):
+    """Where the prefix cache gives out."""
+
+    batch: Array
+    load: Array  # users, or requests per second
+
+
 class Deployment(NamedTuple):
     """A point, ready to be served at any load."""
 
@@ -119,14 +134,21 @@ class Deployment(NamedTuple):
     transfer_bandwidth: Array
     context_fits: Array
     supported: Array
-    # For Poisson arrivals, `solver.deploy` adds these.
+    contexts: Contexts | None  # where the prefix cache is modelled; `request` is then a warm one
+    store: Store | None
+    # For Poisson arrivals, `deploy` adds these.
     matched_odds: Array | None = None  # load / (1 - load) of a matched prefill pool
     places: Places | None = None
+    # And these for the prefix cache.
+    extremes: tuple[Extreme, Extreme] | None = None  # warm and cold
+    cliff: Edge | None = None  # in a closed loop
+    peak: Edge | None = None  # under Poisson arrivals
 
 
 def prepare(point: Point, features: Features) -> Deployment:
     """Do the work that does not depend on the load, once."""
-    settings, asked = point.settings, request(point, features.varying)
+    settings, reused = point.settings, point.reuse and contexts(point, features.varying)
+    asked = reused.requests.warm if reused else request(point, features.varying)
     # Slopes do not read `longest`. With it, their loop would differ from that of the values, and
     # XLA would share none of the work that follows.
     asked = together(asked._replace(longest=jnp.zeros(())))._replace(longest=asked.longest)
@@ -143,15 +165,34 @@ def prepare(point: Point, features: Features) -> Deployment:
     step = jnp.where(settings.serving == DISAGGREGATED, smaller(step, DECODE_STEP_TOKENS), step)
     memory = _memory(point, pool, asked, step)
     context = given(settings.max_context, point.model.context)
+    replica = _replica(point, pool, asked, memory, features)
     return Deployment(
         settings=settings,
         request=asked,
-        replica=_replica(point, pool, asked, memory, features),
+        replica=replica,
         prefill=prefill,
         transfer_bandwidth=given(settings.kv_transfer_bandwidth, network),
         context_fits=(asked.longest <= context) & (context <= point.model.context),
         supported=point.supported,
+        contexts=reused,
+        store=reused and together(_store(point, reused, replica, prefill)),
     )
+
+
+def _store(point: Point, of: Contexts, replica: Replica, prefill: Replica | None) -> Store:
+    """That of the pool which prefills. A prefill pool sees no outputs."""
+
+    def of_pool(own: Replica, outputs: Array | float) -> Store:
+        room = own.memory.capacity - own.memory.shared
+        if point.model.state:  # An engine may keep states apart, and leave part of the room empty.
+            filled = own.memory.filling.sequences * own.per_rank * own.memory.sequence
+            room = jnp.where(point.model.state.layers > 0, smaller(room, filled), room)
+        return store(point, own.pool, of, of.own_tokens + outputs, larger(room, 1.0))
+
+    aggregated = of_pool(replica, point.settings.output_tokens)
+    if prefill is None:
+        return aggregated
+    return pick(point.settings.serving == DISAGGREGATED, of_pool(prefill, 0.0), aggregated)
 
 
 def _memory(point: Point, pool: Pool, asked: Request, step: Array) -> Memory:

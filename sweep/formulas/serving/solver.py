@@ -5,31 +5,19 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sweep.formulas.arithmetic import NO_LIMIT, UNSET, clipped, is_set, larger, pick, smaller
+from sweep.formulas.arithmetic import is_set, larger, pick, smaller
 from sweep.formulas.codes import Bound
-from sweep.formulas.fusion import for_each, together
-from sweep.formulas.records import (
-    CLOSED,
-    CONTINUOUS,
-    DISAGGREGATED,
-    POISSON,
-    STATIC,
-    Features,
-    Point,
-)
+from sweep.formulas.fusion import together
+from sweep.formulas.records import CLOSED, DISAGGREGATED, POISSON, Features
 from sweep.formulas.roots import bisect
-from sweep.formulas.serving import closed, closed_disaggregated, poisson, poisson_disaggregated
-from sweep.formulas.serving.replica import Deployment, Places, prepare
-from sweep.formulas.serving.spending import prompt_share
+from sweep.formulas.serving import closed
+from sweep.formulas.serving.replica import Deployment
+from sweep.formulas.serving.serve import timing
 from sweep.formulas.serving.timing import Timing
 
 HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
 LIGHTEST_BATCH = 0.01
 """With Poisson arrivals, SLOs that only a replica idler than this meets count as missed."""
-LESS = 0.8
-"""The share of the largest batch at which the rate's slope is taken."""
-PROMPT_WEIGHT = 0.4
-"""Prompts come in bursts, and so count as fixed time by this share (chosen against `simulate`)."""
 RARE = 1e-3
 """A replica whose cache has filled serves less, and may never catch up. It is given more than it
 would then serve only while fewer than this share of its requests find it full."""
@@ -37,14 +25,9 @@ LEVELS_BELOW = 12.0
 """How far below the lightest load the search starts, where the batch may be smaller still."""
 STEP_BACK = 2e-4
 """From the level found, so that its batch still meets the SLOs when it is given as a number."""
-
-_SERVE = {
-    (CLOSED, STATIC): closed.static,
-    (CLOSED, CONTINUOUS): closed.continuous,
-    (CLOSED, DISAGGREGATED): closed_disaggregated.disaggregated,
-    (POISSON, CONTINUOUS): poisson.continuous,
-    (POISSON, DISAGGREGATED): poisson_disaggregated.disaggregated,
-}
+FINE_HALVINGS = 10
+"""Of one request, where users think: a fraction of a batch then stands for many of them."""
+USERS_HALVINGS, FEWEST_OTHERS = 18, 1e-5
 
 
 class Solution(NamedTuple):
@@ -55,51 +38,6 @@ class Solution(NamedTuple):
     meets_slos: Array  # known from the search, so that rounding cannot contradict it
 
 
-def deploy(point: Point, features: Features) -> Deployment:
-    """A point, with all that its searches would otherwise work out again and again."""
-    deployment = prepare(point, features)
-    if POISSON not in features.arrivals:
-        return deployment
-    if deployment.prefill:
-        odds = poisson_disaggregated.matched_odds(deployment, features)
-        deployment = deployment._replace(matched_odds=odds)
-    return deployment._replace(places=together(_places(deployment, features)))
-
-
-def _places(deployment: Deployment, features: Features) -> Places:
-    """From closed loops of the decode replica alone: with the largest batch, with a little less,
-    and with as many users as the engine admits."""
-    replica, unset = deployment.replica, jnp.asarray(UNSET)
-    alone = deployment._replace(
-        settings=deployment.settings._replace(prefill_workers=unset, decode_workers=unset),
-        transfer_bandwidth=jnp.asarray(NO_LIMIT**2),
-    )
-    largest, number = replica.largest_batch, smaller(replica.memory.cap, replica.batch_cap)
-    batches = jnp.stack([largest * LESS, largest, replica.batch_cap])
-
-    def serve(batch: Array) -> tuple[Array, Array]:
-        times = timing(alone, features, CLOSED, batch)
-        return times.request_rate, prompt_share(alone, times)
-
-    (less, saturation, full), (_, for_prompts, _) = for_each(serve, batches)
-    # The rate grows with the batch as far as a step's time is fixed.
-    fixed_share = clipped(jnp.log(less / saturation) / jnp.log(LESS), 0.01, 1.0)
-    rate = saturation * (number / replica.running(largest)) ** fixed_share
-    return Places(
-        number, rate, smaller(full, rate), saturation, fixed_share + PROMPT_WEIGHT * for_prompts
-    )
-
-
-def timing(deployment: Deployment, features: Features, arrivals: int, load: Array) -> Timing:
-    """Serve at `load`, in the way that the point's `serving` names."""
-    modes = [mode for mode in features.servings if (arrivals, mode) in _SERVE]
-    chosen = _SERVE[arrivals, modes[0]](deployment, load, features)
-    for mode in modes[1:]:
-        result = _SERVE[arrivals, mode](deployment, load, features)
-        chosen = pick(deployment.settings.serving == mode, result, chosen)
-    return chosen
-
-
 def pressures(deployment: Deployment, at: Timing, arrivals: int) -> dict[Bound, Array]:
     """The use of each bound on "max" that a search must watch, as a share of what it allows."""
     replica, settings = deployment.replica, deployment.settings
@@ -107,6 +45,8 @@ def pressures(deployment: Deployment, at: Timing, arrivals: int) -> dict[Bound, 
     if deployment.prefill:
         shares[Bound.TRANSFER_LINK] = jnp.asarray(at.link_use)
         shares[Bound.PREFILL_POOL] = jnp.asarray(at.prefill_use)
+    if deployment.contexts:
+        shares[Bound.PREFIX_CACHE] = larger(at.cache_use, at.past_peak * (arrivals == POISSON))
     if arrivals == POISSON:
         assert deployment.places is not None
         shares[Bound.MAX_LOAD] = at.request_rate / (
@@ -124,8 +64,9 @@ def _first_exceeded(shares: dict[Bound, Array]) -> Array:
     """The first bound whose share is not within one, or else 0."""
     found = jnp.zeros(())
     for code, share in reversed(shares.items()):
-        # A saturated link or pool explains the latency that it causes.
-        beaten = (found >= Bound.TRANSFER_LINK) if Bound.TRANSFER_LINK in shares else False
+        # A saturated link, pool or cache explains the latency that it causes.
+        explains = Bound.TRANSFER_LINK in shares or Bound.PREFIX_CACHE in shares
+        beaten = (found >= Bound.TRANSFER_LINK) if explains else False
         found = jnp.where((share <= 1) | beaten, found, float(code))
     return found
 
@@ -149,8 +90,11 @@ def largest_batch(deployment: Deployment, features: Features, halvings: Array) -
         (cap, jnp.where(by_memory, float(Bound.MEMORY), float(Bound.MAX_BATCH_SIZE)))
     )
 
+    def whole(batch: Array) -> Array:
+        return jnp.where(settings.think_time > 0, batch, jnp.floor(batch))
+
     def passes(batch: Array, last: _BatchSearch) -> tuple[Array, _BatchSearch]:
-        times = timing(deployment, features, CLOSED, smaller(batch, cap))
+        times = timing(deployment, features, CLOSED, smaller(whole(batch), cap))
         missed = _first_exceeded(pressures(deployment, times, CLOSED))
         within = larger(times.ttft_use, times.tpot_use) <= 1 if deployment.prefill else None
         # The last batch to fail is always the one after the answer.
@@ -158,9 +102,12 @@ def largest_batch(deployment: Deployment, features: Features, halvings: Array) -
 
     lowest, width = jnp.where(halvings > 0, 1.0, cap), lax.shift_left(1, halvings).astype(cap.dtype)
     start = _BatchSearch(by_cap.astype(cap.dtype), cap < 0 if deployment.prefill else None)
-    batch, last = bisect(passes, lowest, width, halvings, start)
+    batch, last = bisect(passes, lowest, width, halvings + FINE_HALVINGS * features.thinking, start)
+    batch = whole(batch)
     reason = jnp.where(batch >= cap, by_cap, last.reason)
-    batch = smaller(batch if last.within_slos is None else batch + last.within_slos, cap)
+    if last.within_slos is not None:
+        batch += last.within_slos & (reason != Bound.PREFIX_CACHE) & (settings.think_time == 0)
+    batch = smaller(batch, cap)
     fixed = is_set(settings.batch_size)
     return Solution(
         load=jnp.where(fixed, settings.batch_size, batch),
@@ -239,10 +186,26 @@ def level_for_rate(deployment: Deployment, features: Features, rate: Array) -> A
     """The level of Poisson traffic at which a replica serves `rate`, or else the highest."""
 
     def passes(level: Array, _: None) -> tuple[Array, None]:
-        return timing(deployment, features, POISSON, level).request_rate <= rate, None
+        times = timing(deployment, features, POISSON, level)
+        return (times.request_rate <= rate) & (times.past_peak <= 1), None
 
     lowest = together(_lightest_level(deployment) - 2 * LEVELS_BELOW)
     return bisect(passes, lowest, HIGHEST_LEVEL - lowest, LEVEL_STEPS + 1, None)[0]
+
+
+def batch_for_users(deployment: Deployment, features: Features, users: Array) -> Array:
+    """The batch that so many users of a replica make, if they think. Where the prefix cache allows
+    two, it is the worse."""
+
+    def passes(log_others: Array, _: None) -> tuple[Array, None]:
+        return timing(deployment, features, CLOSED, 1 + jnp.exp(log_others)).users <= users, None
+
+    fewest = jnp.asarray(FEWEST_OTHERS)
+    if cliff := deployment.cliff:
+        fewest = jnp.where(users > cliff.load, larger(cliff.batch - 1, fewest), fewest)
+    low, high = together((jnp.log(fewest), jnp.log(larger(users - 1, fewest))))
+    batch = 1 + jnp.exp(bisect(passes, low, high - low, USERS_HALVINGS, None)[0])
+    return jnp.where((deployment.settings.think_time > 0) & (users > 1), batch, users)
 
 
 def keeps_up(deployment: Deployment, at: Timing, rate: Array) -> Array:

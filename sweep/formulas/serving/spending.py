@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import clipped, larger, pick, smaller
+from sweep.formulas.arithmetic import blend, clipped, larger, pick, smaller
 from sweep.formulas.records import CONTINUOUS, DISAGGREGATED
 from sweep.formulas.serving.replica import Deployment, Replica
 from sweep.formulas.serving.timing import Step, Timing
@@ -44,8 +44,8 @@ def _aggregated(deployment: Deployment, times: Timing) -> Spending:
     replica, for_prompts = deployment.replica, prompt_share(deployment, times)
     gpus, gpu = replica.gpus, replica.pool.gpu
     prefilling = clipped(times.prefilling, 0.0, 1.0)
-    between = _blend(times.busy, _watts(replica, times.decode), _idle_watts(replica))
-    watts = _blend(prefilling, _watts(replica, times.prefill), between)
+    between = blend(times.busy, _watts(replica, times.decode), _idle_watts(replica))
+    watts = blend(prefilling, _watts(replica, times.prefill), between)
     return Spending(
         gpus=gpus,
         price=gpus * gpu.price,
@@ -61,9 +61,9 @@ def _disaggregated(decode: Replica, prefill: Replica, times: Timing) -> Spending
     decode_gpu, prefill_gpu = decode.pool.gpu, prefill.pool.gpu
     prefill_gpus = times.prefill_replicas * prefill.gpus
     input_price, output_price = prefill_gpus * prefill_gpu.price, decode.gpus * decode_gpu.price
-    decode_watts = _blend(times.busy, _watts(decode, times.decode), _idle_watts(decode))
+    decode_watts = blend(times.busy, _watts(decode, times.decode), _idle_watts(decode))
     prefilling = clipped(times.prefilling, 0.0, 1.0)
-    prefill_watts = _blend(prefilling, _watts(prefill, times.prefill), _idle_watts(prefill))
+    prefill_watts = blend(prefilling, _watts(prefill, times.prefill), _idle_watts(prefill))
     return Spending(
         gpus=decode.gpus + prefill_gpus,
         price=input_price + output_price,
@@ -86,8 +86,3 @@ def _watts(replica: Replica, step: Step) -> Array:
 
 def _idle_watts(replica: Replica) -> Array:
     return replica.pool.engine.idle_power * replica.pool.gpu.power
-
-
-def _blend(share: Array | float, one: Array, other: Array) -> Array:
-    """`one` for a share of the time, and `other` for the rest."""
-    return other + share * (one - other)

@@ -37,6 +37,10 @@ class Timing(NamedTuple):
     full_use: Array | float = 0.0  # the rate, over that of a replica whose queue never empties
     waiting_share: Array | float = 0.0  # of the requests, those that wait for a place to run
     busy: Array | float = 1.0  # of the time in which it does not prefill, the share that it decodes
+    users: Array | float = 0.0  # those in flight, and in a closed loop those who think
+    hit_rate: Array | float = 0.0  # the share of the prompts' tokens that is not computed
+    cache_use: Array | float = 0.0  # the load, over what the prefix cache allows
+    past_peak: Array | float = 0.0  # beyond one, the prefix cache gives a lower rate, not a higher
     overcount: Array | float = 0.0  # seconds by which the mean TPOT overstates the mean latency
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sweep.formulas.arithmetic import larger, normal_tail, pick
+from sweep.formulas.arithmetic import ENDLESS, given, larger, normal_tail, pick, smaller
 from sweep.formulas.records import Point
 from sweep.formulas.traffic.quantiles import ENDS, LONGEST
 
@@ -109,7 +109,15 @@ def lengths(point: Point, vary: bool) -> Lengths:
     def bins(tokens: Array, ends: Array, means: Array) -> Bins:
         return Bins(tokens * ends[:-1], tokens * means, tokens * ends[1:])
 
-    return Lengths(bins(prompt, *shape[0]), bins(output, *shape[1]), prompt * shape[2], shape[3])
+    found = Lengths(bins(prompt, *shape[0]), bins(output, *shape[1]), prompt * shape[2], shape[3])
+    if trace is None:
+        return found
+    context = jnp.where(trace.cut > 0, given(settings.max_context, point.model.context), ENDLESS)
+    return found._replace(
+        inputs=Bins(*(smaller(tokens, context - 1) for tokens in found.inputs)),
+        decoded_input=smaller(found.decoded_input, context - 1),
+        longest=smaller(found.longest, context),
+    )
 
 
 def longest_request(point: Point) -> Array:

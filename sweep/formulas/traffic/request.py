@@ -63,6 +63,7 @@ class Request(NamedTuple):
     longest: Array
     reaches: tuple[Reach, ...]
     variety: "Variety | None"
+    squared_prompt: Array | None = None  # its mean, where only some requests hit the cache
 
     @property
     def in_step(self) -> Array:

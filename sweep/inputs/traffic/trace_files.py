@@ -12,11 +12,13 @@ from sweep.inputs.errors import InputError, listing, quote, warn
 from sweep.inputs.parameters import MAX_COUNT, Parameter
 from sweep.inputs.sheets import NOTHING
 from sweep.inputs.traffic import trace_layout
-from sweep.inputs.traffic.prefix_hits import PrefixHits
+from sweep.inputs.traffic.block_ids import BlockIds
+from sweep.inputs.traffic.requests import Requests
+from sweep.inputs.traffic.session_files import holds_sessions, read_sessions
+from sweep.inputs.traffic.sessions import SessionLabels, growing_prompts, pauses_after
 from sweep.inputs.traffic.trace_layout import BESIDE_THE_INPUT, LENGTHS, Column
 from sweep.inputs.traffic.trace_pieces import pieces
 from sweep.inputs.traffic.trace_times import SPREADSHEET_DAYS, Times
-from sweep.inputs.traffic.traces import Requests
 from sweep.inputs.units import plain_number
 from sweep.inputs.values import read_value
 
@@ -37,6 +39,8 @@ LAST_ROWS = 3
 
 def read_requests(path: Path, named: Mapping[str, str]) -> Requests:
     """`named` is the user's `trace_columns`. What is skipped or left out is warned of."""
+    if holds_sessions(path):
+        return read_sessions(path)
     log = _Log(named)
     with pieces(path, trace_layout.known_titles(named)) as parts:
         for piece in parts:
@@ -55,7 +59,7 @@ class _Log:
         self.titles: list[str] = []
         self.layout: dict[str, Column] = {}
         self.fields: dict[str, list[np.ndarray]] = {}
-        self.times, self.hits = Times(), PrefixHits()
+        self.times, self.ids, self.sessions = Times(), BlockIds(), SessionLabels()
         self.rows = self.empty = self.images = self.last_line = 0
         self.cached_tokens = 0.0
         self.incomplete: list[int] = []  # lines
@@ -77,7 +81,7 @@ class _Log:
         kept = np.logical_and.reduce([values > 0 for values in fields.values()])
         self.empty += int((~kept).sum())
         piece, fields = piece[kept], {name: values[kept] for name, values in fields.items()}
-        for name, values in fields.items():
+        for name, values in (fields | self._sharing(piece, fields["input_tokens"])).items():
             self.fields.setdefault(name, []).append(values)
         self._add_the_rest(piece, fields)
 
@@ -120,13 +124,31 @@ class _Log:
             fields[name] = each.astype(np.int32)
         return fields
 
+    def _sharing(self, piece: pd.DataFrame, prompts: np.ndarray) -> dict[str, np.ndarray]:
+        """Each row's blocks and session. A piece of JSON Lines may lack a key that others have."""
+
+        def cells(name: str) -> pd.Series:
+            blank = pd.Series(None, piece.index, object)
+            return piece[self.layout[name].title] if name in self.layout else blank
+
+        fields: dict[str, np.ndarray] = {
+            "branch": np.full(len(piece), -1, np.int32),
+            "blocks": np.zeros(len(piece), np.int8),
+        }
+        if "hash_ids" in self.layout:
+            fields = self.ids.read(cells("hash_ids"), prompts)
+        fields["session"] = np.full(len(piece), -1, np.int32)
+        if "session" in self.layout:
+            labels = cells("session").mask(_is_blank(cells("session")))
+            parents = cells("parent") if "parent" in self.layout else None
+            fields["session"] = self.sessions.read(labels, parents)
+        return fields
+
     def _add_the_rest(self, piece: pd.DataFrame, fields: dict[str, np.ndarray]) -> None:
         layout, prompts = self.layout, fields["input_tokens"]
         self.last_line = piece.index[-1] if len(piece) else self.last_line
         if "arrival" in layout:
             self.times.add(piece[layout["arrival"].title], piece.attrs["mark"])
-        if "hash_ids" in layout:
-            self.hits.add(piece[layout["hash_ids"].title], prompts)
         if "model" in layout:
             self.models.update(map(str, piece[layout["model"].title].dropna().astype(str).unique()))
         self.images += int(self._read(piece, "images").sum())
@@ -159,9 +181,34 @@ class _Log:
             fields = {name: values[order] for name, values in fields.items()}
 
         prompt_tokens = (fields["input_tokens"] * fields.get("weight", 1.0)).sum()
-        hit_rate = min(self.cached_tokens / prompt_tokens, 1) or self.hits.rate
+        hit_rate = min(self.cached_tokens / prompt_tokens, 1)
         skipped = self.empty + len(self.incomplete)
-        return Requests(**fields, prefix_hit_rate=hit_rate, skipped=skipped)
+        sharing = [fields.pop(name) for name in ("branch", "blocks", "session")]
+        requests = Requests(**fields, prefix_hit_rate=hit_rate, skipped=skipped)
+        return self._with_sharing(requests, *sharing)
+
+    def _with_sharing(
+        self, requests: Requests, branch: np.ndarray, blocks: np.ndarray, session: np.ndarray
+    ) -> Requests:
+        prompts, times, labelled = requests.input_tokens, requests.arrival, session[session >= 0]
+        has_sessions = len(labelled) > len(np.unique(labelled))
+        if not (has_sessions or blocks.any()):
+            return requests
+        if self.layout.keys() & {"weight", "totals_of"}:
+            self.notes.append(
+                "its sessions and block ids were not read, since a row stands for several "
+                "requests. Give prefix_reuse."
+            )
+            return requests
+        if has_sessions:
+            session = np.where(session < 0, -1 - np.arange(len(session)), session)
+            pauses = None if times is None else pauses_after(session, times, times)
+            requests = requests._replace(session=session, pause=pauses)
+        if not blocks.any():
+            tree, branch = growing_prompts(session, prompts)
+            return requests._replace(tree=tree, branch=branch, prefix_end=prompts)
+        ends = np.minimum(blocks * float(self.ids.block_size), prompts).astype(np.int32)
+        return requests._replace(tree=self.ids.tree(), branch=branch, prefix_end=ends)
 
     def _arrival(self) -> np.ndarray:
         column = self.layout["arrival"]

@@ -31,6 +31,8 @@ TITLES = {
     "cache_read_input_tokens": (),
     "cache_creation_input_tokens": (),
     "hash_ids": (),
+    "session": ("session_id", "conversation_id", "thread_id", "chat_id"),
+    "parent": ("parent_chat_id",),
     "model": ("model_name",),
     "images": ("NumImages",),
 }

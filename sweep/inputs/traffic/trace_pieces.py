@@ -24,6 +24,8 @@ from sweep.inputs.traffic.trace_layout import NAME_THEM
 from sweep.inputs.units import decimal_mark
 
 PIECE = 200_000
+PIECE_CHARACTERS = 2**24
+"""Lines with block ids are long, so a piece has fewer of them."""
 MAX_LINE = 2**26
 
 
@@ -61,12 +63,13 @@ def _csv_pieces(text: IO[str], head: str, known: Collection[str]) -> Iterator[pd
     titles = [title or f"column {n}" for n, title in enumerate(header)]
     cells = (c.strip('" ') for line in lines[first + 1 : -1] for c in header_cells(line, delimiter))
     mark = decimal_mark(cells, delimiter)
+    rows = min(PIECE, 4 * PIECE_CHARACTERS // max(map(len, lines)))
     for _ in range(first + 1):
         text.readline()
     try:
         with pd.read_csv(
             text, sep=delimiter, header=None, names=[*titles, ""], dtype=object,
-            skip_blank_lines=False, skipinitialspace=True, chunksize=PIECE,
+            skip_blank_lines=False, skipinitialspace=True, chunksize=rows,
             keep_default_na=False, na_values=[""],
         ) as reader:  # fmt: skip
             for piece in reader:
@@ -126,7 +129,7 @@ def _json_pieces(text: IO[str], head: str) -> Iterator[pd.DataFrame]:
         raise InputError("this is one JSON list. Write a request on each line, as JSON Lines.")
     lines = iter(lambda: text.readline(MAX_LINE), "")
     numbered = ((n, line.lstrip("\ufeff")) for n, line in enumerate(lines, 1) if not line.isspace())
-    while piece := dict(islice(numbered, PIECE // 10)):
+    while piece := dict(_up_to_a_piece(islice(numbered, PIECE // 10))):
         try:
             rows = from_json(f"[{','.join(piece.values())}]")
             if len(rows) != len(piece) or set(map(type, rows)) != {dict}:
@@ -138,6 +141,14 @@ def _json_pieces(text: IO[str], head: str) -> Iterator[pd.DataFrame]:
         table = pd.json_normalize(rows) if nested else pd.DataFrame(rows)
         table.index, table.attrs = pd.Index(list(piece)), {"mark": "."}
         yield table
+
+
+def _up_to_a_piece(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    characters = 0
+    for number, line in numbered:
+        yield number, line
+        if (characters := characters + len(line)) > PIECE_CHARACTERS:
+            return
 
 
 def _is_object(line: str) -> bool:

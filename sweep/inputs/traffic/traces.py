@@ -1,25 +1,15 @@
-"""What a sweep needs of a trace: its lengths by bin, and its rate."""
+"""What a sweep needs of a trace: its lengths by bin, its rate, and its reuse of prompts."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from sweep.formulas.traffic.quantiles import ENDS
 from sweep.inputs.schema import Record
+from sweep.inputs.traffic.requests import Requests
+from sweep.inputs.traffic.reuse import Reuse, reuse_by_session, reuse_in_order
 
 BURST_SECONDS = 10
-
-
-class Requests(NamedTuple):
-    """A trace's requests, in the order of their arrival."""
-
-    input_tokens: np.ndarray
-    output_tokens: np.ndarray
-    weight: np.ndarray | None = None
-    arrival: np.ndarray | None = None  # seconds since the first
-    prefix_hit_rate: float = 0.0
-    skipped: int = 0
 
 
 class Shape(Record):
@@ -31,6 +21,7 @@ class Shape(Record):
     output_means: tuple[float, ...] = input_means
     coupling: float = 0
     longest: float = 0
+    cut: float = 0
 
 
 NO_SHAPE = Shape.model_construct()
@@ -49,6 +40,17 @@ class Trace(Record):
     skipped: int
     request_rate: float = math.nan
     burstiness: float = math.nan  # variance over mean of the arrivals in BURST_SECONDS
+    think_time: float = math.nan  # of its sessions
+    in_order: Reuse | None = None
+    by_session: Reuse | None = None
+
+    def by_sessions(self, has_users: bool) -> bool:
+        """Whether it is served session by session. Otherwise its requests keep their order."""
+        return self.by_session is not None and (has_users or self.in_order is None)
+
+    def reuse(self, has_users: bool) -> Reuse | None:
+        """That which applies."""
+        return self.by_session if self.by_sessions(has_users) else self.in_order
 
 
 def summarise(requests: Requests) -> Trace:
@@ -57,9 +59,8 @@ def summarise(requests: Requests) -> Trace:
     (prompt, input_cv, *inputs), (output, output_cv, *outputs) = (_bins(n, weight) for n in lengths)
     behind = np.average(np.multiply(*lengths, dtype=float), weights=weight) / output
     longest = int((lengths[0] + lengths[1]).max()) / (prompt + output)
-    shape = dict(
-        zip(Shape.model_fields, (*inputs, *outputs, behind / prompt, longest), strict=True)
-    )
+    figures = (*inputs, *outputs, behind / prompt, longest, requests.only_sessions)
+    shape = dict(zip(Shape.model_fields, figures, strict=True))
     pace = {}
     if (times := requests.arrival) is not None and times[-1] > 0:
         total = len(times) if weight is None else weight.sum()
@@ -74,9 +75,18 @@ def summarise(requests: Requests) -> Trace:
         "output_cv": output_cv,
     }
     counted = {"requests": len(lengths[0]), "skipped": requests.skipped}
-    return Trace.read(
-        means | pace | counted | {"prefix_hit_rate": requests.prefix_hit_rate, "shape": shape}
-    )
+    return Trace.read(means | pace | counted | _caching(requests) | {"shape": shape})
+
+
+def _caching(requests: Requests) -> dict[str, object]:
+    fields: dict[str, object] = {"prefix_hit_rate": requests.prefix_hit_rate}
+    if requests.tree and not requests.only_sessions:
+        fields["in_order"] = reuse_in_order(requests)
+    if requests.session is not None:
+        fields["by_session"] = reuse_by_session(requests)
+    if requests.pause is not None:
+        fields["think_time"] = requests.pause.mean()
+    return fields
 
 
 def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> tuple[float, float, list, list]:

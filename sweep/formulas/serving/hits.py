@@ -1,0 +1,207 @@
+"""The prefix cache's hits at one load, by Che's approximation.
+
+An LRU cache keeps whatever is used again within some time T. It then holds the contexts of the
+requests in flight, and rate x stay(T) idle ones. That footprint is worked out for each T of a
+table, and the requests whose T fits are warm. Misses slow the requests down, which changes their
+rate, so each T is taken with the rate that its own hits give.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sweep.formulas.arithmetic import TINY, blend, clipped, given, is_set, larger, smaller
+from sweep.formulas.records import CACHE_AWARE, DISAGGREGATED, POISSON
+from sweep.formulas.serving.closed import closed_loop_wait
+from sweep.formulas.serving.contexts import Contexts, Store, Tiers
+from sweep.formulas.serving.demand import decoders_in_unit
+from sweep.formulas.serving.disaggregation import workers
+from sweep.formulas.serving.replica import Deployment, Replica
+from sweep.formulas.serving.thinking import users_behind
+from sweep.formulas.serving.timing import deal, step
+from sweep.formulas.step.roofline import Load
+from sweep.formulas.traffic.gaps import RETURNED
+
+_RETURNED = np.array([*RETURNED[:-1], 1], np.float32)
+SWING = 2.5
+"""A footprint is taken to be evenly spread over this many standard deviations."""
+COUNT_VARIANCE = 0.5
+"""Of the number of contexts in a cache, over its mean, where they come and go at random."""
+
+
+class Hits(NamedTuple):
+    """What the caches give one decode replica's requests."""
+
+    warm_share: Array
+    rate: Array  # requests per second, roughly
+    loading: Array  # seconds that the mean request waits for the host and the disk
+    link_load: Array  # the share of the time in which they are being read
+
+
+class _Fleet(NamedTuple):
+    """For each decode replica."""
+
+    life: Array  # of a request
+    rate: Array  # of the other requests that one meets
+    replicas: Array  # in all
+    stores: Array  # the caches that serve it
+
+
+def hits(deployment: Deployment, batch: Array, arrivals: int) -> Hits:
+    """Those of a request that meets `batch` - 1 others in flight."""
+    of, store = _parts(deployment)
+    decoding = _decoding(deployment, batch)
+
+    def fleet_at(warm_share: Array) -> _Fleet:
+        life = _life(deployment, batch, decoding, warm_share, arrivals)
+        return _fleet(deployment, batch, life, warm_share, arrivals)
+
+    def fitting(footprints: Array, warm_shares: Array, held: Array) -> Array:
+        return _fitting(footprints, warm_shares, held, _swing(deployment, held))
+
+    copies, warm_shares = _spread(deployment, fleet_at(of.returning / 2))
+    each = _footprints(deployment, batch, fleet_at(warm_shares), copies)
+    fleet = fleet_at(fitting(each, warm_shares, store.held.disk))
+
+    # At that rate, the tiers share the hits.
+    copies, warm_shares = _spread(deployment, fleet)
+    each = _footprints(deployment, batch, fleet, copies)
+    up_to = Tiers(*(fitting(each, warm_shares, held) for held in store.held))
+    in_host, on_disk = up_to.host - up_to.gpu, up_to.disk - up_to.host
+    _, from_host, from_disk = (seconds * of.found_share for seconds in store.load_seconds)
+    loading = in_host * from_host + on_disk * from_disk
+
+    # One context is loaded at a time, so the others queue.
+    others, squared = (batch - 1) / fleet.stores, in_host * from_host**2 + on_disk * from_disk**2
+    wait = closed_loop_wait(others * loading - fleet.life, others * squared / 2)
+    link_load = fleet.rate / fleet.stores * loading
+    return Hits(up_to.disk, fleet.rate, loading + jnp.where(loading > 0, wait, 0.0), link_load)
+
+
+def cliff(deployment: Deployment) -> Array:
+    """The batch whose own contexts leave no room for any that waits, so that all requests miss."""
+    _, store = _parts(deployment)
+    held, counts = store.held.disk, workers(deployment.settings)
+    stores = _caching(deployment, lambda replica: replica.ranks) * counts.prefill / counts.decode
+    return 1 + stores * (held + _swing(deployment, held) / 2 - 1)
+
+
+def _parts(deployment: Deployment) -> tuple[Contexts, Store]:
+    assert deployment.contexts and deployment.store
+    return deployment.contexts, deployment.store
+
+
+def _caching(deployment: Deployment, read: Callable[[Replica], Array]) -> Array:
+    """A figure of the replica that prefills, and so keeps the prefixes."""
+    if deployment.prefill is None:
+        return read(deployment.replica)
+    split = deployment.settings.serving == DISAGGREGATED
+    return jnp.where(split, read(deployment.prefill), read(deployment.replica))
+
+
+def prefill_seconds(deployment: Deployment) -> Array:
+    """Those of a whole busy replica, for the mean prompt."""
+
+    def seconds(replica: Replica) -> Array:
+        prompt = deployment.request.prompt
+        chunk = smaller(prompt, replica.max_batched_tokens)
+        whole = step(replica, deployment, Load(None, chunk, replica.ranks)).time.total
+        return whole * prompt / chunk * replica.per_rank * replica.per_stage
+
+    return _caching(deployment, seconds)
+
+
+def _prefilling(deployment: Deployment, warm_share: Array) -> Array:
+    assert deployment.extremes
+    warm, cold = deployment.extremes
+    return blend(warm_share, warm.prefill_seconds, cold.prefill_seconds)
+
+
+def _decoding(deployment: Deployment, batch: Array) -> Array:
+    """The seconds of a request's decode steps, and of its wait for room to take them."""
+    replica = deployment.replica
+    running = smaller(batch, smaller(replica.memory.filling.sequences, replica.batch_cap))
+    size, ranks = deal(replica, running)
+    seconds = step(replica, deployment, Load(size, None, ranks)).time.total
+    return larger(deployment.request.decode_steps, 1.0) * seconds * batch / running
+
+
+def _life(
+    deployment: Deployment, batch: Array, decoding: Array, warm_share: Array, arrivals: int
+) -> Array:
+    """A request's seconds, roughly: its decode steps, and the prefills that hold them up.
+
+    Under Poisson arrivals the batch counts only those who decode, so its own prefill is left out.
+    """
+    settings, counts = deployment.settings, workers(deployment.settings)
+    prefilling = _prefilling(deployment, warm_share)
+    own = 0.0 if arrivals == POISSON else prefilling
+    aggregated = decoding + own + (batch - 1) * prefilling
+    if deployment.prefill is None:
+        return aggregated
+    all_prefills = counts.given * (batch - 1) * prefilling * counts.decode / counts.prefill
+    split = decoding if arrivals == POISSON else larger(decoding + own, all_prefills)
+    return jnp.where(settings.serving == DISAGGREGATED, split, aggregated)
+
+
+def _fleet(
+    deployment: Deployment, batch: Array, life: Array, warm_share: Array, arrivals: int
+) -> _Fleet:
+    """Where the fleet's size is not given, it is as many replicas like this as the load fills."""
+    settings, counts = deployment.settings, workers(deployment.settings)
+    rate, unit = (batch - 1) / life, decoders_in_unit(settings)
+    users = users_behind(batch, life, settings.think_time)
+    carried = rate + TINY if arrivals == POISSON else users / (settings.think_time + life)
+    filled = jnp.where(
+        is_set(settings.users), settings.users / users, settings.request_rate / carried
+    )
+    replicas = given(settings.replicas, larger(filled / unit, 1.0)) * unit
+    caching = jnp.ones(())
+    if deployment.prefill:
+        matched = rate * _prefilling(deployment, warm_share) / settings.max_load
+        ratio = jnp.where(counts.given, counts.prefill / counts.decode, matched)
+        caching = jnp.where(settings.serving == DISAGGREGATED, larger(ratio, 1 / replicas), 1.0)
+    return _Fleet(
+        life, rate, replicas, caching * _caching(deployment, lambda replica: replica.ranks)
+    )
+
+
+def _spread(deployment: Deployment, fleet: _Fleet) -> tuple[Array, Array]:
+    """For each T, the copies of a context in the fleet, and the share of warm requests.
+
+    Round robin over k caches leaves a copy behind at each turn. That lasts until the session comes
+    back, with a chance of 1 / k, or does not return within T, with a chance of 1 - p. So there are
+    k / (k - (k - 1) p) copies, and a request meets one with a chance of p x copies / k.
+    """
+    of, _ = _parts(deployment)
+    in_turn = deployment.settings.routing != CACHE_AWARE
+    caches = jnp.where(in_turn, larger(fleet.replicas * fleet.stores, 1.0), 1.0)
+    returning = of.returning * _RETURNED
+    copies = caches / (caches - (caches - 1) * returning)
+    return copies, returning * copies / caches
+
+
+def _footprints(deployment: Deployment, batch: Array, fleet: _Fleet, copies: Array) -> Array:
+    """For each T, the contexts in the cache that a request comes back to, with its own."""
+    of, _ = _parts(deployment)
+    of_sessions = batch + fleet.rate * deployment.settings.think_time * of.stays
+    in_order = larger(of.stays / fleet.replicas, batch)
+    return 1 + (jnp.where(of.in_order, in_order, of_sessions) * copies - 1) / fleet.stores
+
+
+def _swing(deployment: Deployment, held: Array) -> Array:
+    """The range of the footprint of a cache that is just full, since the contexts' sizes differ
+    and, where users think, their number."""
+    settings = deployment.settings
+    variance = settings.input_cv**2 + COUNT_VARIANCE * (settings.think_time > 0)
+    return SWING * jnp.sqrt(held * variance + 0.1)
+
+
+def _fitting(footprints: Array, warm_shares: Array, held: Array, swing: Array) -> Array:
+    """The warm share at which the footprint is `held`: the table's steps, as far as they fit."""
+    middle, width = (footprints[1:] + footprints[:-1]) / 2, jnp.diff(footprints)
+    fits = clipped(0.5 + (held - middle) / jnp.sqrt(width**2 + swing**2), 0.0, 1.0)
+    return jnp.sum(jnp.diff(warm_shares) * fits)
