@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sweep.inputs.traffic.prefix_tree import Span
 from sweep.simulation.lru import Lru, Path
 
 
@@ -25,9 +26,9 @@ class TieredCache:
         for lru, _, seconds in self._tiers:
             end = self._matched(lru, path)
             found, loading = max(end, found), loading + max(end - found, 0) * seconds
+        self._running += sum(end - start for _, start, end in self._unused(path))
         for span in path:
             self._in_use.setdefault(span.branch, []).append(span.end)
-        self._running += path[-1].end - path[0].start
         for lru, room, _ in self._tiers:
             lru.take(path)
             lru.shrink(room - self._running)
@@ -41,14 +42,22 @@ class TieredCache:
             self._in_use[branch].remove(end)
             if not self._in_use[branch]:
                 del self._in_use[branch]
-        self._running -= path[-1].end - path[0].start
+        self._running -= sum(end - start for _, start, end in self._unused(path))
         self.keep(path)
 
     def keep(self, path: Path) -> None:
         """Store a context as the most recently used."""
+        unused = self._unused(path)
         for lru, room, _ in self._tiers:
-            lru.put(path)
+            lru.put(unused)
             lru.shrink(room - self._running)
+
+    def _unused(self, path: Path) -> Path:
+        """The part of a context that no running request has."""
+        for position, (branch, start, end) in enumerate(path):
+            if (used := max(self._in_use.get(branch, (start,)))) < end:
+                return [Span(branch, max(used, start), end), *path[position + 1 :]]
+        return []
 
     def _matched(self, lru: Lru, path: Path) -> float:
         for branch, start, end in path:

@@ -99,7 +99,8 @@ def _cliff(deployment: Deployment, features: Features) -> Edge:
     endless = Edge(jnp.asarray(ENDLESS), jnp.asarray(ENDLESS))
     users = timing(deployment._replace(cliff=endless), features, CLOSED, batch).users
     matched = (settings.serving == DISAGGREGATED) & ~is_set(settings.prefill_workers)
-    return pick(deployment.contexts.modelled & ~matched, Edge(batch, jnp.asarray(users)), endless)
+    has_cliff = deployment.contexts.modelled & ~deployment.contexts.in_order & ~matched
+    return pick(has_cliff, Edge(batch, jnp.asarray(users)), endless)
 
 
 def _peak(deployment: Deployment) -> Edge:

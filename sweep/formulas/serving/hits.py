@@ -185,10 +185,13 @@ def _spread(deployment: Deployment, fleet: _Fleet) -> tuple[Array, Array]:
 
 
 def _footprints(deployment: Deployment, batch: Array, fleet: _Fleet, copies: Array) -> Array:
-    """For each T, the contexts in the cache that a request comes back to, with its own."""
+    """For each T, the contexts in the cache that a request comes back to, with its own.
+
+    A log's requests keep their order however long they queue, so its own gaps say it all.
+    """
     of, _ = _parts(deployment)
     of_sessions = batch + fleet.rate * deployment.settings.think_time * of.stays
-    in_order = larger(of.stays / fleet.replicas, batch)
+    in_order = of.stays / fleet.replicas
     return 1 + (jnp.where(of.in_order, in_order, of_sessions) * copies - 1) / fleet.stores
 
 
