@@ -1,7 +1,8 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
 Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, bars, search,
-poisson, simulation, pareto, command, start, plan and scale. docs/performance.md has the method.
+poisson, cache, simulation, pareto, command, start, plan and scale. docs/performance.md has the
+method.
 """
 
 import itertools
@@ -208,6 +209,44 @@ def poisson() -> None:
     report('Poisson "max" at p99, against a fixed batch', ratio, 200, detail)
     detail = f"{varying.cpu / count * 1e9:,.0f} ns a point"
     report("Varying lengths, against equal ones", varying.cpu / equal.cpu, 20, detail)
+
+
+def cache() -> None:
+    """Hits that follow from the cache's size against given ones, and a long trace of sessions."""
+    grid = GRID | THREE | {"think_time": 60}
+    limits = {"ttft_limit": np.geomspace(0.2, 5, 4), "tpot_limit": np.geomspace(0.015, 0.2, 4)}
+    most = limits | {"batch_size": "max"}
+    loads: dict[str, dict[str, Any]] = {
+        "a fixed batch": {},
+        "given users": {"batch_size": "max", "users": list(range(50, 850, 50)), "replicas": 2},
+        '"max"': most,
+        'Poisson "max"': most | {"arrivals": "poisson", "output_tokens": [100, 200, 400, 800]},
+    }
+    for name, load in loads.items():
+        given, modelled = best_of(
+            partial(sweep.run, grid | load, prefix_hit_rate=0.9),
+            partial(sweep.run, grid | load, prefix_reuse=0.9, host_cache="200 GB"),
+            rounds=3,
+        )
+        detail = f"{modelled.cpu:.2f} s against {given.cpu:.2f} s"
+        report(f"A cache model against none, {name}", modelled.cpu / given.cpu, 3, detail)
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_sessions(path := Path(folder, "sessions.jsonl"))
+        code = f"import sweep; sweep.run({SYSTEM!r}, tp=4, users=300, trace={str(path)!r})"
+        seconds, peak = process([sys.executable, "-c", code], 1)
+    report("Peak GB, a trace of a million requests", peak, 2, f"{seconds:.0f} s")
+
+
+def write_sessions(path: Path) -> None:
+    """50,000 sessions of 20 turns, a thousand at a time. Each turn adds 10 blocks of 512 tokens."""
+    with path.open("w") as file:
+        for number in range(1_000_000):
+            session, turn = number // 20_000 * 1000 + number % 1000, number // 1000 % 20
+            ids = list(range(session * 200, session * 200 + 10 * (turn + 1)))
+            lengths = {"input_length": 512 * len(ids), "output_length": 300}
+            row = {"timestamp": 100 * number, "session_id": session, "hash_ids": ids}
+            print(json.dumps(row | lengths), file=file)
 
 
 def simulation() -> None:
@@ -432,6 +471,7 @@ if __name__ == "__main__":
         bars,
         search,
         poisson,
+        cache,
         simulation,
         pareto,
         command,

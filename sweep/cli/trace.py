@@ -27,8 +27,8 @@ def show_trace(path: str, titles: list[str] | None) -> None:
     say()
     paragraphs(_pace(trace))
     for reuse, heading in (
-        (trace.in_order, "cached tokens in all"),
-        (trace.by_session, "cached tokens for each user"),
+        (trace.in_order, "tokens cached"),
+        (trace.by_session, "tokens per user"),
     ):
         if reuse and reuse.prefix_reuse:
             say()

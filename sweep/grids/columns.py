@@ -154,6 +154,10 @@ def complete(
     """Apply presets and defaults, and refuse combinations that make no sense."""
     values = _with_blanks(given, len(shape))
     _apply_traces(values, definitions)
+    without_reuse = compact(~(values["prefix_reuse"] > 0))
+    values["prefix_hit_rate"] = _filled(
+        values["prefix_hit_rate"], np.where(without_reuse, 0, np.nan)
+    )
     refuse_missing(name for name in REQUIRED if not is_set(values[name]).all())
     _apply_presets(values, definitions)
     definitions.name("engine", str(PARAMETERS["engine"].default))

@@ -78,7 +78,7 @@ _TABLE = (
         ("load",),
         on_request=True,
     ),
-    _extra("cache_hit_rate", "1", "Share of the prompts' tokens that is not computed", True),
+    _extra("cache_hit_rate", "1", "Prefix cache hit rate", True),
     _extra("kv_capacity", "bytes", "Room for the cache on the fullest GPU", True),
     _extra("power_draw", "W", "Mean power of one GPU"),
     _extra("throughput_per_megawatt", "tokens/s", "Output throughput per provisioned MW", True),

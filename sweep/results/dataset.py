@@ -74,7 +74,7 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
         present = is_set(values)
         if name in figures and not present.all():
             implied[name] = (np.where(present, values, figures[name]), ("gpu",))
-        elif present.any() or name in ("batch_size", "percentile"):
+        elif present.any() or name in ("batch_size", "percentile", "prefix_hit_rate"):
             gives = {"workload": by_workload, "trace": LENGTHS}
             sources = tuple(source for source, names in gives.items() if name in names)
             implied[name] = (coordinate(name, values), sources)

@@ -20,6 +20,7 @@ EP = {"expert_parallel": True, "attention_dp": True}
 R1 = {"model": "deepseek-r1"}
 NEXT = {"model": "qwen3-next-80b-a3b", "tp": 2}
 PIPED = SPLIT | {"prefill_pp": 2}
+REUSED, HOST = {"prefix_reuse": 0.9}, {"host_cache": 1e11}
 
 # A point that is refused, and the least change by which it starts.
 # fmt: off
@@ -48,6 +49,7 @@ REFUSED = {
         ({"model": "gemma-3-27b", "weight_dtype": "fp16"}, {"weight_dtype": "bf16"}),
         ({"model": "glm-5", "gpu": "l40s"}, {"gpu": "h100-sxm"}),
         ({"model": "deepseek-v4-flash", "gpu": "a100-sxm-80gb"}, {"gpu": "h100-sxm"}),
+        (REUSED | {"disk_cache": 1e12}, HOST),
     ],
     "sglang": [
         (SPLIT | {"pp": 2, "prefill_pp": 4}, {"prefill_pp": 2}),
@@ -64,6 +66,8 @@ REFUSED = {
         ({"gpu": "v100-sxm2-16gb"}, {"gpu": "t4"}),
         ({"gpu": "t4", "weight_dtype": "nvfp4"}, {"gpu": "a10"}),
         ({"model": "deepseek-v3.2", "gpu": "a100-sxm-80gb"}, R1),
+        (REUSED | {"disk_cache": 1e12}, HOST),
+        (REUSED | HOST | R1 | {"context_parallel": True, "draft_tokens": 1}, {"draft_tokens": 0}),
     ],
     "trtllm": [
         ({"gpu": "mi300x"}, {"gpu": "h100-sxm"}),
@@ -93,6 +97,11 @@ IGNORED = [
     ("trtllm", EP | R1, {"batch_overlap": True}),
     ("trtllm", R1, {"context_parallel": True}),
 ]
+TAKING_TURNS = [
+    ("vllm", REUSED | R1 | EP | SPLIT | {"prefill_tp": 16}),
+    ("sglang", REUSED | R1 | EP),
+    ("trtllm", REUSED | R1 | EP),
+]
 # fmt: on
 MODELOPT = {"base": "llama-3.1-70b", "quantization_config": {"quant_algo": "FP8"}}
 
@@ -110,9 +119,19 @@ def test_what_an_engine_refuses_is_unsupported_and_the_ideal_one_runs_it(engine)
     assert "unsupported" not in statuses([point | {"engine": "ideal"} for point in refused])
 
 
+@pytest.mark.parametrize(("engine", "point"), TAKING_TURNS)
+def test_a_router_that_cannot_follow_the_caches_is_predicted_as_round_robin(engine, point):
+    point = BASE | point | {"engine": engine, "capacity_scale": 1, "input_tokens": 50000}
+    point |= {"think_time": 600, "replicas": 4, "outputs": ["cache_hit_rate"]}
+    in_turn, followed = sweep.run(**point, routing=["round-robin", "cache-aware"]).cache_hit_rate
+    assert sweep.run(**point).cache_hit_rate == pytest.approx(in_turn.item())
+    assert in_turn < followed - 0.05
+
+
 def test_every_rule_has_a_case_here():
     points = [{"engine": e} | point for e, cases in REFUSED.items() for point, _ in cases]
     points += [{"engine": e} | point | switch for e, point, switch in IGNORED]
+    points += [{"engine": e} | point for e, point in TAKING_TURNS]
     points.append({"engine": "sglang", "gpu": "mi300x", "model": "own"})
     met = set()
     for point in points:

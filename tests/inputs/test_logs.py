@@ -150,7 +150,8 @@ def test_only_a_whole_header_is_a_repeated_one():
 
 
 def test_requests_without_hashes_share_nothing():
-    assert not read(f"{LENGTHS},hash_ids\n" + "512,5,None\n" * 4).prefix_hit_rate
+    found = read(f"{LENGTHS},hash_ids\n" + "512,5,None\n" * 4)
+    assert not found.prefix_hit_rate and not (found.tree and found.path(3))
 
 
 def test_the_user_names_the_columns_and_the_unit(cli):

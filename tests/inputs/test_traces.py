@@ -87,7 +87,7 @@ def test_published_traces(reference):
     found = sweep.run(**SYSTEM, trace=reference / "traces" / "azure-code.csv")
     assert found.input_tokens.item() == approx(azure.ContextTokens.mean(), rel=1e-3)
     found = sweep.run(**SYSTEM, trace=reference / "traces" / "mooncake.jsonl")
-    assert found.prefix_hit_rate.item() == approx(0.33, abs=0.02)
+    assert found.prefix_reuse.item() == approx(0.33, abs=0.02)
 
 
 def test_a_shared_prefix_is_stored_once():
