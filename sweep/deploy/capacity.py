@@ -24,6 +24,7 @@ AT_REST: dict[str, Any] = {
     "prefill_workers": np.nan,
     "decode_workers": np.nan,
     "kv_transfer_bandwidth": 1e18,
+    "disk_cache": np.nan,
 }
 """One request, and nothing asked of it."""
 SAFE_SHARE = 0.9

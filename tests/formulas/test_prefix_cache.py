@@ -62,7 +62,7 @@ def test_idle_users_hit_by_ches_approximation(working_set):
 
 def test_hits_fall_with_the_users_and_rise_with_each_tier():
     users = [50, 100, 200, 400, 800, 1600]
-    found = hit_rate(users=users, host_cache=["100 GB", "200 GB"], disk_cache=[0, "2 TB"])
+    found = hit_rate(users=users, host_cache=["120 GB", "190 GB"], disk_cache=[0, "2 TB"])
     assert (np.diff(found, axis=0) <= 1e-3).all()
     assert (np.diff(found, axis=1) >= -1e-3).all() and (np.diff(found, axis=2) >= -1e-3).all()
     assert found[3, 0, 0] + 0.02 < found[3, 1, 0] < found[3, 1, 1] - 0.02
@@ -75,7 +75,7 @@ def test_a_host_cache_of_copies_adds_only_what_exceeds_the_gpus():
 
 
 def test_a_hit_from_the_host_costs_its_transfer():
-    point = AGENTS | {"think_time": 1e5, "users": 200}
+    point = AGENTS | {"think_time": 1e6, "users": 200}
     on_gpu = sweep.run(**point).cache_hit_rate.item()
     found = sweep.run(**point, host_cache="170 GB", host_bandwidth=["2 GB/s", "4 GB/s"])
     loaded = (found.cache_hit_rate[0].item() - on_gpu) * 20000 * TOKEN_BYTES
@@ -84,9 +84,9 @@ def test_a_hit_from_the_host_costs_its_transfer():
 
 
 def test_round_robin_throws_hits_away_unless_there_is_one_replica():
-    found = hit_rate(routing=["round-robin", "cache-aware"], replicas=[1, 8], users=200)
-    assert found[0, 0] == approx(found[1, 0])
-    assert found[0, 1] < 0.9 < found[1, 1]
+    found = hit_rate(replicas=[1, 8], routing=["round-robin", "cache-aware"], users=200)
+    assert found[0, 0] == approx(found[0, 1])
+    assert found[1, 0] < 0.7 and found[1, 1] > 0.9
     assert hit_rate(replicas=8, users=200) == approx(found[1, 1])
 
 
@@ -119,12 +119,15 @@ def test_with_disaggregated_serving_the_prefill_pool_keeps_the_prefixes():
         ("memory_capacity", 150e9, {}),
         ("host_cache", 150e9, {}),
         ("host_bandwidth", 5e9, {"host_cache": 150e9}),
+        ("disk_cache", 300e9, {"host_cache": 150e9}),
+        ("disk_bandwidth", 1e9, {"host_cache": 150e9, "disk_cache": 1e12}),
+        ("think_time", 1500, {}),
     ],
 )
 def test_sensitivities_include_the_hits(name, value, offload):
-    point = AGENTS | offload | {"users": 300, "outputs": None}
-    slope = sweep.run(**point, **{name: value}, sensitivities=[name]).ttft_sensitivity.item()
-    low, high = sweep.run(**point, **{name: [value / 1.01, value * 1.01]}).ttft.values
+    point = AGENTS | offload | {"users": 300, "think_time": 1500, "outputs": None}
+    slope = sweep.run(**point | {name: value}, sensitivities=[name]).ttft_sensitivity.item()
+    low, high = sweep.run(**point | {name: [value / 1.01, value * 1.01]}).ttft.values
     assert slope == approx(np.log(high / low) / np.log(1.01**2), rel=0.1) and slope < -0.02
 
 

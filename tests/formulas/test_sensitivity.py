@@ -20,6 +20,8 @@ KNOBS = {
 }
 EFFICIENCIES = {"compute_efficiency": 0.6, "memory_efficiency": 0.8}
 STEP = 1.01
+# The others are those of the prefix cache, in test_prefix_cache.py.
+ALWAYS_SET = [name for name in DIFFERENTIABLE if not name.startswith(("think", "host", "disk"))]
 
 
 def differences(predict, point, parameter):
@@ -35,7 +37,7 @@ def predictor(point):
     return lambda **values: predict_rows(columns.replace(**values))
 
 
-def check(point, predict, parameters=DIFFERENTIABLE):
+def check(point, predict, parameters=ALWAYS_SET):
     result = sweep.run(**point, sensitivities=list(DIFFERENTIABLE))
     assert result.status.item() == 0
     for parameter in parameters:
@@ -68,7 +70,7 @@ def test_max_agrees_with_finite_differences_of_the_unrounded_batch(metric, limit
         batch = brentq(lambda b: fixed(batch_size=b, **values)[metric] - limit, 1, 500, xtol=1e-4)
         return fixed(batch_size=batch, **values)
 
-    parameters = [name for name in DIFFERENTIABLE if name != "batch_size"]
+    parameters = [name for name in ALWAYS_SET if name != "batch_size"]
     check(point | {f"{metric}_limit": limit}, solved, parameters)
 
 
@@ -89,7 +91,7 @@ def test_poisson_max_agrees_with_finite_differences():
     point = POINT | EFFICIENCIES | {"tp": 2, "arrivals": "poisson", "percentile": 99}
     # One limit binds clearly, or a difference would straddle the kink between the two.
     point |= {"ttft_limit": 0.6, "tpot_limit": 0.04}
-    check(point, predictor(point), [name for name in DIFFERENTIABLE if name != "batch_size"])
+    check(point, predictor(point), [name for name in ALWAYS_SET if name != "batch_size"])
 
 
 def test_ideal_compute_and_bandwidth_slopes_sum_to_minus_one():

@@ -96,7 +96,9 @@ def test_the_published_sessions(reference):
 )
 def test_the_reuse_of_block_ids(reference, name, block):
     rows = [json.loads(line) for line in (reference / name).read_text().splitlines()]
-    expected = plain_reuse([(row["input_length"], row["hash_ids"]) for row in rows], block)
+    expected = plain_reuse(
+        [(r.get("input_length") or r["input_tokens"], r["hash_ids"]) for r in rows], block
+    )
     found = sweep.run(**SYSTEM, trace=reference / name, batch_size=4)
     assert found.prefix_reuse == approx(expected, abs=1e-3)
 

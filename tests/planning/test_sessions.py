@@ -13,7 +13,7 @@ from tests.cases import LLAMA
 
 SYSTEM = LLAMA | {"gpu": "h200-sxm", "tp": 2}
 AGENTS = SYSTEM | {"input_tokens": 30000, "output_tokens": 100, "prefix_reuse": 0.95}
-ASKED = AGENTS | {"users": 600, "think_time": 300, "engine": "vllm", "serving": "continuous"}
+ASKED = AGENTS | {"users": 1200, "think_time": 600, "engine": "vllm", "serving": "continuous"}
 ASKED |= {"pp": 1, "max_batched_tokens": 8192, "ttft_limit": 2, "tpot_limit": 0.03}
 WORKING_SETS = (0.25, 0.5, 1, 2, 4, 8)
 TOKEN_BYTES = 163840 / 2  # on each GPU

@@ -43,6 +43,7 @@ class PrefillPool(NamedTuple):
     held: Array  # of a busy one, whose links may be slower than its GPUs
     wait_per_odds: Array  # its queue: wait = wait_per_odds x load / (1 - load)
     randomness: Array  # of the arrivals
+    users: Array  # in flight, at this pool and at all the decoders behind it
 
 
 class Cycle(NamedTuple):
@@ -64,7 +65,7 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
         deployment.replica,
         workers(deployment.settings),
     )
-    pool = _prefill_pool(deployment, batch * counts.decode, settings.think_time * features.thinking)
+    pool = _prefill_pool(deployment, batch, settings.think_time * features.thinking)
 
     def decode_step(decoding: Array) -> Step:
         size, ranks = deal(replica, decoding)
@@ -107,21 +108,25 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
     )
 
 
-def _prefill_pool(deployment: Deployment, users: Array, think_time: Array) -> PrefillPool:
+def _prefill_pool(deployment: Deployment, batch: Array, think_time: Array) -> PrefillPool:
     prefill, request = prefill_replica(deployment), deployment.request
     chunk, room = smaller(request.prompt, prefill.max_batched_tokens), prefill_room(deployment)
     alone = prefill_step(deployment, chunk, jnp.ones(())).time.total * request.prompt / chunk
     full_step = prefill_step(deployment, room, prefill.ranks)
     computing = full_step.time.total * prefill.per_stage * request.prompt / room
+    # Where users think, a batch counts the request that arrives, which only one decoder gets.
+    counts, at_random = workers(deployment.settings), randomness(think_time, alone)
+    users = batch * counts.decode - (counts.decode - 1) * at_random
     # A user never queues behind themselves, and more workers even the queue out.
-    collisions = (1 - 1 / users) / jnp.sqrt(workers(deployment.settings).prefill)
+    collisions = (1 - 1 / users) / jnp.sqrt(counts.prefill)
     return PrefillPool(
         full_step=full_step,
         alone=alone,
         computing=computing * prefill.per_rank,
         held=prefill_hold(deployment, computing) * prefill.per_rank,
         wait_per_odds=prefill.pool.engine.prefill_queue * unevenness(request) * alone * collisions,
-        randomness=randomness(think_time, alone),
+        randomness=at_random,
+        users=users,
     )
 
 
@@ -164,7 +169,7 @@ def _demand(deployment: Deployment, pool: PrefillPool, cycle: Cycle, batch: Arra
     """
     counts = workers(deployment.settings)
     unqueued = cycle.ttft + cycle.decoding
-    all_prefills = batch * counts.decode * pool.held / counts.prefill
+    all_prefills = pool.users * pool.held / counts.prefill
     # Users return in the order in which they left, so at a light load they seldom collide.
     colliding = larger(smaller(all_prefills / unqueued, 1.0), pool.randomness)
     contention = pool.wait_per_odds * all_prefills * colliding

@@ -65,5 +65,5 @@ def _cold_by_bin(cold_share: Array, input_cv: Array) -> Array:
     x (1 - cv ln x) of their tokens.
     """
     longest = smaller(_ABOVE / larger(cold_share, TINY), 1.0)
-    tokens = longest * (1 - smaller(input_cv, 1.0) * jnp.log(larger(longest, TINY)))
+    tokens = smaller(longest * (1 - input_cv * jnp.log(larger(longest, TINY))), 1.0)
     return -jnp.diff(tokens) * cold_share / WEIGHTS
