@@ -75,7 +75,7 @@ def test_a_host_cache_of_copies_adds_only_what_exceeds_the_gpus():
 
 
 def test_a_hit_from_the_host_costs_its_transfer():
-    point = AGENTS | {"think_time": 1e6, "users": 200}
+    point = AGENTS | {"think_time": 1e6, "users": 200, "output_tokens": 2000}
     on_gpu = sweep.run(**point).cache_hit_rate.item()
     found = sweep.run(**point, host_cache="170 GB", host_bandwidth=["2 GB/s", "4 GB/s"])
     loaded = (found.cache_hit_rate[0].item() - on_gpu) * 20000 * TOKEN_BYTES

@@ -64,9 +64,10 @@ def contexts(point: Point, vary: bool) -> Contexts:
         taken = jnp.where(modelled, hit_rate, given(settings.prefix_hit_rate, 0.0))
         return point._replace(settings=settings._replace(prefix_hit_rate=taken))
 
-    own_tokens = prompt * (1 - always)
-    per_context = prompt / (own_tokens + output)
     warm, cold = request(at(always + depth), vary), request(at(always), vary)
+    served = cold.prompt + cold.cached  # The prompts of sessions may be cut to the context.
+    own_tokens = served * (1 - always)
+    per_context = served / (own_tokens + output)
     return Contexts(
         modelled=modelled,
         requests=Mixture(warm, cold, settings.input_cv),
