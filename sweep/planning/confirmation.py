@@ -21,6 +21,8 @@ SIMULATED = ("verdict", "confirmed", "simulated_ttft", "simulated_tpot", "needed
 """The columns that a simulation fills."""
 STRIDES = 200
 """Of many sizes of fleet, the first step takes this share."""
+TIED = 1 - 1e-4
+"""Scores are rounded, which must not give a fleet of the same cost another replica."""
 
 
 class Confirmation:
@@ -64,7 +66,8 @@ class Confirmation:
         growth = cheapest["score"].item() / unrounded_score(others)
         if self._case.is_traced:  # Until they are simulated, all need as much room for the bursts.
             growth = np.maximum(growth, (cheapest["score"] / unrounded_score(cheapest)).item())
-        others = grown(self._space, others, growth.fillna(1).to_numpy())  # A price may be 0.
+        growth = growth.fillna(1).to_numpy() * TIED  # A price may be 0.
+        others = grown(self._space, others, growth)
         return pd.concat([passed, others[others["status"] == Status.OK]])
 
     def with_room(self, number: int, ceiling: float = math.inf) -> pd.DataFrame:

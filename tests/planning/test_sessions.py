@@ -57,7 +57,7 @@ def test_a_plan_offloads_where_that_saves_gpus_and_says_how_many(cli):
     assert sweep.evaluate(table).ttft.values == approx(table.ttft.values, rel=1e-3)
     assert sweep.plan("plan.nc").iloc[0].host_cache == leader.host_cache
     assert cli("report plan.nc -o plan.html").code == 0
-    assert "host_cache" in Path("plan.html").read_text(encoding="utf-8")
+    assert "host cache 201 GB" in Path("plan.html").read_text(encoding="utf-8")
 
 
 def test_a_plan_does_without_offload_where_all_sessions_fit():
