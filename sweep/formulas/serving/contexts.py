@@ -13,7 +13,7 @@ from sweep.formulas.arithmetic import TINY, given, is_set, larger, smaller
 from sweep.formulas.records import Point
 from sweep.formulas.step.memory import cache_bytes, fixed_state_bytes
 from sweep.formulas.step.pool import Pool
-from sweep.formulas.traffic.gaps import idle_stay
+from sweep.formulas.traffic.gaps import RETURNED
 from sweep.formulas.traffic.mixture import Mixture
 from sweep.formulas.traffic.request import request
 
@@ -26,15 +26,24 @@ class Tiers(NamedTuple):
     disk: Array
 
 
+class Gap(NamedTuple):
+    """A time for which a cache may keep an idle context, in mean think times."""
+
+    whole: Array
+    cut: Array  # the mean of the times until a context's next use, if they are cut off at it
+    returned: Array  # the share of those that it takes in
+
+
 class Contexts(NamedTuple):
     """Those of a point's requests."""
 
     modelled: Array  # there is reuse, and no prefix_hit_rate is given
     requests: Mixture
     returning: Array  # the share of the requests that an unlimited cache finds warm
-    stays: Array  # `gaps.idle_stay` at each of RETURNED
-    in_order: Array  # stays count the fleet's requests, and not think times
+    gaps: Gap  # a table
+    in_order: Array  # gaps count the fleet's requests, and not think times
     own_tokens: Array  # of a prompt, beyond the start that all share
+    reused_share: Array  # of a context, what is ever used again
     found_share: Array  # of a context, what a warm request finds
 
 
@@ -72,9 +81,10 @@ def contexts(point: Point, vary: bool) -> Contexts:
         modelled=modelled,
         requests=Mixture(warm, cold, settings.input_cv),
         returning=reused / larger(depth, TINY),
-        stays=idle_stay(jnp.stack(reuse.gaps), jnp.stack(reuse.cut_gaps), reused * per_context),
+        gaps=Gap(jnp.stack(reuse.gaps), jnp.stack(reuse.cut_gaps), jnp.array([*RETURNED[:-1], 1])),
         in_order=reuse.in_order > 0,
         own_tokens=own_tokens,
+        reused_share=reused * per_context,
         found_share=depth * per_context,
     )
 

@@ -6,26 +6,25 @@ table, and the requests whose T fits are warm. Misses slow the requests down, wh
 rate, so each T is taken with the rate that its own hits give.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from sweep.formulas.arithmetic import TINY, blend, clipped, given, is_set, larger, smaller
+from sweep.formulas.arithmetic import TINY, blend, clipped, given, is_set, larger, over, smaller
+from sweep.formulas.fusion import together
 from sweep.formulas.records import CACHE_AWARE, DISAGGREGATED, POISSON
 from sweep.formulas.serving.closed import closed_loop_wait
-from sweep.formulas.serving.contexts import Contexts, Store, Tiers
+from sweep.formulas.serving.contexts import Contexts, Gap, Store, Tiers
 from sweep.formulas.serving.demand import decoders_in_unit
 from sweep.formulas.serving.disaggregation import workers
 from sweep.formulas.serving.replica import Deployment, Replica
 from sweep.formulas.serving.thinking import users_behind
 from sweep.formulas.serving.timing import deal, step
 from sweep.formulas.step.roofline import Load
-from sweep.formulas.traffic.gaps import RETURNED
+from sweep.formulas.traffic.gaps import idle_stay
 
-_RETURNED = np.array([*RETURNED[:-1], 1], np.float32)
 SWING = 2.5
 """A footprint is taken to be evenly spread over this many standard deviations."""
 COUNT_VARIANCE = 0.5
@@ -50,26 +49,40 @@ class _Fleet(NamedTuple):
     stores: Array  # the caches that serve it
 
 
+class _Kept(NamedTuple):
+    """What a cache has that keeps contexts for some T."""
+
+    footprint: Array  # in contexts
+    warm_share: Array
+
+
 def hits(deployment: Deployment, batch: Array, arrivals: int) -> Hits:
     """Those of a request that meets `batch` - 1 others in flight."""
     of, store = _parts(deployment)
-    decoding = _decoding(deployment, batch)
+    decoding = together(_decoding(deployment, batch))
 
-    def fleet_at(warm_share: Array) -> _Fleet:
+    def fleet_at(warm_share: Array, replicas: Array | None = None) -> _Fleet:
         life = _life(deployment, batch, decoding, warm_share, arrivals)
-        return _fleet(deployment, batch, life, warm_share, arrivals)
+        rate = over(batch - 1, life)
+        replicas = _replicas(deployment, batch, life, arrivals) if replicas is None else replicas
+        return _Fleet(life, rate, replicas, _stores(deployment, rate, warm_share, replicas))
 
-    def fitting(footprints: Array, warm_shares: Array, held: Array) -> Array:
-        return _fitting(footprints, warm_shares, held, _swing(deployment, held))
+    typical = together(fleet_at(of.returning / 2))
 
-    copies, warm_shares = _spread(deployment, fleet_at(of.returning / 2))
-    each = _footprints(deployment, batch, fleet_at(warm_shares), copies)
-    fleet = fleet_at(fitting(each, warm_shares, store.held.disk))
+    def with_own_rate(gap: Gap) -> _Kept:
+        copies, warm_share = _spread(deployment, typical, gap)
+        own = fleet_at(warm_share, typical.replicas)
+        return _Kept(_footprint(deployment, batch, own, copies, gap), warm_share)
+
+    (warm_share,) = _fitting(deployment, with_own_rate, [store.held.disk])
+    fleet = together(fleet_at(warm_share))
 
     # At that rate, the tiers share the hits.
-    copies, warm_shares = _spread(deployment, fleet)
-    each = _footprints(deployment, batch, fleet, copies)
-    up_to = Tiers(*(fitting(each, warm_shares, held) for held in store.held))
+    def with_that_rate(gap: Gap) -> _Kept:
+        copies, warm_share = _spread(deployment, fleet, gap)
+        return _Kept(_footprint(deployment, batch, fleet, copies, gap), warm_share)
+
+    up_to = Tiers(*_fitting(deployment, with_that_rate, store.held))
     in_host, on_disk = up_to.host - up_to.gpu, up_to.disk - up_to.host
     _, from_host, from_disk = (seconds * of.found_share for seconds in store.load_seconds)
     loading = in_host * from_host + on_disk * from_disk
@@ -147,30 +160,31 @@ def _life(
     return jnp.where(settings.serving == DISAGGREGATED, split, aggregated)
 
 
-def _fleet(
-    deployment: Deployment, batch: Array, life: Array, warm_share: Array, arrivals: int
-) -> _Fleet:
+def _replicas(deployment: Deployment, batch: Array, life: Array, arrivals: int) -> Array:
     """Where the fleet's size is not given, it is as many replicas like this as the load fills."""
-    settings, counts = deployment.settings, workers(deployment.settings)
-    rate, unit = (batch - 1) / life, decoders_in_unit(settings)
+    settings, unit = deployment.settings, decoders_in_unit(deployment.settings)
     users = users_behind(batch, life, settings.think_time)
-    carried = rate + TINY if arrivals == POISSON else users / (settings.think_time + life)
+    closed = users / (settings.think_time + life)
+    carried = (batch - 1) / life + TINY if arrivals == POISSON else closed
     filled = jnp.where(
         is_set(settings.users), settings.users / users, settings.request_rate / carried
     )
-    replicas = given(settings.replicas, larger(filled / unit, 1.0)) * unit
-    caching = jnp.ones(())
-    if deployment.prefill:
-        matched = rate * _prefilling(deployment, warm_share) / settings.max_load
-        ratio = jnp.where(counts.given, counts.prefill / counts.decode, matched)
-        caching = jnp.where(settings.serving == DISAGGREGATED, larger(ratio, 1 / replicas), 1.0)
-    return _Fleet(
-        life, rate, replicas, caching * _caching(deployment, lambda replica: replica.ranks)
-    )
+    return given(settings.replicas, larger(filled / unit, 1.0)) * unit
 
 
-def _spread(deployment: Deployment, fleet: _Fleet) -> tuple[Array, Array]:
-    """For each T, the copies of a context in the fleet, and the share of warm requests.
+def _stores(deployment: Deployment, rate: Array, warm_share: Array, replicas: Array) -> Array:
+    """A matched prefill pool grows with the misses, and its caches with it."""
+    ranks = _caching(deployment, lambda replica: replica.ranks)
+    if deployment.prefill is None:
+        return ranks
+    settings, counts = deployment.settings, workers(deployment.settings)
+    matched = rate * _prefilling(deployment, warm_share) / settings.max_load
+    ratio = jnp.where(counts.given, counts.prefill / counts.decode, matched)
+    return ranks * jnp.where(settings.serving == DISAGGREGATED, larger(ratio, 1 / replicas), 1.0)
+
+
+def _spread(deployment: Deployment, fleet: _Fleet, gap: Gap) -> tuple[Array, Array]:
+    """With a T of `gap`, the copies of a context in the fleet, and the share of warm requests.
 
     Round robin over k caches leaves a copy behind at each turn. That lasts until the session comes
     back, with a chance of 1 / k, or does not return within T, with a chance of 1 - p. So there are
@@ -179,20 +193,25 @@ def _spread(deployment: Deployment, fleet: _Fleet) -> tuple[Array, Array]:
     of, _ = _parts(deployment)
     in_turn = deployment.settings.routing != CACHE_AWARE
     caches = jnp.where(in_turn, larger(fleet.replicas * fleet.stores, 1.0), 1.0)
-    returning = of.returning * _RETURNED
-    copies = caches / (caches - (caches - 1) * returning)
-    return copies, returning * copies / caches
+    returning = of.returning * gap.returned
+    at_each = over(1.0, caches - (caches - 1) * returning)  # copies in one cache
+    return at_each * caches, returning * at_each
 
 
-def _footprints(deployment: Deployment, batch: Array, fleet: _Fleet, copies: Array) -> Array:
-    """For each T, the contexts in the cache that a request comes back to, with its own.
+def _footprint(
+    deployment: Deployment, batch: Array, fleet: _Fleet, copies: Array, gap: Gap
+) -> Array:
+    """With a T of `gap`, the contexts in the cache that a request comes back to, with its own.
 
     A log's requests keep their order however long they queue, so its own gaps say it all.
     """
     of, _ = _parts(deployment)
-    of_sessions = batch + fleet.rate * deployment.settings.think_time * of.stays
-    in_order = of.stays / fleet.replicas
-    return 1 + (jnp.where(of.in_order, in_order, of_sessions) * copies - 1) / fleet.stores
+    stay = idle_stay(gap.whole, gap.cut, of.reused_share)
+    of_sessions = batch + fleet.rate * deployment.settings.think_time * stay
+    in_order = stay * over(1.0, fleet.replicas)
+    return 1 + (jnp.where(of.in_order, in_order, of_sessions) * copies - 1) * over(
+        1.0, fleet.stores
+    )
 
 
 def _swing(deployment: Deployment, held: Array) -> Array:
@@ -203,8 +222,25 @@ def _swing(deployment: Deployment, held: Array) -> Array:
     return SWING * jnp.sqrt(held * variance + 0.1)
 
 
-def _fitting(footprints: Array, warm_shares: Array, held: Array, swing: Array) -> Array:
-    """The warm share at which the footprint is `held`: the table's steps, as far as they fit."""
-    middle, width = (footprints[1:] + footprints[:-1]) / 2, jnp.diff(footprints)
-    fits = clipped(0.5 + (held - middle) / jnp.sqrt(width**2 + swing**2), 0.0, 1.0)
-    return jnp.sum(jnp.diff(warm_shares) * fits)
+def _fitting(
+    deployment: Deployment, kept_at: Callable[[Gap], _Kept], rooms: Sequence[Array]
+) -> list[Array]:
+    """For each room, the warm share whose footprint fills it: the table's steps, as far as they
+    fit."""
+    of, _ = _parts(deployment)
+    swings = together([_swing(deployment, room) for room in rooms])
+
+    def add(state: tuple[_Kept, list[Array]], gap: Gap) -> tuple[tuple[_Kept, list[Array]], None]:
+        (last, shares), kept = state, kept_at(gap)
+        middle, width = (kept.footprint + last.footprint) / 2, kept.footprint - last.footprint
+        fits = (
+            clipped(0.5 + (room - middle) * lax.rsqrt(width**2 + swing**2), 0.0, 1.0)
+            for room, swing in zip(rooms, swings, strict=True)
+        )
+        gain = kept.warm_share - last.warm_share
+        return (kept, [s + gain * f for s, f in zip(shares, fits, strict=True)]), None
+
+    start = kept_at(Gap(*(column[0] for column in of.gaps))), [jnp.zeros(()) for _ in rooms]
+    rest = Gap(*(column[1:] for column in of.gaps))
+    (_, shares), _ = lax.scan(add, start, rest, unroll=True)
+    return together(shares)
