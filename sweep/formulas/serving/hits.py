@@ -228,11 +228,11 @@ def _fitting(
     """For each room, the warm share whose footprint fills it: the table's steps, as far as they
     fit."""
     of, _ = _parts(deployment)
-    swings = together([_swing(deployment, room) for room in rooms])
+    swings = [_swing(deployment, room) for room in rooms]
 
     def add(state: tuple[_Kept, list[Array]], gap: Gap) -> tuple[tuple[_Kept, list[Array]], None]:
         (last, shares), kept = state, kept_at(gap)
-        middle, width = (kept.footprint + last.footprint) / 2, kept.footprint - last.footprint
+        middle, width = (kept.footprint + last.footprint) * 0.5, kept.footprint - last.footprint
         fits = (
             clipped(0.5 + (room - middle) * lax.rsqrt(width**2 + swing**2), 0.0, 1.0)
             for room, swing in zip(rooms, swings, strict=True)

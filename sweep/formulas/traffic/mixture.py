@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sweep.formulas.arithmetic import TINY, blend, larger, smaller
+from sweep.formulas.arithmetic import TINY, blend, larger, over, smaller
 from sweep.formulas.traffic.lengths import WEIGHTS, Bins, mean
 from sweep.formulas.traffic.quantiles import ENDS
 from sweep.formulas.traffic.request import Reach, Request
@@ -25,7 +25,8 @@ class Mixture(NamedTuple):
         """Their work, if this share of them is warm."""
         warm, cold = self.warm, self.cold
         prompt = blend(warm_share, warm.prompt, cold.prompt)
-        of_tokens = warm_share * warm.prompt / prompt
+        per_prompt = over(1.0, prompt)
+        of_tokens = warm_share * warm.prompt * per_prompt
 
         def reaches(ones: tuple[Reach, ...], others: tuple[Reach, ...]) -> tuple[Reach, ...]:
             return tuple(_reach(of_tokens, *pair) for pair in zip(ones, others, strict=True))
@@ -39,7 +40,7 @@ class Mixture(NamedTuple):
             )
         return warm._replace(
             prompt=prompt,
-            per_prompt=1 / prompt,
+            per_prompt=per_prompt,
             cached=blend(warm_share, warm.cached, cold.cached),
             squared_prompt=blend(warm_share, _squared(warm), _squared(cold)),
             reaches=reaches(warm.reaches, cold.reaches),
