@@ -1,6 +1,7 @@
 """Replicas behind a router, and the hand-off from a prefill pool to a decode pool."""
 
 import math
+from functools import cache
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
@@ -52,10 +53,10 @@ class Fleet:
         self._caching = tables.cache and CachingPool(
             tables.cache, self._prefills or self._decoders, steps.stages
         )
-        self._unscheduled_steps = curve(tables.unscheduled_steps)
+        self._unscheduled_steps = cache(curve(tables.unscheduled_steps))
         # Requests keep their order in the front end: its longer times are added to the answers.
-        self._front_end = curve(tables.front_end)
-        self._least_front_end = self._front_end(traffic.input_tokens.min())
+        self._front_end = cache(curve(tables.front_end))
+        self._least_front_end = self._front_end(int(traffic.input_tokens.min()))
 
         self._load, self._users, self._shared = traffic.load, users, float(tables.shared_prefix)
         by_row = traffic.output_tokens, traffic.decode_steps, traffic.cached

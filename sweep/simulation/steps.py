@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from sweep.formulas.tables import KNOTS, RankTables
 
 _KNOTS: list[float] = KNOTS.tolist()
 _LAST = len(_KNOTS) - 1
+REMEMBERED = 2**14
 
 
 def curve(at_knots: ArrayLike) -> Callable[[float], float]:
@@ -37,6 +38,7 @@ class Steps:
         self.decoding = cache(curve(tables.decoding))
         self.per_sequence, self.per_step = curve(tables.per_sequence), curve(tables.per_step)
         self.cache = curve(tables.cache)
+        self.attention = lru_cache(REMEMBERED)(self._attention)
         self._per_token = curve(per_token)
         trapezoids = np.diff(KNOTS) * (per_token[1:] + per_token[:-1]) / 2
         self._up_to = np.r_[0, np.cumsum(trapezoids)].tolist()
@@ -58,7 +60,7 @@ class Steps:
         self.max_running = max(float(tables.max_running), 1)
         self.reserves_output, self.speed = bool(tables.reserves_output), float(tables.speed)
 
-    def attention(self, tokens: float) -> float:
+    def _attention(self, tokens: float) -> float:
         """The seconds that context adds to the first `tokens` of a prompt."""
         knot = bisect_right(_KNOTS, tokens, 1, _LAST) - 1
         rest = (self._at_knot[knot] + self._per_token(tokens)) * (tokens - _KNOTS[knot]) / 2

@@ -128,7 +128,7 @@ def continuous(deployment: Deployment, users: Array, features: Features) -> Timi
     # its other steps are stalled, and what even those cannot carry delays the first token.
     own = replica.request_overhead + (larger(prompt_steps, 1.0) + waiting) * prefill.time.total
     prefills = each * prefill.time.total * larger(1 / prompts, prompt_steps)
-    filled_step = (prefills - own) / larger(admission + request.decode_steps, 1.0)
+    filled_step = over(prefills - own, larger(admission + request.decode_steps, 1.0))
     mean_step = larger(mean_step, smaller(filled_step, prefill.time.total))
 
     tpot = mean_step * request.steps_per_token
