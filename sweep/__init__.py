@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sweep.calibration.validate import validate
     from sweep.grids.definitions import describe
     from sweep.planning.plan import plan
+    from sweep.planning.tuning.tune import tune
     from sweep.results.pareto import pareto
     from sweep.results.reader import open
     from sweep.results.run import evaluate, run
@@ -40,6 +41,7 @@ _HOMES = {
     "simulate": "simulation.simulate",
     "require": "studies.require",
     "run": "results.run",
+    "tune": "planning.tuning.tune",
     "validate": "calibration.validate",
 }
 
@@ -60,6 +62,7 @@ __all__ = [
     "require",
     "run",
     "simulate",
+    "tune",
     "validate",
 ]
 

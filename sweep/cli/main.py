@@ -25,6 +25,7 @@ from sweep.cli.report import report
 from sweep.cli.require import require
 from sweep.cli.run import run
 from sweep.cli.simulate import simulate
+from sweep.cli.tune import tune
 from sweep.cli.validate import validate
 from sweep.execution.interrupts import interruptible
 from sweep.inputs.errors import InputError
@@ -57,6 +58,7 @@ def _options(
 
 
 app.command(epilog=VALUES_HELP)(plan)
+app.command()(tune)
 app.command(epilog=VALUES_HELP)(run)
 app.command(epilog=VALUES_HELP)(pareto)
 app.command()(evaluate)

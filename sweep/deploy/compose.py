@@ -32,6 +32,7 @@ def files(service: Service) -> dict[str, str]:
     services[list(services)[-1]]["ports"] = [f"{service.port}:{service.port}"]
     notes = [
         *containers.notes_of(service),
+        *(f"The {s.role} containers need {s.gpu_name!a}." for s, _ in service.pools),
         f"Start it with `docker compose up`, with HF_TOKEN set. It serves at port {service.port}.",
     ]
     return {NAMES[0]: containers.as_yaml(notes, {"services": services, "volumes": {"hub": {}}})}

@@ -33,7 +33,7 @@ def servers(columns: Columns) -> list[list[Server]]:
     if "disaggregated" in columns.traits:
         alone = {"serving": "continuous", "output_tokens": 1}
         pools.append(common.replace(**prefill_columns(common), **alone))
-    sizes = [_sizes(pool) for pool in pools]
+    sizes = [sizes_of(pool) for pool in pools]
 
     def of_point(place: int) -> list[Server]:
         asked = columns.row(place)
@@ -59,7 +59,8 @@ def _chosen_cap(columns: Columns) -> np.ndarray:
     return np.fmin(columns["max_batch_size"], batch)
 
 
-def _sizes(pool: Columns) -> ServerSizes:
+def sizes_of(pool: Columns) -> ServerSizes:
+    """For each point of a list, those of the replica that decodes."""
     at_rest = pool.replace(**AT_REST)
     features = points.features(at_rest, few=True).without_load()
     sizes = interpreter.call(server_sizes, points.point(at_rest, few=True), features=features)

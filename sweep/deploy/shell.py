@@ -40,6 +40,11 @@ def as_command(servers: list[Server]) -> str:
     return f"# {' '.join(service.heading)}\n" + "\n\n".join(parts)
 
 
+def start_note(server: Server, count: int, copies: int = 1) -> str:
+    """For a command that starts so many `copies` of a server. `reading.comments` reads it back."""
+    return f"Start {count} of these, each on {copies * server.layout.gpus} x {server.gpu_name!a}."
+
+
 def _notes(server: Server, process: Process) -> list[str]:
     notes, each = list(server.notes), server.layout.gpus // server.hosts
     if "NODE_RANK" in process.variables:
@@ -65,8 +70,7 @@ def _ports_of_replica(role: str, needed: list[str]) -> list[str]:
 def _server(service: Service, pool: Pool) -> list[str]:
     server, devices = pool.server, service.devices(pool)
     process, role = service.engine.process(server), server.role
-    size = f"{server.layout.gpus} x {server.gpu_name!a}"
-    notes = [f"Start {pool.replicas} of these, each on {size}.", *_notes(server, process)]
+    notes = [start_note(server, pool.replicas), *_notes(server, process)]
     if len(devices) < 2 and not (service.needs_router and service.fits_one_host):
         return [*bash.comments(notes), *bash.exec_lines(process.filled(**ports(role)))]
 

@@ -13,6 +13,7 @@ IDEAL = EngineSpec(
     router=VLLM.router,
     image=VLLM.image,
     checked=VLLM.checked,
+    reader=VLLM.reader,
     is_real=False,
     offloads_copies=False,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sweep.engines.process import Flag, Process
+from sweep.engines.reader import Reader
 from sweep.engines.routers import Router
 from sweep.engines.rules import Condition, Rule
 from sweep.engines.server import Server
@@ -26,6 +27,7 @@ class EngineSpec:
     router: Callable[[Server], Router]  # for the server that prefills
     image: Callable[[GpuSpec], str]  # its maker's, or "" if there is none for this GPU
     checked: str  # what the commands were checked against
+    reader: Reader
 
     rules: tuple[Rule, ...] = ()
     is_real: bool = True
@@ -38,6 +40,8 @@ class EngineSpec:
     keeps_fixed_share: Condition = lambda setup: np.zeros((), bool)
     fixed_share: float = 1.0
     """Its default `memory_utilization` where it `keeps_fixed_share`; elsewhere, the profile's."""
+    highest_share: float | None = None
+    """The `memory_utilization` that `tune` may advise. Without one, it advises the default."""
 
     def runs_on(self, vendor: str) -> bool:
         """A GPU of no known vendor is given the benefit of the doubt."""

@@ -37,13 +37,13 @@ def with_slopes(columns: Columns) -> pd.DataFrame:
 
 
 def _of_one_mode(columns: Columns) -> pd.DataFrame:
-    found = _predicted(columns)
+    found = predicted(columns)
     if not columns.at_given_load.any():
         slopes = _at_full_load(columns, found)
     elif columns.uses("users"):
         full = columns.replace(users=np.nan)
         slopes = _differences(columns)
-        slopes["throughput"] = _at_full_load(full, _predicted(full))["throughput"]
+        slopes["throughput"] = _at_full_load(full, predicted(full))["throughput"]
     else:
         slopes = _differences(columns)
         slopes["throughput"] = slopes["fleet_request_throughput"]
@@ -71,7 +71,7 @@ def _at_full_load(columns: Columns, found: Arrays) -> Arrays:
 
     whole = np.where(batch > 1, np.floor(batch * (1 - STEP)), 2)
     other_batch = np.where(columns["arrivals"] == "closed", whole, batch * (1 - STEP))
-    other = _predicted(columns.replace(batch_size=other_batch))
+    other = predicted(columns.replace(batch_size=other_batch))
     by_load = {metric: np.log(other[metric] / found[metric]) for metric in METRICS}
 
     def binding(of: Arrays) -> np.ndarray:
@@ -87,13 +87,13 @@ def _differences(columns: Columns) -> Arrays:
     """For the metrics and the fleet's rate: d ln(it) / d ln(constant), by constant and point."""
     count, steps = columns.shape[0], np.eye(1 + len(UNCERTAIN))[1:]
     factors = dict(zip(UNCERTAIN, np.exp(STEP * steps.repeat(count, axis=1)), strict=True))
-    every = _predicted(columns, factors)
+    every = predicted(columns, factors)
     names = [name for name in (*METRICS, "fleet_request_throughput") if name in every]
     logs = {name: np.log(every[name]).reshape(-1, count) for name in names}
     return {name: (values[1:] - values[0]) / STEP for name, values in logs.items()}
 
 
-def _predicted(columns: Columns, factors: Arrays | None = None) -> Arrays:
+def predicted(columns: Columns, factors: Arrays | None = None) -> Arrays:
     """The variables. With `factors` on some constants, the points repeat to the length of those."""
     size = len(next(iter(factors.values()))) if factors else columns.shape[0]
 

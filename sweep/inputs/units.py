@@ -20,6 +20,7 @@ UNITS: dict[str, dict[str, int | Decimal]] = {
         **dict.fromkeys(("us", "µs"), _MILLI**2),
         "ns": _MILLI**3,
         "min": 60,
+        "h": 3600,
     },
     "bytes": {**_BYTES, "bytes": 1},
     "bytes/s": {f"{unit}/s": size for unit, size in _BYTES.items()}

@@ -84,8 +84,8 @@ class Options:
         return pairs
 
     def offload(self, gpu: str) -> float:
-        """The most `host_cache` to try, in whole gigabytes; NaN if the GPU's host is not known."""
-        return float(np.floor(HOST_SHARE * self.definitions.gpus[gpu].host_memory / 1e9) * 1e9)
+        """`most_offload`, by the GPU's name."""
+        return most_offload(self.definitions.gpus[gpu])
 
     def with_offload(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Each row without offload and, if its prefix cache is modelled, with all there can be."""
@@ -140,8 +140,13 @@ class Options:
             values = DRAFT_TOKENS if name == "draft_tokens" else (0, 1)
             rows = crossed(rows, name, self.of(name, values))
             if name not in self.given:
-                rows = rows[(rows[name] == 0) | _can_help(rows)[name]]
+                rows = rows[(rows[name] == 0) | can_help(rows)[name]]
         return self.with_offload(rows)
+
+
+def most_offload(gpu: GpuSpec) -> float:
+    """The most `host_cache` to try, in whole gigabytes; NaN if the GPU's host is not known."""
+    return float(np.floor(HOST_SHARE * gpu.host_memory / 1e9) * 1e9)
 
 
 def _widest(gpu: GpuSpec) -> float:
@@ -163,7 +168,7 @@ def _unusual(layout: Layout) -> set[str]:
     return {name for name in LAYOUT if is_unusual[name]}
 
 
-def _can_help(rows: pd.DataFrame) -> dict[str, pd.Series]:
+def can_help(rows: pd.DataFrame) -> dict[str, pd.Series]:
     """For each feature, the rows that may gain by it. Rows say what their model has."""
     wide_ep = (rows["expert_parallel"] > 0) & (rows["attention_dp"] > 0) & (rows["tp"] >= HOST)
     cache_is_copied = (rows["attention_dp"] == 0) & (rows["tp"] > rows["kv_heads"])

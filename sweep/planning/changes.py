@@ -1,6 +1,6 @@
 """Try changes to what a plan was asked, so that no advice is given untried."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -51,9 +51,10 @@ def outcomes(space: Space, case: Case, changes: list[Change], **kept: Any) -> It
         yield Outcome(other, admitted(other, searched.of_case(each).tried))
 
 
-def smaller_weights(space: Space, point: Columns) -> list[Change]:
-    """FP8, and then 4 bits of the GPU's own type, as far as they are less."""
-    if "weight_dtype" in space.asked.sizes or point.uses("peak_flops"):  # That is of one precision.
+def smaller_weights(point: Columns, listed: Container[str] = ()) -> list[Change]:
+    """FP8, and then 4 bits of the GPU's own type, as far as they are less. `listed` has
+    the parameters of which the user has asked for several values."""
+    if "weight_dtype" in listed or point.uses("peak_flops"):  # That is of one precision.
         return []
     gpu = point.definitions.gpus[point.row()["gpu"]]
     four_bit = _OWN_4_BIT.get(gpu.maker, "int4") if "fp4" in gpu.flops else "int4"
@@ -61,7 +62,7 @@ def smaller_weights(space: Space, point: Columns) -> list[Change]:
     return [{"weight_dtype": t} for t in ("fp8", four_bit) if FORMATS[t].width < 0.75 * width]
 
 
-def smaller_cache(space: Space, point: Columns) -> list[Change]:
+def smaller_cache(point: Columns, listed: Container[str] = ()) -> list[Change]:
     """FP8, if that is less."""
     is_wide = CACHE_WIDTHS[wording.precision(point)[1]] > 1
-    return [{"kv_dtype": "fp8"}] if is_wide and "kv_dtype" not in space.asked.sizes else []
+    return [{"kv_dtype": "fp8"}] if is_wide and "kv_dtype" not in listed else []

@@ -28,7 +28,8 @@ def cures(space: Space, case: Case, tried: pd.DataFrame) -> str:
     if len(running):
         offers += _larger_budget(space, case) + _looser_slos(space, case, nearest)
 
-    weights, cache = smaller_weights(space, point), smaller_cache(space, point)
+    listed = space.asked.sizes
+    weights, cache = smaller_weights(point, listed), smaller_cache(point, listed)
     smaller = _first_that_works(space, case, weights) + _first_that_works(space, case, cache)
     both = [one | other for one in weights for other in cache]
     smaller = smaller or _first_that_works(space, case, both)

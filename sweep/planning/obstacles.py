@@ -34,7 +34,7 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
         return "No GPU is both priced and calibrated for that engine. Name the GPUs with gpu."
     statuses = set(rows["status"])
     if Status.CONTEXT_TOO_LONG in statuses:
-        return _too_long(space.columns(rows.iloc[:1], serving="continuous"))
+        return too_long(space.columns(rows.iloc[:1], serving="continuous"))
     short = rows[rows["status"].isin([Status.WEIGHTS_DO_NOT_FIT, Status.KV_CACHE_DOES_NOT_FIT])]
     if len(short):
         nearest = short.loc[(short["kv_capacity"] - short["kv_memory"]).idxmax()]
@@ -65,7 +65,8 @@ def _context(columns: Columns) -> tuple[float, str]:
     return context, "the model's context"
 
 
-def _too_long(columns: Columns) -> str:
+def too_long(columns: Columns) -> str:
+    """In words, why one point's requests do not fit its context."""
     context, limit = _context(columns)
     if columns.row()["max_context"] > context:
         return f"max_context exceeds {limit} of {context:,}. Lower it."

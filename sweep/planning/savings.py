@@ -18,7 +18,7 @@ WORTH_A_WORD = 0.05
 def savings(space: Space, leader: pd.DataFrame) -> str:
     """In words, for the leader's GPU and engine."""
     case, point, row = space.case_of(leader), space.columns(leader), leader.iloc[0]
-    changes = smaller_weights(space, point) + smaller_cache(space, point)
+    changes = smaller_weights(point, space.asked.sizes) + smaller_cache(point, space.asked.sizes)
     kept = {name: row[name] for name in ("gpu", "engine", "serving")}
     offers = []
     for change, outcome in zip(changes, outcomes(space, case, changes, **kept), strict=True):

@@ -21,9 +21,7 @@ def as_table(space: Space, case: Case, odds: Odds | None) -> pd.DataFrame:
     variables = [*applicable(columns.traits, extras=True), *_ADDED]
     found = odds.rows.assign(**odds.columns()) if odds else pd.DataFrame(columns=variables)
     found = found[[name for name in variables if name in found]].reset_index(drop=True)
-    numbers = {name: np.float32 for name in found if found[name].dtype == float}
-    codes = dict.fromkeys(found.columns.intersection(["status", "limited_by", "evidence"]), np.int8)
-    table = pd.concat([_parameters(space, columns), found.astype(numbers | codes)], axis=1)
+    table = table_of(columns, set(space.grid.values).union(*space.grid.workloads.values()), found)
     if case.is_traced:
         table["arrivals"] = "trace"
     if "workload" in case.conditions:
@@ -31,10 +29,16 @@ def as_table(space: Space, case: Case, odds: Odds | None) -> pd.DataFrame:
     return table.iloc[: len(found)]
 
 
-def _parameters(space: Space, columns: Columns) -> pd.DataFrame:
-    """Those that were given or searched, each in its own type."""
-    stated = {*space.grid.values, *SEARCHED, "arrivals", "max_batch_size"}
-    stated = stated.union(*space.grid.workloads.values())
+def table_of(columns: Columns, given: set[str], found: pd.DataFrame) -> pd.DataFrame:
+    """Some points' parameters that were `given` or searched, and then their variables."""
+    numbers = {name: np.float32 for name in found if found[name].dtype == float}
+    codes = dict.fromkeys(found.columns.intersection(["status", "limited_by", "evidence"]), np.int8)
+    return pd.concat([_parameters(columns, given), found.astype(numbers | codes)], axis=1)
+
+
+def _parameters(columns: Columns, given: set[str]) -> pd.DataFrame:
+    """Each in its own type."""
+    stated = {*given, *SEARCHED, "arrivals", "max_batch_size"}
     if (columns["max_load"] != PARAMETERS["max_load"].default).any():
         stated.add("max_load")
     disaggregated = np.broadcast_to(columns["serving"] == "disaggregated", columns.shape)

@@ -29,12 +29,13 @@ def _pool(row: pd.Series, prefix: str = "") -> str:
         return 0 if pd.isna(found) else float(found)
 
     tokens = value("max_batched_tokens")
+    budget = f"{tokens:.0f}" if tokens % 1024 else f"{tokens / 1024:.0f}k"
     words = [
         f"TP{value('tp'):.0f}",
         *([f"PP{value('pp'):.0f}"] if value("pp") > 1 else []),
         *(code for name, code in CODES.items() if value(name)),
         *([f"MTP{value('draft_tokens'):.0f}"] if value("draft_tokens") else []),
-        f"{tokens:.0f}" if tokens % 1024 else f"{tokens / 1024:.0f}k",
+        *([budget] if tokens else []),
     ]
     return " ".join(words)
 

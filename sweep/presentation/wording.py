@@ -76,7 +76,7 @@ def demand(row: pd.Series) -> str:
     if row.get("think_time", 0) > 0:
         words.append(f"Users think for {label('think_time', row['think_time'])} on average.")
     if row.get("prefix_hit_rate", 0) > 0:
-        words.append(f"The prefix cache has {row['prefix_hit_rate']:.0%} of each prompt.")
+        words.append(f"The prefix cache has {100 * row['prefix_hit_rate']:.3g}% of each prompt.")
     elif row.get("prefix_reuse", 0) > 0 and row.get("prefix_hit_rate") != 0:
         words.append(f"{row['prefix_reuse']:.0%} of each prompt was seen before.")
     return " ".join(words)

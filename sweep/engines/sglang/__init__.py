@@ -1,7 +1,7 @@
 """SGLang."""
 
 from sweep.engines.routers import sglang_router
-from sweep.engines.sglang import launch, rules
+from sweep.engines.sglang import launch, reading, rules
 from sweep.engines.spec import EngineSpec
 
 SGLANG = EngineSpec(
@@ -14,6 +14,7 @@ SGLANG = EngineSpec(
     router=sglang_router,
     image=launch.image,
     checked=f"Flags were checked with the argument parser of SGLang {launch.VERSION}.",
+    reader=reading.READER,
     rules=rules.RULES,
     dispatch_tokens={"nvidia": rules.DEEPEP_TOKENS},
 )

@@ -3,18 +3,8 @@
 from typing import Any, NamedTuple
 
 from sweep.engines.process import when
+from sweep.engines.reader import quantization_dtype
 from sweep.inputs.documents import figure, section
-
-_QUANTIZATIONS = {
-    "w4a": "int4",
-    "mxfp4": "mxfp4",
-    "fp4": "nvfp4",
-    "fp8": "fp8",
-    "int8": "int8",
-    "awq": "int4",
-    "gptq": "int4",
-}
-"""Our dtype, by the first part that SGLang's name of a quantisation contains."""
 
 
 class ServerInfo(NamedTuple):
@@ -35,7 +25,7 @@ def read_server_info(info: dict[str, Any]) -> ServerInfo:
         replicas, ranks = 1, max(ranks, replicas)
     is_chunked = arguments.get("chunked_prefill_size") != -1
     chunk = figure(arguments, "chunked_prefill_size") if is_chunked else None  # of one rank
-    kv_dtype = _dtype(arguments.get("kv_cache_dtype"))
+    kv_dtype = quantization_dtype(arguments.get("kv_cache_dtype"))
     settings = {
         "model": arguments.get("model_path"),
         "tp": arguments.get("tp_size"),
@@ -45,7 +35,7 @@ def read_server_info(info: dict[str, Any]) -> ServerInfo:
         "expert_balancing": arguments.get("enable_eplb") or None,
         "batch_overlap": arguments.get("enable_two_batch_overlap") or None,
         "kv_dtype": when(kv_dtype == "fp8", kv_dtype),
-        "weight_dtype": _dtype(arguments.get("quantization")),
+        "weight_dtype": quantization_dtype(arguments.get("quantization")),
         "max_batched_tokens": chunk * ranks if chunk else None,
         "max_batch_size": figure(arguments, "max_running_requests"),
         "memory_utilization": figure(arguments, "mem_fraction_static"),
@@ -65,7 +55,3 @@ def read_server_info(info: dict[str, Any]) -> ServerInfo:
     drafts = figure(arguments, "speculative_num_steps")
     drafts = drafts or (figure(arguments, "speculative_num_draft_tokens") or 1) - 1
     return ServerInfo(settings, replicas, speculates, when(speculates, drafts), doubts)
-
-
-def _dtype(method: object) -> str | None:
-    return next((dtype for part, dtype in _QUANTIZATIONS.items() if part in str(method)), None)

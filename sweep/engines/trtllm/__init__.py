@@ -1,7 +1,7 @@
 """TensorRT-LLM."""
 
 from sweep.engines.spec import EngineSpec
-from sweep.engines.trtllm import launch, rules
+from sweep.engines.trtllm import launch, reading, rules
 
 TRTLLM = EngineSpec(
     name="trtllm",
@@ -13,6 +13,7 @@ TRTLLM = EngineSpec(
     router=launch.router,
     image=launch.image,
     checked=f"Options follow the manual of TensorRT-LLM {launch.VERSION}; no parser has read them.",
+    reader=reading.READER,
     rules=rules.RULES,
     only_vendor="nvidia",
     quantizes_on_load=False,

@@ -1,0 +1,1 @@
+"""Shell scripts and commands that users bring. They are read, and never run."""

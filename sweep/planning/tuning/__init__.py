@@ -1,0 +1,1 @@
+"""`tune`: what a running server can carry, and which of its flags are worth changing."""
