@@ -1,19 +1,20 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
 Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, bars, search,
-poisson, cache, simulation, pareto, command, start, plan and scale. docs/performance.md has the
-method.
+poisson, cache, simulation, pareto, command, start, plan, tune and scale. docs/performance.md has
+the method.
 """
 
 import itertools
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -274,10 +275,17 @@ class Command(NamedTuple):
 
 
 def report_commands(*commands: Command, rounds: int) -> None:
-    """They take turns with the imports, and the least time of each counts."""
+    """Each against the imports."""
+    imports, *least = cpu_seconds(commands, rounds)
+    for each, seconds in zip(commands, least, strict=True):
+        report(each.name, seconds / imports, each.target, "times the imports")
+
+
+def cpu_seconds(commands: Sequence[Command], rounds: int) -> np.ndarray:
+    """Of the imports and of each command. They take turns, and the least time of each counts."""
     lines = [
         (["-c", "import jax, xarray"], False),
-        *((["-m", "sweep", *each.line.split()], each.empty_cache) for each in commands),
+        *((["-m", "sweep", *shlex.split(each.line)], each.empty_cache) for each in commands),
     ]
     times = np.zeros((rounds + 1, len(lines)))
     with tempfile.TemporaryDirectory() as folder:
@@ -294,9 +302,7 @@ def report_commands(*commands: Command, rounds: int) -> None:
             )
             assert done.returncode == (2 if "h100-smx" in words else 0), done.stderr
             times[round_, position] = sum(os.times()[2:4]) - sum(before[2:4])
-    imports, *least = times[1:].min(axis=0)
-    for each, seconds in zip(commands, least, strict=True):
-        report(each.name, seconds / imports, each.target, "times the imports")
+    return times[1:].min(axis=0)
 
 
 def start() -> None:
@@ -327,6 +333,22 @@ def plan() -> None:
         ),
         rounds=2,
     )
+
+
+def tune() -> None:
+    """A repeated `tune` with metrics, against a repeated `plan` of that model for that rate."""
+    metrics = f"--metrics {ROOT}/grids/before.prom --metrics {ROOT}/grids/after.prom --interval 900"
+    for model, layout in [
+        ("meta-llama/Llama-3.3-70B-Instruct", "-tp 4 --max-num-seqs 64' --gpu h100-sxm"),
+        ("deepseek-ai/DeepSeek-R1", "-tp 8' --gpu b200 --replicas 2"),
+    ]:
+        lines = (
+            f"plan --model {model} --request-rate 3",
+            f"tune 'vllm serve {model} {layout} {metrics}",
+        )
+        _, planned, tuned = cpu_seconds([Command("", line, 1) for line in lines], rounds=3)
+        detail = f"{tuned:.2f} s against {planned:.2f} s"
+        report(f"tune against plan, {model.partition('/')[2]}", tuned / planned, 1, detail)
 
 
 def pareto() -> None:
@@ -477,6 +499,7 @@ if __name__ == "__main__":
         command,
         start,
         plan,
+        tune,
         scale,
     )
     sections = {job.__name__: job for job in jobs}

@@ -48,6 +48,7 @@ def _options(
     """\b
     sweep plan --model qwen3-32b
     sweep plan --model deepseek-r1 --request-rate 40 --tpot-limit 25ms --launch deploy/
+    sweep tune 'vllm serve Qwen/Qwen3-32B' --gpu h200-sxm --metrics http://localhost:8000/metrics
     sweep run --model qwen3-32b --gpu h100-sxm,b200 --tp 1,2,4 --input-tokens 2k --output-tokens 256
 
     Predict LLM serving latency, throughput and cost over grids of hardware and load.

@@ -25,7 +25,7 @@ def test_a_low_cap_is_the_flag_to_change():
     now, singles = table.iloc[0], table[(table["changes"] == 1) & ~table["changes_precision"]]
     assert (now["change"], now["command"], now["load_gain"]) == ("none", CAPPED, 0)
     assert singles["change"].iloc[0].startswith("--max-num-seqs")
-    assert "at most 16 requests, which is the engine's cap" in notes(table)
+    assert "bound by the engine's cap, 16 requests at once" in notes(table)
     for _, rows in table[1:].groupby("changes_precision"):
         assert rows["load_gain"].is_monotonic_decreasing
     assert table["changes_precision"].is_monotonic_increasing and table["changes_precision"].any()

@@ -22,8 +22,6 @@ FEW_REQUESTS = 30
 FAR_OFF = {"tpot": 1.25, "ttft": 2.0}
 """The factors by which a calibrated prediction may miss the observation without a word."""
 OTHER_MEMORY = 1.15
-CROWDED = 0.7
-"""With this share of its places taken on average, random arrivals often find none."""
 LATENCIES = ("ttft", "tpot")
 
 
@@ -76,17 +74,13 @@ def _capacity(point: Columns, row: pd.Series) -> str:
 
 
 def _bound(point: Columns, code: Bound) -> str:
-    """A queue is a symptom, so this names what makes requests wait."""
-    if code not in (Bound.MAX_LOAD, Bound.TTFT_LIMIT) or "disaggregated" in point.traits:
+    if code not in (Bound.MAX_BATCH_SIZE, Bound.MEMORY, Bound.MAX_LOAD):
         return code.meaning
     sizes = sizes_of(point)
     cap, held = sizes.batch_cap[0], sizes.cache_cap[0]
-    in_flight = predicted(point.replace(request_rate=np.nan, users=np.nan))["concurrency"][0]
-    symptom = "saturation" if code == Bound.MAX_LOAD else code.meaning
-    if in_flight < CROWDED * min(cap, held):
-        return symptom
     limit = "the engine's cap" if cap <= held else "what its KV cache holds"
-    return f"{symptom}: a replica runs at most {min(cap, held):,.0f} requests, which is {limit}"
+    places = f"{limit}, {min(cap, held):,.0f} requests at once on a replica"
+    return f"saturation at {places}" if code == Bound.MAX_LOAD else places
 
 
 def _state(point: Columns, found: pd.Series) -> str:
