@@ -79,10 +79,11 @@ def _show(tuning: "Tuning") -> None:
     if situation.comparison:
         show_texts(tables.comparison(situation.comparison.table))
         say()
-    paragraphs([*tuning.headroom, ""])
+    warnings = [note for note in tuning.cautions if note.startswith("Warning")]
+    paragraphs([*warnings, *tuning.headroom, ""])
     changes, of_precision = rows[~rows["changes_precision"]], rows[rows["changes_precision"]]
     if len(singles := changes[changes["changes"] == 1]):
-        show_texts(tables.changes(singles))
+        show_texts(tables.changes(pd.concat([tuning.table[:1], singles])))
         say()
     paragraphs([tuning.verdict, ""])
     if len(changes):
@@ -91,4 +92,4 @@ def _show(tuning: "Tuning") -> None:
         paragraphs([f"Lower precisions, each alone. {QUALITY}"])
         show_texts(tables.changes(of_precision))
         say()
-    paragraphs(tuning.cautions)
+    paragraphs([note for note in tuning.cautions if note not in warnings])

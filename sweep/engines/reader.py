@@ -121,7 +121,7 @@ class MetricNames(NamedTuple):
     cache: str
     cache_tokens: Callable[[dict[str, str], float, int], float]
     """Those of one attention rank, from a sample's labels and value and the number of samples."""
-    memory_label: str = ""  # of that metric, with the `memory_utilization` in force
+    labels: tuple[str, str] = ("", "")  # of that metric: `memory_utilization` and `kv_dtype`
     accepted: tuple[str, ...] = ()  # a gauge of the tokens of a step, or accepted tokens and steps
 
 
@@ -143,6 +143,7 @@ class Reader:
     metrics: MetricNames
     replaced: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By parameter, the flags that are never written and must go when it changes."""
+    graph_limits: tuple[str, ...] = ()  # the flags of the largest batch that has a CUDA graph
     image: str = ""  # part of the name of an image that starts it without a command
     file_overrides: bool = False  # the command line
 
@@ -170,6 +171,11 @@ def positive(number: float | None) -> float | None:
     return number if number and number > 0 else None
 
 
+def is_above_zero(rank: object) -> bool:
+    """One that is not known is taken as the first."""
+    return str(rank).isdigit() and int(str(rank)) > 0
+
+
 def for_all_ranks(number: float | None, ranks: int) -> float | None:
     """From a figure for each attention rank."""
     return number and number * ranks
@@ -187,7 +193,8 @@ def other_speculation(method: str) -> Doubt:
 
 
 NO_GRAPHS = Doubt("running without CUDA graphs, which slows small batches most")
-GRAPH_SIZES = Doubt("the sizes of CUDA graphs; raise them with the cap on requests")
+GRAPH_LIMIT = Doubt("larger batches, which run without CUDA graphs")
+GRAPH_SIZES = Doubt("the sizes of CUDA graphs", ("max_batch_size",))
 OTHER_KERNELS = Doubt("a choice of kernels; check that they suit any change")
 LORA = Doubt("LoRA adapters")
 CPU_WEIGHTS = Doubt("weights in the host's memory", MEMORY)

@@ -22,14 +22,16 @@ _LAYOUT = ("tp", "pp", "expert_parallel", "attention_dp", "draft_tokens")
 """Points of one set-up that agree in these also share the error that no constant has."""
 
 
-def overestimates(columns: Columns, predicted: pd.DataFrame) -> np.ndarray:
+def overestimates(columns: Columns, predicted: pd.DataFrame, apart: bool = False) -> np.ndarray:
     """By point and draw, the predicted throughput over the real one. `predicted` is from
-    `slopes`. A point without an error bar is taken as certain."""
+    `slopes`. A point without an error bar is taken as certain. With `apart`, no two share the
+    error that no constant has."""
     defined, slopes = columns.definitions, np.nan_to_num(predicted[SLOPES].to_numpy(float))
     table = pd.DataFrame(
         {name: np.broadcast_to(columns[name], columns.shape) for name in (*_SETUP, *_LAYOUT)}
     )
     logs, layouts = np.zeros((len(table), DRAWS), np.float32), table[list(_LAYOUT)].to_numpy()
+    layouts = np.arange(len(table))[:, None] if apart else layouts
     for (model, engine, gpu, serving), rows in table.groupby(list(_SETUP)).indices.items():
         if not (basis := defined.engines[engine].basis):
             continue

@@ -34,7 +34,7 @@ def changes(rows: pd.DataFrame) -> pd.DataFrame:
     """Each with the load that it carries within the SLOs."""
 
     def gain(row: pd.Series) -> str:
-        return "-" if math.isinf(row["load_gain"]) else gain_in_words(row)
+        return "-" if math.isinf(row["load_gain"]) or not row["changes"] else gain_in_words(row)
 
     def bound(row: pd.Series) -> str:
         code = Bound(row["limited_by"])

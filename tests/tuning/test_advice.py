@@ -113,6 +113,32 @@ def test_a_file_of_options_is_changed_in_a_copy():
     assert options["mine"] == {"a": "$HOME `id`"} and Path("o.yml").read_text() == text
 
 
+def test_a_container_gets_its_new_options_and_gpus():
+    docker = "docker run --gpus device=0,1,2,3 -v ~/hub:/hub image"
+    table = tune(f"{docker} trtllm-serve {SMALL} --tp_size 4 --max_batch_size 8")
+    assert table["command"][0].startswith(docker)
+    command = table[table["tp"] < 4]["command"].iloc[0]
+    mount = '--volume="$OPTIONS":"$OPTIONS":ro'
+    assert f'docker run {mount} --gpus "${{GPUS:?}}" -v ~/hub:/hub' in command
+
+
+def test_cuda_graphs_grow_with_the_cap():
+    table = tune(f"sglang serve --model {SMALL} --max-running-requests 16 --cuda-graph-max-bs 16")
+    assert f"--cuda-graph-max-bs {table['max_batch_size'][1]}" in table["command"][1]
+    assert table["max_batch_size"][1] > 16
+
+
+def test_disaggregated_workers_move_to_the_pool_that_binds():
+    sweep.plan(**launched.SPLIT | {"prefill_workers": 3, "decode_workers": 1}, launch="pools")
+    table = tune("pools", input_tokens=200, output_tokens=2000)
+    best = table.iloc[1]
+    assert (best["prefill_workers"], best["decode_workers"]) == (1, 3) and "1P + 3D" in best[
+        "change"
+    ]
+    assert best["load_gain_low"] < best["load_gain"] < best["load_gain_high"]
+    assert best["command"].count("vllm serve") == 2 and "Start 3 of these" in best["command"]
+
+
 def test_what_is_not_modelled_is_not_changed():
     server = f"vllm serve {SMALL} -tp 4 --max-num-batched-tokens 128"
     assert tune(server)["max_batched_tokens"].nunique() > 1 < tune(server)["tp"].nunique()
@@ -186,12 +212,14 @@ def test_an_observation_that_it_cannot_explain_is_warned_of(tmp_path):
     table = sweep.tune(f"vllm serve {SMALL}", metrics=metrics, interval=1000, gpu="h100-sxm")
     assert "could not explain the observed TPOT" in notes(table)
     assert "TPOT of 200 ms was over its SLO" in notes(table)
+    table = sweep.tune(CAPPED, metrics=metrics, interval=10, gpu="h100-sxm")
+    assert "600 requests ran at once, and the command allows 16" in notes(table)
 
 
 @pytest.mark.parametrize(
     ("name", "seconds", "server"),
     [
-        ("vllm-0.21-minimax-conc32", 947, "vllm serve {} -tp 4 --kv-cache-dtype fp8"),
+        ("vllm-0.21-minimax-conc32", 947, "vllm serve {} -tp 4"),
         ("sglang-minimax-conc32", 1542, "sglang serve --model {} --tp 4 --kv-cache-dtype fp8_e4m3"),
     ],
 )
@@ -199,6 +227,7 @@ def test_real_servers_are_matched(reference, name, seconds, server):
     metrics = sorted((reference / "servers/metrics").glob(f"{name}.*"), reverse=True)
     server = server.format("MiniMaxAI/MiniMax-M2.5")
     table = sweep.tune(server, metrics=metrics, interval=seconds, gpu="gb300")
+    assert table["kv_dtype"][0] == "fp8" and "Warning" not in notes(table)
     assert table["request_rate"][0] == pytest.approx(1571 / seconds)
     for metric in ("ttft", "tpot"):
         assert table[metric][0] == pytest.approx(

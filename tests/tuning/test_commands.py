@@ -1,6 +1,7 @@
 """Reading a server from commands, scripts and manifests."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -148,6 +149,49 @@ def test_what_may_be_set_otherwise_is_named(monkeypatch):
     assert found.notes[0].endswith(": N, TP.") and "$MORE" in found.notes[1]
 
 
+@pytest.mark.parametrize(
+    ("script", "replicas", "warning"),
+    [
+        ("{0} --port 1 &\n{0} --port 2", 2, ""),
+        ("if [ -t 1 ]; then {0}; else {0} > log; fi", 1, ""),
+        ("for n in 0 1 2; do {0} & done", 1, "a loop"),
+        ("f() {{ {0}; }}; f; f", 1, "a function"),
+        ("{0} -dp 2 --data-parallel-rank 0 &\n{0} -dp 2 --data-parallel-rank 1", 2, "each rank"),
+    ],
+)
+def test_replicas_are_counted_or_asked_for(script, replicas, warning):
+    found = read(script.format(f"vllm serve {SMALL}"))
+    assert found.parameters["replicas"] == replicas
+    assert warning in found.notes[0] if warning else not found.notes
+
+
+def test_a_yaml_file_may_be_spelled_as_the_flags_are():
+    speculation = """speculative-config: '{"num_speculative_tokens": 2}'"""
+    Path("c.yaml").write_text(f"{speculation}\nno-enable-prefix-caching: true")
+    command = f"vllm serve {SMALL} --config c.yaml"
+    assert settings(command, "draft_tokens", "prefix_hit_rate") == (2, 0)
+
+
+def test_a_quantisation_of_no_known_type_is_named():
+    assert "modelopt, unless weight_dtype" in read(f"vllm serve {SMALL} -q modelopt").notes[0]
+
+
+def test_a_stretched_context_is_taken_as_it_runs():
+    assert tune("vllm serve Qwen/Qwen3-8B --max-model-len 131072")["max_context"][0] == 131072
+
+
+@pytest.mark.parametrize(
+    "script",
+    [f'API_KEY={KEY}\nexec {{}} --api-key "$API_KEY"', f"export VLLM_API_KEY={KEY} A=1\n{{}}"],
+)
+def test_no_new_command_starts_without_the_key(script):
+    command = tune(script.format(f"vllm serve {SMALL}"))["command"][0]
+    assert "exec" not in command and ("which sets VLLM_API_KEY, A" in command) == ("A=1" in script)
+    assert launched.run("bash", "-c", command, API_KEY="k", VLLM_API_KEY="k").words[0] == "vllm"
+    with pytest.raises(subprocess.CalledProcessError):
+        launched.run("bash", "-c", command)
+
+
 def test_nothing_is_run():
     script = f"touch a\nX=$(touch b)\nvllm serve {LLAMA} -tp 4 --host `touch c` --port <(touch d)"
     assert tune(script)["command"][0].endswith("--host `touch c` --port <(touch d)")
@@ -181,6 +225,13 @@ def test_a_fault_is_named(command, message):
         read(command)
 
 
+def test_what_the_user_gives_is_written_into_the_command():
+    command = f"vllm serve {SMALL} -tp 4 --max-num-seqs 32"
+    assert tune(command, tp=4, max_batch_size=32)["command"][0] == command
+    changed = tune(command, tp=2, max_batch_size=512, kv_dtype="fp8")["command"][0]
+    assert changed == f"vllm serve {SMALL} -tp 2 --max-num-seqs 512 --kv-cache-dtype fp8"
+
+
 def test_what_the_user_gives_is_not_read():
     both = f"vllm serve {LLAMA} -tp $(nproc); vllm serve {SMALL}"
     assert tune(both, model=LLAMA, tp=4)["fleet_gpus"][0] == 4
@@ -192,6 +243,8 @@ def test_what_the_user_gives_is_not_read():
         f"HF_TOKEN={KEY} vllm serve {SMALL} --api-key {KEY} {KEY}2 --hf_token={KEY} -tp 1",
         f"K={KEY}\nMY_SECRET={KEY}\nvllm serve {SMALL} --api-key $K --x $MY_SECRET",
         f"vllm serve {SMALL} --x ${{HF_TOKEN:-{KEY}}} --api-key $(echo {KEY}) --y hf_{KEY}{KEY}",
+        f"REDIS_PASS={KEY} HF_TOKEN_READ={KEY} OTLP_HEADERS=team={KEY} vllm serve {SMALL}",
+        f"vllm serve --hf-token {KEY} {SMALL} ${{USE_AUTH:+--api-key {KEY}}} $(f --token {KEY})",
         f"docker run -e HF_TOKEN={KEY} --env=AWS_ACCESS_KEY_ID={KEY} vllm/vllm-openai {SMALL}",
         f"""vllm serve {SMALL} --extra '{{"a": {{"secret_key": "{KEY}"}}}}' """
         f"--otlp http://me:{KEY}@host/ --tokenizer 'https://host/t?sig={KEY}'",
@@ -240,7 +293,7 @@ def test_the_new_command_keeps_all_else_and_demands_its_key():
     cap = f"--max_num_seqs={row['max_batch_size']}"
     assert ran.words == ["vllm", "serve", SMALL, cap, "--api-key", "mine", *rest]
     assert ran.environment["A"] == "x y" and not Path("owned").exists()
-    with pytest.raises(Exception, match="non-zero"):
+    with pytest.raises(subprocess.CalledProcessError):
         launched.run("bash", "-c", row["command"])
 
 

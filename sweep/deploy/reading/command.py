@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -12,10 +13,13 @@ from sweep.engines.reader import Given
 from sweep.engines.registry import ENGINES, REAL_ENGINES
 from sweep.engines.spec import EngineSpec
 from sweep.inputs.errors import fold
+from sweep.inputs.shell.secrets import demanded
 from sweep.inputs.shell.words import in_here_document, is_known, spelled, unknown
 
 _SWITCH = re.compile(r"--(no|enable|disable|enforce|trust)[-_]|--headless")
 _FLAG = re.compile(r"--?[a-zA-Z]")
+_NEGATION = re.compile("(--)?no[-_]")
+_OPTIONS = unknown("$OPTIONS")
 _ONLY_MENTION = ("echo", "printf", "pkill", "pgrep", "grep", "which", "type", "command", "test")
 _NO_SERVER = ("disaggregated", "--help", "-h", "--version")
 
@@ -43,7 +47,7 @@ class Command:
     def given(self) -> Given:
         """Its settings, wherever they stand."""
         typed = [(argument.flag, argument.value) for argument in self.arguments]
-        filed = [(_flag_named(self.engine, key), value) for key, value in self.options.items()]
+        filed = [_option(self.engine, key, value) for key, value in self.options.items()]
         values: dict[str, Any] = {}
         for flag, value in typed + filed if self.engine.reader.file_overrides else filed + typed:
             earlier = values.get(fold(flag))
@@ -63,14 +67,22 @@ class Command:
         flag, *path = name.split(".")
         if path:
             value = _with_entry(self.given.table(flag), path, value) or None
-        keys = [key for key in self.options if fold(_flag_named(self.engine, key)) == fold(flag)]
+        keys = [
+            key for key in self.options if fold(_option(self.engine, key, True)[0]) == fold(flag)
+        ]
         if not keys and (flag.startswith("-") or value is None):
             return self._with_argument(flag, value)
-        options = {key: own for key, own in self.options.items() if key not in keys[1:]}
-        options = _with_entry(options, keys[:1] or [flag], value)
-        changed = replace(self._with_argument(flag, None), options=options, has_new_options=True)
-        file_flag = self.options_flag or self.engine.reader.file_flags[0]
-        return changed._with_argument(file_flag, unknown("$OPTIONS"))
+        kept = next((key for key in keys if not _NEGATION.match(str(key))), flag.lstrip("-"))
+        options = {key: own for key, own in self.options.items() if key == kept or key not in keys}
+        changed = replace(
+            self._with_argument(flag, None), options=_with_entry(options, [kept], value)
+        )
+        if not self.has_new_options:
+            mount = f"--volume={_OPTIONS}:{_OPTIONS}:ro"
+            changed = replace(changed, start=_for_docker(self.start, mount), has_new_options=True)
+        return changed._with_argument(
+            self.options_flag or self.engine.reader.file_flags[0], _OPTIONS
+        )
 
     def _with_argument(self, flag: str, value: Any) -> "Command":
         places = [n for n, own in enumerate(self.arguments) if fold(own.flag) == fold(flag)]
@@ -87,10 +99,19 @@ class Command:
         places = [n for n, word in enumerate(start) if word.startswith(f"{name}=")]
         if places:
             start[places[0]] = f"{name}={value}"
-        elif value and {"docker", "podman"} & set(start) and "run" in start:
-            start.insert(start.index("run") + 1, f"--env={name}={value}")
+        elif value and _is_docker(start):
+            start = list(_for_docker(start, f"--env={name}={value}"))
         elif value:
             start.insert(0, f"{name}={value}")
+        return replace(self, start=tuple(start))
+
+    def on_other_gpus(self) -> "Command":
+        """Any choice of GPUs in it becomes a variable that the user must set."""
+        start = []
+        for before, word in pairwise(("", *self.start)):
+            choice = re.match(r".*_VISIBLE_DEVICES=|--gpus=", word)
+            is_choice = (choice or before == "--gpus") and not word.endswith("all")
+            start.append((choice[0] if choice else "") + demanded("GPUS") if is_choice else word)
         return replace(self, start=tuple(start))
 
     def __str__(self) -> str:
@@ -107,6 +128,18 @@ class Command:
 def as_json(value: Any, indent: int | None = None) -> str:
     """It keeps the marks around unknown parts."""
     return json.dumps(value, indent=indent, ensure_ascii=False, default=str)
+
+
+def _is_docker(start: Sequence[str]) -> bool:
+    return bool({"docker", "podman"} & set(start)) and "run" in start
+
+
+def _for_docker(start: Sequence[str], option: str) -> tuple[str, ...]:
+    """With an option of `docker run`, if that is what starts the server."""
+    if not _is_docker(start):
+        return tuple(start)
+    place = start.index("run") + 1
+    return (*start[:place], option, *start[place:])
 
 
 def _spelled_assignment(word: str) -> str:
@@ -140,6 +173,7 @@ def command_in(words: list[str]) -> Command | None:
     """That of the engine which some words start, if they start one."""
     if not words or words[0] in _ONLY_MENTION:
         return None
+    words = words[words[0] == "exec" :]  # Pasted, it would close the terminal.
     engines = [ENGINES[name] for name in REAL_ENGINES]
     for find_end in (_end_of_program, _end_of_image):
         for engine in engines:
@@ -182,10 +216,8 @@ def _arguments(engine: EngineSpec, words: list[str]) -> tuple[Argument, ...]:
             found.append(_argument((word,), flag, name, text))
         elif left and not _FLAG.match(left[-1]) and not _SWITCH.match(flag):
             found.append(_argument((word, left[-1]), flag, name, left.pop()))
-        elif re.match("--no[-_]", flag):
-            found.append(Argument((word,), _flag_named(engine, f"--{flag[5:]}"), False))
         else:
-            found.append(Argument((word,), flag, True))
+            found.append(Argument((word,), *_option(engine, flag, True)))
     model_flag = engine.reader.model_flag
     plain = [n for n, own in enumerate(found) if not own.flag and (not n or is_known(own.words[0]))]
     if plain and (plain[0] == 0 or all(own.flag != model_flag for own in found)):
@@ -195,12 +227,27 @@ def _arguments(engine: EngineSpec, words: list[str]) -> tuple[Argument, ...]:
 
 def _argument(words: tuple[str, ...], flag: str, name: str, text: str) -> Argument:
     """vLLM takes a table as JSON, or entry by entry: `--speculative-config.method mtp`."""
-    path, value = name.split(".")[1:], text
+    if path := name.split(".")[1:]:
+        return Argument(words, flag, _with_entry({}, path, _from_json(text)))
+    return Argument(words, flag, _as_table(text))
+
+
+def _option(engine: EngineSpec, name: str, value: Any) -> tuple[str, Any]:
+    """The flag and the value that a switch, or an entry of the YAML file, stands for."""
+    if value is True and (negation := _NEGATION.match(str(name))):
+        return _flag_named(engine, f"--{name[negation.end() :]}"), False
+    return _flag_named(engine, name), _as_table(value)
+
+
+def _as_table(value: Any) -> Any:
+    return _from_json(value) if isinstance(value, str) and value.lstrip()[:1] == "{" else value
+
+
+def _from_json(text: str) -> Any:
     try:
-        value = json.loads(text) if path or text.lstrip().startswith("{") else text
+        return json.loads(text)
     except (ValueError, RecursionError):
-        value = text
-    return Argument(words, flag, _with_entry({}, path, value) if path else value)
+        return text
 
 
 def _flag_named(engine: EngineSpec, name: str) -> str:

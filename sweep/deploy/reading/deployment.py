@@ -19,6 +19,8 @@ from sweep.inputs.parameters import OFFLOADS, PARAMETERS
 from sweep.inputs.shell.words import is_known, shown
 
 _OF_THE_PREFILL_POOL = (*OFFLOADS, "prefix_hit_rate")
+_NOT_WRITTEN_BACK = {"weight_dtype", "prefix_hit_rate", "serving"}
+"""A user who gives these tells us of the server, and asks for no change of its flags."""
 _PROBED_SHARE = 0.99
 
 
@@ -26,7 +28,8 @@ class Deployment(NamedTuple):
     """One pool, or a prefill pool and a decode pool."""
 
     parameters: dict[str, Any]
-    commands: list[Command]  # of each pool, the one that decodes last
+    overridden: dict[str, Any]  # what the flags say, or None, where the user has said otherwise
+    launches: list[Launch]  # of each pool, the one that decodes last
     copies: int  # the replicas that each of the last one's commands starts
     free_share: float | None  # which takes the place of memory_utilization
     fixed: set[str]  # the parameters that are not to be changed
@@ -35,7 +38,7 @@ class Deployment(NamedTuple):
     @property
     def served_names(self) -> list[str]:
         """What its metrics may call the model."""
-        return _names(self.commands[-1])
+        return _names(self.launches[-1].command)
 
 
 class _Pool(NamedTuple):
@@ -58,16 +61,27 @@ def read_deployment(source: PathLike, asked: Grid) -> Deployment:
 
     parameters = {n: v for n, v in decode.settings.items() if n in PARAMETERS} | parameters
     parameters |= _with_prefill(prefill[0], decode) if prefill else {"replicas": _replicas(decode)}
+    flagged = {flag.parameter for flag in engine.flags} - _NOT_WRITTEN_BACK
+    overridden = {
+        name: parameters[name]
+        for name in parameters.keys() & asked.values.keys()
+        if name.removeprefix("prefill_") in flagged
+    }
     parameters = {n: v for n, v in parameters.items() if v is not None and n not in asked.values}
     doubts = [doubt for pool in pools for doubt in _doubts(pool)]
+    method = launch.command.given["weight_dtype"]
+    if method and not (model.quantization or "weight_dtype" in parameters | asked.values):
+        text = f"the quantisation {shown(str(method))}, unless weight_dtype gives its type"
+        doubts.append(Doubt(text, ("weight_dtype",)))
     free_share = None if "memory_utilization" in asked.values else decode.settings.get("free_share")
     return Deployment(
         parameters=parameters,
-        commands=[pool.launch.command for pool in pools],
+        overridden=overridden,
+        launches=[pool.launch for pool in pools],
         copies=decode.settings.get("copies", 1),
         free_share=free_share,
         fixed={name for doubt in doubts for name in doubt.fixes},
-        notes=_notes(launches, doubts),
+        notes=_notes(launches, doubts, "replicas" in asked.values),
     )
 
 
@@ -100,19 +114,15 @@ def _of_one_model(launches: list[Launch], asked: Grid) -> list[Launch]:
 
 
 def _pool(launch: Launch, asked: Grid) -> _Pool:
-    engine, given = launch.command.engine, launch.command.given
+    engine = launch.command.engine
     flagged = [flag.parameter for flag in engine.flags if flag.parameter not in ("", "serving")]
     settings = {}
     for name in dict.fromkeys([*flagged, *engine.reader.readings]):
-        if name in asked.values or (name == "ranks" and "attention_dp" in asked.values):
-            continue
-        with place(launch.where):
-            reading = engine.reader.readings.get(name)
-            value = reading(given) if reading else _plain_value(given, name)
-            if name in PARAMETERS and value is not None:
-                with place(given.name(name)):
-                    value = read_one(name, value, asked.definitions)
-        settings[name] = value
+        try:
+            settings[name] = _setting(launch, name, asked)
+        except InputError:
+            if name not in asked.values:
+                raise
     role = settings.get("role") or "serve"
     gpus, disk = launch.comments.gpus, launch.comments.disk_cache
     settings["gpu"] = gpus.get(role) or gpus.get("")
@@ -120,6 +130,15 @@ def _pool(launch: Launch, asked: Grid) -> _Pool:
         replica_gpus = settings.get("tp", 1) * settings.get("pp", 1)
         settings["disk_cache"] = read_one("disk_cache", disk, asked.definitions) / replica_gpus
     return _Pool(launch, settings)
+
+
+def _setting(launch: Launch, name: str, asked: Grid) -> Any:
+    given, reading = launch.command.given, launch.command.engine.reader.readings.get(name)
+    with place(launch.where):
+        value = reading(given) if reading else _plain_value(given, name)
+        with place(given.name(name)):
+            is_checked = name in PARAMETERS and value is not None
+            return read_one(name, value, asked.definitions) if is_checked else value
 
 
 def _plain_value(given: Given, name: str) -> Any:
@@ -142,7 +161,8 @@ def _pools(servers: list[_Pool]) -> list[_Pool]:
                 f"{server.launch.where}: it starts servers that differ in "
                 f"{listing(differing or ['their engine'])}. Give the command of one, with replicas."
             )
-        count = first.launch.replicas + server.launch.replicas
+        is_instead = "a branch" in first.launch.statement.within & server.launch.statement.within
+        count = first.launch.replicas + (0 if is_instead else server.launch.replicas)
         by_role[role] = first._replace(launch=first.launch._replace(replicas=count))
     if sorted(by_role) not in (["serve"], ["decode", "prefill"]):
         raise InputError(
@@ -217,12 +237,20 @@ def _doubts(pool: _Pool) -> list[Doubt]:
     return doubts
 
 
-def _notes(launches: list[Launch], doubts: list[Doubt]) -> list[str]:
+def _notes(launches: list[Launch], doubts: list[Doubt], knows_replicas: bool) -> list[str]:
     notes = []
     if doubts:
         notes.append(f"Not modelled: {'; '.join(dict.fromkeys(d.text for d in doubts))}.")
-    if assumed := sorted({name for launch in launches for name in launch.assumed}):
-        notes.append(f"These are taken at their defaults, and may be set: {listing(assumed)}.")
+    within = {block for launch in launches for block in launch.statement.within}
+    if (repeating := sorted(within - {"a branch", "a shell"})) and not knows_replicas:
+        notes.append(
+            f"Warning: the server is started by {' and '.join(repeating)}, and counted once. If "
+            "more run, give replicas."
+        )
+    if assumed := sorted({name for launch in launches for name in launch.statement.assumed}):
+        notes.append(
+            f"Taken at their defaults, whatever a branch or the caller sets: {listing(assumed)}."
+        )
     plain = (own.words[0] for one in launches for own in one.command.arguments if not own.flag)
     if further := sorted({shown(w) for w in plain if re.match(r"\$\{?[\w@*]", shown(w))}):
         notes.append(f"Any flags in {listing(further)} are not known, and so not counted.")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from sweep.deploy.reading.command import Command, as_json
 from sweep.engines.process import values_of
 from sweep.engines.server import Server, Template
-from sweep.inputs.shell.words import shown, unknown
+from sweep.inputs.shell.secrets import demanded
+from sweep.inputs.shell.words import shown
 
 
 class Edited(NamedTuple):
@@ -24,13 +25,17 @@ def edited(command: Command, before: Server, after: Server, changed: Collection[
     replaced = [flag for name in changed for flag in engine.reader.replaced.get(name, ())]
     edits = {flag: new.get(flag) for flag in replaced} | dict(_differences(old, new))
     edits = {flag: v for flag, v in edits.items() if v is not None or _has(command, flag)}
+    for flag in engine.reader.graph_limits if "max_batch_size" in changed else ():
+        if 0 < (command.given.number(flag) or 0) < after.capacity.max_sequences:
+            edits[flag] = after.capacity.max_sequences
     for flag, value in edits.items():
         command = command.with_flag(flag, value)
     variables, new_variables = (engine.process(server).environment for server in (before, after))
     for name, value in _differences(variables, new_variables):
         command = command.with_variable(name, value)
 
-    named = [flag.name for flag in engine.flags if flag.parameter in changed]
+    meant = {*changed, "attention_dp"} if "tp" in changed else changed
+    named = [flag.name for flag in engine.flags if flag.parameter in meant]
     named += [engine.reader.model_flag, *(flag for flag in replaced if flag not in new)]
     main = [flag for flag in edits if flag in named or flag.partition(".")[0] in named]
     return Edited(command, [_in_words(flag, edits[flag]) for flag in main or edits])
@@ -66,12 +71,12 @@ def _demanding(value: Any) -> Any:
     if not isinstance(value, Template):
         return value
     template = string.Template(value)
-    return template.substitute({n: unknown(f"${{{n}:?}}") for n in template.get_identifiers()})
+    return template.substitute({name: demanded(name) for name in template.get_identifiers()})
 
 
 def _in_words(flag: str, value: Any) -> str:
     if value is None:
-        return f"no {flag}"
+        return f"removing {flag}"
     text = shown(value if isinstance(value, str) else as_json(value))
     if not flag.startswith("-"):
         return f"{flag}: {text}"

@@ -19,6 +19,7 @@ from sweep.inputs.shell.words import shown
 
 MAX_BYTES = 4 * 2**20
 _POLICIES = {"cache_aware": "cache-aware", "round_robin": "round-robin"}
+_AUTOSCALER = re.compile(r"kind: *(HorizontalPodAutoscaler|ScaledObject)")
 _CURE = "Give the command that starts vLLM, SGLang or TensorRT-LLM, or a file that has it."
 
 
@@ -28,7 +29,8 @@ class Launch(NamedTuple):
     command: Command
     replicas: int
     where: str
-    assumed: set[str]  # variables
+    statement: Statement
+    is_alone: bool  # nothing stands around its command
     comments: Comments
 
 
@@ -78,7 +80,10 @@ def _in_text(text: str, folder: Path, where: str) -> Launches:
                     command = _with_options(command, statement, folder)
                 if not command.engine.reader.is_follower(command.given):
                     count = container.replicas * comments.replicas
-                    servers.append(Launch(command, count, own_place, statement.assumed, comments))
+                    statement.within.update(["an autoscaler"] if _AUTOSCALER.search(text) else [])
+                    around = container.name, statement.exported, statement.within
+                    is_alone = len(container.script.statements) == 1 and not any(around)
+                    servers.append(Launch(command, count, own_place, statement, is_alone, comments))
     return Launches(servers, routing)
 
 
@@ -103,7 +108,9 @@ def _with_options(command: Command, statement: Statement, folder: Path) -> Comma
     path = shown(str(command.given[flag]))
     name = file_key(path)
     text = statement.files.get(name)
-    nearby = [file for file in (folder / path, folder / name) if os.path.isfile(file)]
+    nearby = [
+        file for file in (folder / os.path.expanduser(path), folder / name) if os.path.isfile(file)
+    ]
     if text is None and not nearby:
         raise InputError(f"{flag}: its file {quote(path)} is not here. Copy it to {folder / name}.")
     with place(path):

@@ -11,7 +11,7 @@ from sweep.engines.registry import ENGINES, REAL_ENGINES
 from sweep.inputs.documents import section
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.shell.script import Script, file_key
-from sweep.inputs.shell.secrets import is_secret
+from sweep.inputs.shell.secrets import demanded, is_secret
 from sweep.inputs.shell.words import unknown
 
 _MANIFEST = re.compile(r'(?m)^(services|apiVersion|kind) *:|^[ {]*"(services|apiVersion)":')
@@ -153,6 +153,8 @@ def _environment(container: dict[str, Any], maps: dict[str, dict[str, Any]]) -> 
         mapped = maps.get(str(reference.get("name")), {}).get(str(reference.get("key")))
         if (value := entry.get("value", mapped)) is not None:
             variables[str(entry.get("name"))] = _filled(value, variables)
+        elif is_secret(name := str(entry.get("name"))):
+            variables[name] = demanded(name)
     return variables
 
 

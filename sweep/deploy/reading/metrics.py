@@ -36,6 +36,7 @@ class Observation(NamedTuple):
     tokens_per_step: float  # of a request, with speculative decoding
     cache_tokens: float  # of one attention rank
     memory_utilization: float
+    has_fp8_cache: bool
 
     @property
     def request_rate(self) -> float:
@@ -165,6 +166,7 @@ def _observation(window: _Window, names: MetricNames) -> Observation:
     # SGLang has no counter of hits until there is one.
     hits = [window.ratio(*pair) for pair in names.hits if pair[0] in window.after.samples]
     cache = window.after.samples.get(names.cache)
+    share, dtype = (cache[0].labels.get(label, "") if cache else "" for label in names.labels)
     return Observation(
         seconds=window.seconds,
         requests=requests,
@@ -177,7 +179,8 @@ def _observation(window: _Window, names: MetricNames) -> Observation:
         tpot=window.mean(*names.tpot),
         tokens_per_step=_tokens_per_step(window, names),
         cache_tokens=_cache_tokens(window.after, names),
-        memory_utilization=_number(cache[0].labels.get(names.memory_label) if cache else None),
+        memory_utilization=_number(share),
+        has_fp8_cache=dtype.startswith("fp8"),
     )
 
 

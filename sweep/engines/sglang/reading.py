@@ -90,12 +90,12 @@ READER = Reader(
         "disk_cache": _disk_cache,
         "prefix_hit_rate": lambda g: 0 if g.is_on("--disable-radix-cache") else None,
     },
-    is_follower=lambda g: str(g["--node-rank"]).isdigit() and g.is_on("--node-rank"),
+    is_follower=lambda g: reader.is_above_zero(g["--node-rank"]),
     unmodelled={
         "--disable-cuda-graph": reader.NO_GRAPHS,
         "--disable-decode-cuda-graph": reader.NO_GRAPHS,
-        "--cuda-graph-max-bs": reader.GRAPH_SIZES,
-        "--cuda-graph-max-bs-decode": reader.GRAPH_SIZES,
+        "--cuda-graph-max-bs": reader.GRAPH_LIMIT,
+        "--cuda-graph-max-bs-decode": reader.GRAPH_LIMIT,
         "--enable-torch-compile": Doubt("compiled kernels"),
         "--moe-runner-backend": reader.OTHER_KERNELS,
         "--attention-backend": reader.OTHER_KERNELS,
@@ -111,6 +111,7 @@ READER = Reader(
         "--stream-interval": Doubt("streaming several tokens at a time"),
     },
     doubts=_doubts,
+    graph_limits=("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode"),
     replaced={
         "tp": ("--dp-size", "--enable-dp-attention"),
         "attention_dp": ("--dp-size", "--enable-dp-attention"),

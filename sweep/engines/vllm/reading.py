@@ -61,6 +61,8 @@ def _doubts(given: Given) -> list[Doubt]:
         doubts.append(reader.UNCHUNKED)
     if given.is_off("--async-scheduling"):
         doubts.append(Doubt("scheduling that does not overlap the steps"))
+    if given["--data-parallel-rank"] is not None:
+        doubts.append(Doubt("a command for each rank", reader.LAYOUT))
     if _method(given).startswith(_WITHOUT_A_MODEL):
         doubts.append(reader.other_speculation(_method(given)))
     for connector in _connectors(given.table("serving")):
@@ -92,6 +94,7 @@ READER = Reader(
         "-tp": "--tensor-parallel-size",
         "-pp": "--pipeline-parallel-size",
         "-dp": "--data-parallel-size",
+        "-dpn": "--data-parallel-rank",
         "-dcp": "--decode-context-parallel-size",
         "-pcp": "--prefill-context-parallel-size",
         "-ep": "--enable-expert-parallel",
@@ -116,10 +119,10 @@ READER = Reader(
         "host_cache": _host_cache,
         "prefix_hit_rate": lambda g: 0 if g.is_off("prefix_hit_rate") else None,
     },
-    is_follower=lambda g: g.is_on("--headless"),
+    is_follower=lambda g: g.is_on("--headless") or reader.is_above_zero(g["--data-parallel-rank"]),
     unmodelled={
         "--enforce-eager": reader.NO_GRAPHS,
-        "--max-cudagraph-capture-size": reader.GRAPH_SIZES,
+        "--max-cudagraph-capture-size": reader.GRAPH_LIMIT,
         "--cudagraph-capture-sizes": reader.GRAPH_SIZES,
         "--compilation-config": Doubt("its choices of graphs and fusions"),
         "--moe-backend": reader.OTHER_KERNELS,
@@ -135,6 +138,7 @@ READER = Reader(
         "--data-parallel-size-local": Doubt("how ranks lie on hosts", reader.LAYOUT),
     },
     doubts=_doubts,
+    graph_limits=("--max-cudagraph-capture-size",),
     replaced={"tp": ("--data-parallel-size",), "draft_tokens": ("--spec-tokens",)},
     metrics=MetricNames(
         prefix="vllm",
@@ -153,7 +157,7 @@ READER = Reader(
         ),
         cache="cache_config_info",
         cache_tokens=_cache_tokens,
-        memory_label="gpu_memory_utilization",
+        labels=("gpu_memory_utilization", "cache_dtype"),
         accepted=("spec_decode_num_accepted_tokens_total", "spec_decode_num_drafts_total"),
     ),
 )

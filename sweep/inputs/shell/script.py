@@ -10,15 +10,16 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from sweep.inputs.errors import InputError
-from sweep.inputs.shell.secrets import is_secret, without_secrets
+from sweep.inputs.shell.secrets import code_without, is_secret, without_secrets
 from sweep.inputs.shell.words import BREAK, broken_at_spaces, is_known, shown, unknown
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
-_CONDITIONAL = (
-    *("if_statement", "elif_clause", "else_clause", "case_item"),
-    *("for_statement", "c_style_for_statement", "while_statement"),
-)
+_BLOCKS = {
+    **dict.fromkeys(("if_statement", "elif_clause", "else_clause", "case_item"), "a branch"),
+    **dict.fromkeys(("for_statement", "c_style_for_statement", "while_statement"), "a loop"),
+    "function_definition": "a function",
+}
 _VARIABLE = re.compile(r"\$\{?(\w+|@)(?:\[[@*]\])?(?:(:?[-=?]).*)?\}?", re.DOTALL)
 
 
@@ -29,6 +30,8 @@ class Statement(NamedTuple):
     variables: dict[str, str]  # as they then stand
     files: dict[str, str]  # the text of those that were written before it, by `file_key`
     assumed: set[str]  # the variables in it that may be set otherwise when it is run
+    exported: list[str]  # the names of those in its environment
+    within: set[str]  # such as "a loop"
 
 
 def file_key(path: str) -> str:
@@ -41,7 +44,8 @@ class Script:
 
     def __init__(self, variables: Mapping[str, str] = {}, files: Mapping[str, str] = {}) -> None:
         self.variables = {name: text for name, text in variables.items() if not is_secret(name)}
-        self.files = dict(files)
+        self.files, self._exported = dict(files), list(variables)
+        self._within: list[str] = []
         self.statements: list[Statement] = []
         self._rests_on: dict[str, set[str]] = {}  # by variable, those that were assumed for it
         self._assumed: set[str] = set()  # for the statement at hand
@@ -66,9 +70,13 @@ class Script:
             if PurePosixPath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c[a-z]*", flag):
                 text, *arguments = words[place + 2 :]
                 self.variables["@"] = BREAK.join(arguments[1:])
-                return self.read(shown(text))
+                self._within.append("a shell")
+                self.read(shown(text))
+                self._within.pop()
+                return self
         own = dict(self.variables), dict(self.files), set(self._assumed)
-        self.statements.append(Statement(without_secrets(list(words)), *own))
+        around = list(dict.fromkeys(self._exported)), set(self._within)
+        self.statements.append(Statement(without_secrets(list(words)), *own, *around))
         return self
 
     def _visit(self, node: Node) -> None:
@@ -78,20 +86,25 @@ class Script:
             self._command(node)
         elif node.type == "redirected_statement":
             self._redirected(node)
-        elif node.type in _CONDITIONAL:
-            self._conditional(node)
+        elif node.type in _BLOCKS:
+            self._block(node)
         else:
+            if node.type == "declaration_command" and node.children[0].type == "export":
+                names = (re.match(r"\w+", _source(child)) for child in node.named_children)
+                self._exported += [name[0] for name in names if name]
             for child in node.named_children:
                 self._visit(child)
 
-    def _conditional(self, node: Node) -> None:
-        """What a branch or a loop sets holds only within it."""
+    def _block(self, node: Node) -> None:
+        """What a branch or a loop sets holds only within it. A function is taken to be called."""
         before = dict(self.variables)
+        self._within.append(_BLOCKS[node.type])
         for child in node.named_children:
             if child.type in ("elif_clause", "else_clause"):
                 self._restore(before)
             self._visit(child)
-        self._restore(before)
+        if self._within.pop() != "a function":
+            self._restore(before)
 
     def _restore(self, variables: dict[str, str]) -> None:
         changed = (name for name, text in variables.items() if self.variables.get(name) != text)
@@ -171,7 +184,7 @@ class Script:
         if node.type == "variable_assignment":
             return "".join(self._text(part, quoted=True) for part in node.children)
         if node.type in ("ansi_c_string", "process_substitution"):
-            return unknown(source, quoted=False)
+            return code_without(source, quoted=False)
         return re.sub(r"\\(.)", r"\1", source)
 
     def _within_quotes(self, node: Node) -> str:
@@ -187,19 +200,19 @@ class Script:
     def _expanded(self, node: Node, quoted: bool) -> str:
         source = _source(node).lstrip()
         if not (match := _VARIABLE.fullmatch(source)):
-            return unknown(source, quoted)
-        name, operator = match[1], match[2] or ""
+            return code_without(source, quoted)
+        name, operator = match[1], (match[2] or "")[-1:]
         if is_secret(name):
             return unknown(f"${{{name}}}", quoted)
         text = self.variables.get(name)
         self._assumed |= self._rests_on.get(name, set())
-        if not text and operator.endswith(("-", "=")):
+        if not text and operator in ("-", "="):
             text = "".join(self._text(part, quoted=True) for part in node.named_children[1:])
             self._assumed.add(name if name.isidentifier() else f"${name}")
-            if operator.endswith("="):
+            if operator == "=":
                 self._set(name, text)
         if text is None:
-            return unknown(source, quoted)
+            return code_without(source, quoted)
         return text if quoted else broken_at_spaces(text)
 
 

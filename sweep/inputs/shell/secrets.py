@@ -7,6 +7,7 @@ from typing import Any
 from sweep.inputs.shell.words import is_known, shown, unknown
 
 _NAME = re.compile(r"(?i)secret|passw|credential|authorization|(keys?|token|auth)([-_]\w\w?)?$")
+_VARIABLE = re.compile(r"([A-Z\d]+_)*(KEYS?|TOKEN|PASS|PWD|AUTH|HEADERS?|COOKIE|DSN)(_[A-Z\d]+)*")
 _ASSIGNMENT = re.compile(r"([\w.-]+)=")
 _IN_JSON = re.compile(r"""((["'])([\w.-]+)\2\s*:\s*(["']))((?:\\.|(?!\4).)*)""")
 _BY_FORM = {
@@ -18,7 +19,13 @@ _BY_FORM = {
 
 def is_secret(name: str) -> bool:
     """Whether a flag, a variable or a key of this name holds one."""
-    return bool(_NAME.search(name))
+    return bool(_NAME.search(name) or _VARIABLE.fullmatch(name))
+
+
+def demanded(name: str) -> str:
+    """A variable that must be set, named after a flag or after itself."""
+    variable = re.sub(r"\W+", "_", name).strip("_")
+    return unknown(f"${{{variable if name.isidentifier() else variable.upper()}:?}}")
 
 
 def without_secrets(words: list[str]) -> list[str]:
@@ -28,11 +35,18 @@ def without_secrets(words: list[str]) -> list[str]:
     for word in words:
         if flag and not word.startswith("-" if keys else "--"):
             kept += [] if keys else [_stand_in(flag, word)]
-            keys += 1
+            flag, keys = flag if "key" in flag else "", keys + 1
         else:
             kept.append(_word_without(word))
             flag, keys = word if re.fullmatch(r"-[\w.-]+", word) and is_secret(word) else "", 0
     return kept
+
+
+def code_without(source: str, quoted: bool) -> str:
+    """An unknown part of a word. Code with a secret in it goes as a whole."""
+    words = re.split(r"[\s(){}`:+]+", source)
+    is_clean = without_secrets(words) == words and text_without(source) == source
+    return unknown(source, quoted) if is_clean else demanded("SECRET")
 
 
 def value_without(value: Any, name: str = "") -> Any:
@@ -54,7 +68,7 @@ def text_without(text: str) -> str:
 
     text = _IN_JSON.sub(in_json, text)
     for name, form in _BY_FORM.items():
-        stand_in = _stand_in(name, "")
+        stand_in = demanded(name)
         text = form.sub(stand_in if is_known(text) else shown(stand_in), text)
     return text
 
@@ -67,8 +81,6 @@ def _word_without(word: str) -> str:
 
 
 def _stand_in(name: str, value: str) -> str:
-    """A variable of the user's own stays."""
-    if not is_known(value) and re.fullmatch(r"\$\w+|\$\{\w+\}", shown(value)):
-        return value
-    variable = re.sub(r"\W+", "_", name).strip("_").upper()
-    return unknown(f"${{{variable}:?}}")
+    """A variable of the user's own keeps its name."""
+    own = None if is_known(value) else re.fullmatch(r"\$\{?(\w+)(:\?)?\}?", shown(value))
+    return demanded(own[1] if own else name)

@@ -35,6 +35,8 @@ def broken_at_spaces(text: str) -> str:
 
 def spelled(word: str) -> str:
     """For the shell, which then takes all but the unknown parts as text."""
+    if word.startswith("~/"):
+        return "~/" + (word[2:] and spelled(word[2:]))
     first, *rest = _UNKNOWN.split(word)
     parts = [shlex.quote(first) if first or not rest else ""]
     for mark, source, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):

@@ -9,7 +9,7 @@ from sweep.deploy.servers import sizes_of
 from sweep.evidence.coverage import evidence_note
 from sweep.evidence.notes import point_notes
 from sweep.evidence.slopes import predicted
-from sweep.formulas.codes import Bound
+from sweep.formulas.codes import Bound, Status
 from sweep.grids.columns import Columns
 from sweep.inputs.errors import listing
 from sweep.inputs.units import show, show_number
@@ -98,7 +98,7 @@ def _state(point: Columns, found: pd.Series) -> str:
 def gain_in_words(row: pd.Series) -> str:
     """With its 80% interval."""
     gain, low, high = row[["load_gain", "load_gain_low", "load_gain_high"]]
-    return f"{gain:+.0%} ({low:+.0%} to {high:+.0%})"
+    return f"{gain:+z.0%} ({low:+z.0%} to {high:+z.0%})"
 
 
 def verdict(points: Columns, table: pd.DataFrame) -> str:
@@ -153,7 +153,7 @@ def cautions(situation: Situation, table: pd.DataFrame) -> list[str]:
     if (table["draft_tokens"] > 0).any() and not row["draft_tokens"]:
         rate = point["acceptance_rate"].item()
         said.append(f"The gain of speculative decoding assumes an acceptance_rate of {rate:.0%}.")
-    if math.isnan(row["tpot"]):
+    if row["status"] != Status.OK:  # Near overload, the bars of the latencies say nothing.
         return [*said, f"Ranges are 80% intervals. {evidence_note(point)}"]
     variables = row.to_dict() | {"kv_memory": 0, "kv_capacity": math.inf}  # It is known to start.
     return said + point_notes(point, variables)
@@ -180,6 +180,12 @@ def _of_the_metrics(situation: Situation, row: pd.Series) -> list[str]:
         said.append(
             f"Warning: the cache is that of a GPU with {scale:.0%} of this one's memory. Check the "
             "GPU and the precisions, unless a flag fixes its size."
+        )
+    cap = sizes_of(situation.point).batch_cap[0]
+    if (decoding := figures.at["throughput", "observed"] * seen.tpot) > FAR_OFF["tpot"] * cap:
+        said.append(
+            f"Warning: by the metrics {decoding:,.0f} requests ran at once, and the command allows "
+            f"{cap:,.0f}. Check the interval and its unit."
         )
     if comparison.is_saturated:
         said.append("The server was full, so its clients may have wanted more than this load.")

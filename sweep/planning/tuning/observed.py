@@ -65,6 +65,8 @@ def traffic(observation: Observation, grid: Grid, copies: int) -> dict[str, Any]
         rates = np.linspace(0, 0.99, 100, dtype=np.float32)
         emitted = accepted_tokens(np.float32(values["draft_tokens"]), rates)  # type: ignore[arg-type]
         found["acceptance_rate"] = round(np.interp(observation.tokens_per_step, emitted, rates), 2)
+    if observation.has_fp8_cache:
+        found["kv_dtype"] = "fp8"
     if 0 < observation.memory_utilization <= 1:
         found["memory_utilization"] = observation.memory_utilization
     return {name: value for name, value in found.items() if name not in values}

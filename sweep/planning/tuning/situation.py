@@ -18,6 +18,7 @@ from sweep.grids.grid import Grid, one_point
 from sweep.grids.support import as_started
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.files import PathLike
+from sweep.inputs.models.spec import ModelSpec
 from sweep.inputs.parameters import LENGTHS, Parameter
 from sweep.inputs.values import read_value
 from sweep.planning.defaults import with_defaults
@@ -60,9 +61,13 @@ def read_situation(
     is_uncached = settings.pop("prefix_hit_rate", None) == 0
     grid.update(settings)
     refuse_missing({"gpu"} - grid.values.keys())
-    engine = deployment.commands[-1].engine
+    engine = deployment.launches[-1].command.engine
     if grid.definitions.engines[grid.values["engine"].item()].spec.reader is not engine.reader:
         raise InputError(f"engine: the command starts {engine.title}. Give a profile of that.")
+
+    if grid.values["replicas"] % deployment.copies and "decode_workers" not in grid.values:
+        raise InputError(f"replicas: each command starts {deployment.copies}. Give a multiple.")
+    _extend_context(grid, deployment)
 
     observation = None
     if metrics:
@@ -95,6 +100,14 @@ def _asked(parameters: Mapping[str, Any]) -> Grid:
     if grid.values.get("serving") == "static":
         raise InputError("serving: no server waits for static batches. Leave it out.")
     return grid
+
+
+def _extend_context(grid: Grid, deployment: Deployment) -> None:
+    """A server that runs with more than its model's context has had that stretched, as by YaRN."""
+    name, context = grid.values["model"].item(), deployment.parameters.get("max_context", 0)
+    if context > (model := grid.definitions.models[name]).architecture.context:
+        keys = model.keys | {"max_position_embeddings": context}
+        grid.definitions.models[name] = ModelSpec(keys, model.hub_id)
 
 
 def _with_load(grid: Grid) -> Grid:

@@ -96,8 +96,8 @@ def _table(situation: Situation, points: Columns, found: list[Choice]) -> pd.Dat
 
 
 def _gains(points: Columns, loaded: pd.DataFrame, capacities: np.ndarray) -> dict[str, np.ndarray]:
-    """The errors of a change and of the server as it is are largely the same, and so cancel."""
-    errors = overestimates(points, loaded)
+    """The errors that a change shares with the server as it is cancel."""
+    errors = overestimates(points, loaded, apart=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.r_[1, capacities[1:] / capacities[0]]
     low, high = np.quantile(errors[0] / errors, [TAIL, 1 - TAIL], axis=1)
