@@ -139,6 +139,14 @@ def test_disaggregated_workers_move_to_the_pool_that_binds():
     assert best["command"].count("vllm serve") == 2 and "Start 3 of these" in best["command"]
 
 
+def test_a_decode_servers_metrics_stand_for_its_pool(tmp_path):
+    sweep.plan(**launched.SPLIT, launch="pools")
+    table = sweep.tune("pools", metrics=saved(tmp_path, dump(600, tpot=0.006)), interval=200)
+    now, seen = table.iloc[0], table.attrs["observed"]
+    assert (now["request_rate"], now["prefix_hit_rate"]) == (2 * 3, 0)
+    assert math.isnan(seen["ttft"]["observed"]) and now["tpot"] == pytest.approx(0.006, rel=0.1)
+
+
 def test_what_is_not_modelled_is_not_changed():
     server = f"vllm serve {SMALL} -tp 4 --max-num-batched-tokens 128"
     assert tune(server)["max_batched_tokens"].nunique() > 1 < tune(server)["tp"].nunique()

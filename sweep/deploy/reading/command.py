@@ -144,8 +144,8 @@ def _for_docker(start: Sequence[str], option: str) -> tuple[str, ...]:
 
 def _spelled_assignment(word: str) -> str:
     """Quotes around the name would make it a command."""
-    name = re.match(r"(\w+=)?", word)[0]  # type: ignore[index]
-    return name + spelled(word.removeprefix(name))
+    name, equals, value = word.partition("=")
+    return f"{name}={spelled(value)}" if equals and name.isidentifier() else spelled(word)
 
 
 def _with_entry(table: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:
@@ -173,7 +173,8 @@ def command_in(words: list[str]) -> Command | None:
     """That of the engine which some words start, if they start one."""
     if not words or words[0] in _ONLY_MENTION:
         return None
-    words = words[words[0] == "exec" :]  # Pasted, it would close the terminal.
+    if words[0] == "exec":  # Pasted, it would close the terminal.
+        words = words[1:]
     engines = [ENGINES[name] for name in REAL_ENGINES]
     for find_end in (_end_of_program, _end_of_image):
         for engine in engines:
@@ -198,7 +199,7 @@ def _end_of_image(engine: EngineSpec, words: list[str]) -> int:
     pattern = rf"[\w.:/-]*/{engine.reader.image}[^/]*"
     for place, word in enumerate(words):
         if engine.reader.image and "run" in words[:place] and re.fullmatch(pattern, word):
-            return place + 1 + (words[place + 1 : place + 2] == ["serve"])
+            return place + (2 if words[place + 1 : place + 2] == ["serve"] else 1)
     return 0
 
 

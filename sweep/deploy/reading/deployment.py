@@ -61,12 +61,7 @@ def read_deployment(source: PathLike, asked: Grid) -> Deployment:
 
     parameters = {n: v for n, v in decode.settings.items() if n in PARAMETERS} | parameters
     parameters |= _with_prefill(prefill[0], decode) if prefill else {"replicas": _replicas(decode)}
-    flagged = {flag.parameter for flag in engine.flags} - _NOT_WRITTEN_BACK
-    overridden = {
-        name: parameters[name]
-        for name in parameters.keys() & asked.values.keys()
-        if name.removeprefix("prefill_") in flagged
-    }
+    overridden = _overridden(parameters, asked, launch.command)
     parameters = {n: v for n, v in parameters.items() if v is not None and n not in asked.values}
     doubts = [doubt for pool in pools for doubt in _doubts(pool)]
     method = launch.command.given["weight_dtype"]
@@ -83,6 +78,12 @@ def read_deployment(source: PathLike, asked: Grid) -> Deployment:
         fixed={name for doubt in doubts for name in doubt.fixes},
         notes=_notes(launches, doubts, "replicas" in asked.values),
     )
+
+
+def _overridden(parameters: dict[str, Any], asked: Grid, command: Command) -> dict[str, Any]:
+    flagged = {flag.parameter for flag in command.engine.flags} - _NOT_WRITTEN_BACK
+    both = parameters.keys() & asked.values.keys()
+    return {name: parameters[name] for name in both if name.removeprefix("prefill_") in flagged}
 
 
 def with_free_share(columns: Columns, free_share: float) -> Columns:

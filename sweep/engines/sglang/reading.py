@@ -37,6 +37,11 @@ def _offloads(given: Given) -> bool:
     return given.is_on("--enable-hierarchical-cache")
 
 
+def _host_cache(given: Given) -> float | None:
+    gigabytes = given.number("host_cache")
+    return gigabytes * 1e9 if gigabytes and _offloads(given) else None
+
+
 def _disk_cache(given: Given) -> str | None:
     return given.environment.get(DISK_SIZE) if _offloads(given) and given["disk_cache"] else None
 
@@ -86,7 +91,7 @@ READER = Reader(
         "max_batched_tokens": lambda g: reader.positive(g.number("max_batched_tokens")),
         "draft_tokens": _draft_tokens,
         "role": lambda g: g["serving"] if g["serving"] in ("prefill", "decode") else None,
-        "host_cache": lambda g: _offloads(g) * (g.number("host_cache") or 0) * 1e9 or None,
+        "host_cache": _host_cache,
         "disk_cache": _disk_cache,
         "prefix_hit_rate": lambda g: 0 if g.is_on("--disable-radix-cache") else None,
     },

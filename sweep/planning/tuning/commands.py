@@ -80,7 +80,8 @@ def _advice(pools: list[_Pool], after: list[Server], row: Change, change: Change
         notes += [start_note(new, count, copies)] if count > 1 or is_dealt_anew else []
         if is_dealt_anew:
             command = command.on_other_gpus()
-            notes += ["Give each its own GPUs and ports, and list them in a router."] * (count > 1)
+        if is_dealt_anew and count > 1:
+            notes.append("Give each its own GPUs and ports, and list them in a router.")
         notes += [note for note in new.notes if note not in pool.server.notes]
         texts.append("\n".join([*bash.comments(notes), str(command)]))
 
