@@ -19,6 +19,8 @@ VALUES_HELP = (
     "A flag takes a value, a list (1,2,4) or a range (1:64, 1:64:4, or "
     "start=256,stop=32k,num=8,scale=log). A list or range becomes a dimension."
 )
+ASSUMED_SLOS = {"ttft_limit": "2 s, or more for long prompts", "tpot_limit": "50 ms"}
+"""Those of `planning.defaults`, in words."""
 _OTHERS = {
     "workload": "Pick among the grid's workloads",
     "gpus": "A [gpus] table inline, as in 'mine = { base = \"b200\", price = 5 }'",

@@ -28,8 +28,7 @@ _SEARCHED = (
 _DEFAULTS = dict.fromkeys(_SEARCHED, "searched") | {
     "input_tokens": "1,024",
     "output_tokens": "256",
-    "ttft_limit": "2 s, or more for long prompts",
-    "tpot_limit": "50 ms",
+    **flags.ASSUMED_SLOS,
     "replicas": "found; it cannot be given",
 }
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _DEFAULTS = (
     dict.fromkeys(("model", "engine", "tp", "pp", "replicas"), "the server's")
     | dict.fromkeys(("input_tokens", "output_tokens", "request_rate"), "from the metrics")
-    | {"ttft_limit": "2 s, or more for long prompts", "tpot_limit": "50 ms"}
+    | flags.ASSUMED_SLOS
 )
 
 

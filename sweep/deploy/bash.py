@@ -1,7 +1,6 @@
 """A process as Bash."""
 
 import shlex
-import string
 from collections.abc import Iterable
 
 from sweep.deploy.service import PORTS
@@ -19,9 +18,7 @@ _EXPANSIONS = {
 
 def expanded(text: str) -> str:
     """Our own text, with its variables as Bash spells them."""
-    template = string.Template(text)
-    names = template.get_identifiers()
-    return template.substitute({name: _EXPANSIONS.get(name, f"${{{name}:?}}") for name in names})
+    return Template(text).spelled(lambda name: _EXPANSIONS.get(name, f"${{{name}:?}}"))
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,5 @@
 """What Compose and Kubernetes share: images, a process as a container's words, and YAML."""
 
-import string
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -35,8 +34,7 @@ def start_of(process: Process, variable: Callable[[str], str], first: Sequence[s
     def spelled(text: str) -> str:
         if not isinstance(text, Template):
             return text.replace("$", "$$")  # Both targets read that as one dollar sign.
-        template = string.Template(text)
-        return template.substitute({name: variable(name) for name in template.get_identifiers()})
+        return text.spelled(variable)
 
     process = process.filled(OPTIONS=_OPTIONS_PATH)
     lines = [*first, *([bash.writing(_OPTIONS_PATH, process.options)] if process.options else [])]

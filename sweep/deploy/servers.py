@@ -127,7 +127,7 @@ def _parallelism(point: Row, defined: Definitions, sizes: ServerSizes) -> Parall
     attention_dp, expert_parallel = (
         bool(point[name]) and tp > 1 for name in ("attention_dp", "expert_parallel")
     )
-    kv_heads = min((kind[0].kv_heads for kind in shape.attention), default=tp)
+    kv_heads = int(min(shape.kv_heads, tp))
     splits_context = point["context_parallel"] and not attention_dp
     return Parallelism(
         tp=tp,

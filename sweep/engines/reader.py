@@ -181,12 +181,6 @@ def for_all_ranks(number: float | None, ranks: int) -> float | None:
     return number and number * ranks
 
 
-def mixed_ranks(*further: str) -> Doubt:
-    """Where attention is both tensor-parallel and data-parallel."""
-    text = "attention ranks of several GPUs each, which are taken as one for each GPU"
-    return Doubt(text, (*LAYOUT, "context_parallel", *further))
-
-
 def other_speculation(method: str) -> Doubt:
     """Where the drafts come from no model."""
     return Doubt(f"speculation by {shown(method)}", ("draft_tokens",))
@@ -202,3 +196,9 @@ FIXED_CACHE = Doubt("a fixed size of the KV cache, unless the metrics give it", 
 UNCHUNKED = Doubt("prompts that are not chunked", ("max_batched_tokens",))
 OTHER_CONFIG = Doubt("changes to the model's config")
 OTHER_PARALLELISM = Doubt("context parallelism in prefill", LAYOUT)
+NO_OVERLAP = Doubt("scheduling that does not overlap the steps")
+STREAM_INTERVAL = Doubt("streaming several tokens at a time")
+MIXED_RANKS = Doubt(
+    "attention ranks of several GPUs each, which are taken as one for each GPU",
+    (*LAYOUT, "context_parallel", "max_batch_size", "max_batched_tokens"),
+)

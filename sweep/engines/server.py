@@ -1,6 +1,8 @@
 """Everything that a prediction assumed of one server, whichever engine's flags then say it."""
 
 import math
+import string
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweep.inputs.gpus import GpuSpec
@@ -8,6 +10,11 @@ from sweep.inputs.gpus import GpuSpec
 
 class Template(str):
     """Our own text, with variables as `${NAME}`. Any other text stays exactly as it is."""
+
+    def spelled(self, variable: Callable[[str], str]) -> str:
+        """With what `variable` gives for each name in its place."""
+        template = string.Template(self)
+        return template.substitute({name: variable(name) for name in template.get_identifiers()})
 
 
 MODEL, DRAFT_MODEL = Template("${MODEL}"), Template("${DRAFT_MODEL}")

@@ -160,7 +160,7 @@ def _of_model(model: ModelSpec) -> dict[str, Any]:
     return {
         "family": model.family,
         "experts": shape.experts[0].count if shape.experts else 0,
-        "kv_heads": min((layer.kv_heads for layer in attention), default=np.inf),
+        "kv_heads": shape.kv_heads,
         "head_size": min((layer.query // layer.heads for layer in attention), default=0),
         "latent": any(layer.latent for layer in attention),
         "windowed": any(layer.is_windowed for layer in attention),

@@ -95,10 +95,7 @@ class Space:
                 "case": self._at_each_place(cases),
                 "draft_head": [model.draft_layers > 0 for model in models],
                 "models_cache": self._at_each_place(self.base.models_cache),
-                "kv_heads": [
-                    min((kind[0].kv_heads for kind in model.attention), default=np.inf)
-                    for model in models
-                ],
+                "kv_heads": [model.kv_heads for model in models],
                 **{name: self._at_each_place(self.base[name]) for name in ROOM},
                 "prefill_gpu": self._at_each_place(self.base["prefill_gpu"]),
             }

@@ -9,7 +9,7 @@ import numpy as np
 from sweep.deploy.reading.command import Command
 from sweep.deploy.reading.launches import Launch, launches_in
 from sweep.deploy.servers import sizes_of
-from sweep.engines.reader import Doubt, Given, mixed_ranks
+from sweep.engines.reader import MIXED_RANKS, Doubt, Given
 from sweep.grids.columns import Columns
 from sweep.grids.grid import Grid, read_one
 from sweep.inputs.errors import InputError, find, listing, place
@@ -232,7 +232,7 @@ def _doubts(pool: _Pool) -> list[Doubt]:
         ]
         doubts += reader.doubts(given)
     if 1 < settings.get("ranks", 1) < settings.get("tp", 1):
-        doubts.append(mixed_ranks("max_batch_size", "max_batched_tokens"))
+        doubts.append(MIXED_RANKS)
     if given["--dtype"] in ("float32", "float"):
         doubts.append(Doubt("32-bit weights"))
     return doubts

@@ -1,6 +1,5 @@
 """A user's command, with the flags changed in which two of our own servers would differ."""
 
-import string
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -68,10 +67,7 @@ def _demanding(value: Any) -> Any:
     """Our own variables become ones that the user must set."""
     if isinstance(value, dict):
         return {key: _demanding(own) for key, own in value.items()}
-    if not isinstance(value, Template):
-        return value
-    template = string.Template(value)
-    return template.substitute({name: demanded(name) for name in template.get_identifiers()})
+    return value.spelled(demanded) if isinstance(value, Template) else value
 
 
 def _in_words(flag: str, value: Any) -> str:

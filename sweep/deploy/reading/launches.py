@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -68,23 +69,30 @@ def _files(path: Path) -> list[Path]:
 def _in_text(text: str, folder: Path, where: str) -> Launches:
     # Pages put no-break spaces into the commands that are copied from them.
     text = shown(text).replace("\u00a0", " ").replace("\r\n", "\n")
-    comments, servers, routing = comments_in(text), [], None
     with place(where):
         containers = _containers(text, folder)
-    for container in containers:
-        own_place = f"{where}: {container.name}" if container.name else where
-        for statement in container.script.statements:
-            routing = routing or _routing(statement.words)
-            if container.replicas and (command := command_in(statement.words)):
-                with place(own_place):
-                    command = _with_options(command, statement, folder)
-                if not command.engine.reader.is_follower(command.given):
-                    count = container.replicas * comments.replicas
-                    statement.within.update(["an autoscaler"] if _AUTOSCALER.search(text) else [])
-                    around = container.name, statement.exported, statement.within
-                    is_alone = len(container.script.statements) == 1 and not any(around)
-                    servers.append(Launch(command, count, own_place, statement, is_alone, comments))
-    return Launches(servers, routing)
+    comments, statements = comments_in(text), [s for c in containers for s in c.script.statements]
+    if _AUTOSCALER.search(text):
+        for statement in statements:
+            statement.within.add("an autoscaler")
+    servers = [own for each in containers for own in _launches(each, comments, folder, where)]
+    return Launches(servers, next(filter(None, (_routing(s.words) for s in statements)), None))
+
+
+def _launches(
+    container: Container, comments: Comments, folder: Path, file: str
+) -> Iterator[Launch]:
+    where = f"{file}: {container.name}" if container.name else file
+    replicas, statements = container.replicas * comments.replicas, container.script.statements
+    for statement in statements:
+        if not (container.replicas and (command := command_in(statement.words))):
+            continue
+        with place(where):
+            command = _with_options(command, statement, folder)
+        around = container.name, statement.exported, statement.within
+        is_alone = len(statements) == 1 and not any(around)
+        if not command.engine.reader.is_follower(command.given):
+            yield Launch(command, replicas, where, statement, is_alone, comments)
 
 
 def _containers(text: str, folder: Path) -> list[Container]:

@@ -57,7 +57,7 @@ def _doubts(given: Given) -> list[Doubt]:
     if _offloads(given) and not given.is_on("host_cache"):
         doubts.append(Doubt("the size of the offload, unless host_cache gives it"))
     if given.is_on("--disable-overlap-schedule") and str(given["pp"]) in ("None", "1"):
-        doubts.append(Doubt("scheduling that does not overlap the steps"))
+        doubts.append(reader.NO_OVERLAP)
     return doubts
 
 
@@ -113,7 +113,7 @@ READER = Reader(
         "--mamba-full-memory-ratio": Doubt("the share of the cache for recurrent states"),
         "--json-model-override-args": reader.OTHER_CONFIG,
         "--attn-cp-size": reader.OTHER_PARALLELISM,
-        "--stream-interval": Doubt("streaming several tokens at a time"),
+        "--stream-interval": reader.STREAM_INTERVAL,
     },
     doubts=_doubts,
     graph_limits=("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode"),

@@ -71,7 +71,7 @@ READER = Reader(
         ),
         "cuda_graph_config.batch_sizes": reader.GRAPH_SIZES,
         "lora_config": reader.LORA,
-        "stream_interval": Doubt("streaming several tokens at a time"),
+        "stream_interval": reader.STREAM_INTERVAL,
     },
     doubts=_doubts,
     replaced={

@@ -60,7 +60,7 @@ def _doubts(given: Given) -> list[Doubt]:
     if given.is_off("--enable-chunked-prefill"):
         doubts.append(reader.UNCHUNKED)
     if given.is_off("--async-scheduling"):
-        doubts.append(Doubt("scheduling that does not overlap the steps"))
+        doubts.append(reader.NO_OVERLAP)
     if given["--data-parallel-rank"] is not None:
         doubts.append(Doubt("a command for each rank", reader.LAYOUT))
     if _method(given).startswith(_WITHOUT_A_MODEL):
@@ -134,7 +134,7 @@ READER = Reader(
         "--hf-overrides": reader.OTHER_CONFIG,
         "--prefill-context-parallel-size": reader.OTHER_PARALLELISM,
         "--long-prefill-token-threshold": Doubt("a limit on each prompt's chunk"),
-        "--stream-interval": Doubt("streaming several tokens at a time"),
+        "--stream-interval": reader.STREAM_INTERVAL,
         "--data-parallel-size-local": Doubt("how ranks lie on hosts", reader.LAYOUT),
     },
     doubts=_doubts,

@@ -1,5 +1,6 @@
 """A model as a list of layers, and its parameter counts."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,11 @@ class Architecture:
                     scored = a.indexer.span if a.indexer else UNLIMITED
                     kinds[a.is_windowed, a.kind, *sizes, scored].append(a)
         return [kinds[key] for key in sorted(kinds)]
+
+    @property
+    def kv_heads(self) -> float:
+        """The fewest of any kind of attention; infinite without any."""
+        return min((kind[0].kv_heads for kind in self.attention), default=math.inf)
 
     @property
     def states(self) -> list[StateLayer]:

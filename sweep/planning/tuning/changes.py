@@ -13,6 +13,7 @@ from sweep.deploy.servers import sizes_of
 from sweep.evidence.coverage import never_measured
 from sweep.evidence.slopes import predicted
 from sweep.formulas.codes import Status
+from sweep.formulas.server_sizes import ServerSizes
 from sweep.grids.columns import Columns
 from sweep.grids.support import as_started
 from sweep.planning.candidates import (
@@ -159,8 +160,7 @@ def _rows(point: Columns, knobs: list[list[Change]], settings: np.ndarray) -> pd
 def _is_sensible(point: Columns, rows: pd.DataFrame) -> np.ndarray:
     """Only the switches that a plan would try are turned on."""
     own = point.row()
-    attention = point.definitions.models[own["model"]].architecture.attention
-    kv_heads = min((kind[0].kv_heads for kind in attention), default=np.inf)
+    kv_heads = point.definitions.models[own["model"]].architecture.kv_heads
     helps = can_help(rows.assign(kv_heads=kv_heads, draft_head=True))
     is_sensible = (rows["attention_dp"] <= rows["expert_parallel"]) | (
         own["attention_dp"] > own["expert_parallel"]
@@ -186,21 +186,23 @@ def _is_safe(point: Columns, columns: Columns) -> np.ndarray:
         refusals = as_started(replace(points, measured=False)).refusals
         return {finding.rule.reason: finding.where for finding in refusals} | never_measured(points)
 
-    needed = min(point["max_context"].item() / SAFE_SHARE, sizes_of(point).cache_tokens[0])
-    is_safe, known = sizes_of(columns).cache_tokens >= needed * (1 - 1e-6), objections(point)
+    now, sizes = sizes_of(point), sizes_of(columns)
+    needed = min(point["max_context"].item() / SAFE_SHARE, now.cache_tokens[0])
+    is_safe, known = sizes.cache_tokens >= needed * (1 - 1e-6), objections(point)
     for objection, where in objections(columns).items():
         is_safe = is_safe & ~(where & (objection not in known))
     limits = point.definitions.engines[point.row()["engine"]].limits
     if limits[-1].token_margin and point.uses("memory_utilization"):
-        is_safe = is_safe & (_bytes_over_default(columns) <= max(_bytes_over_default(point)[0], 0))
+        allowed = max(_bytes_over_default(point, now)[0], 0)
+        is_safe = is_safe & (_bytes_over_default(columns, sizes) <= allowed)
     return np.asarray(is_safe)
 
 
-def _bytes_over_default(columns: Columns) -> np.ndarray:
+def _bytes_over_default(columns: Columns, sizes: ServerSizes) -> np.ndarray:
     """An engine that does not measure its activations holds back more for larger steps. With the
     user's `memory_utilization` it cannot, and so a change must not eat further into that room."""
     by_default = sizes_of(columns.replace(memory_utilization=np.nan)).cache_bytes
-    return np.floor(np.asarray(sizes_of(columns).cache_bytes - by_default) / 2**26) * 2**26
+    return np.floor(np.asarray(sizes.cache_bytes - by_default) / 2**26) * 2**26
 
 
 def _of_precision(situation: Situation, now: float) -> list[Choice]:

@@ -12,6 +12,7 @@ from sweep.calibration.update import Update
 from sweep.deploy.reading.deployment import Deployment
 from sweep.deploy.reading.metrics import Observation
 from sweep.deploy.servers import sizes_of
+from sweep.engines.fitted import METRICS
 from sweep.evidence.slopes import predicted
 from sweep.formulas.traffic.request import accepted_tokens
 from sweep.grids.columns import Columns
@@ -24,7 +25,6 @@ from sweep.inputs.traffic.traces import summarise
 TRACE = "the metrics"
 SATURATED = 0.9
 """With this share of its places taken on average, a server is taken to have had a queue."""
-METRICS = ("ttft", "tpot", "throughput")
 _SCALES = np.geomspace(0.05, 4, 400)
 _ONE_REPLICA: dict[str, Any] = {
     **dict.fromkeys(("request_rate", "users", "replicas", "think_time", "percentile"), np.nan),
