@@ -172,6 +172,10 @@ def test_a_yaml_file_may_be_spelled_as_the_flags_are():
     assert settings(command, "draft_tokens", "prefix_hit_rate") == (2, 0)
 
 
+def test_a_file_of_options_may_be_written_empty():
+    assert settings(f"cat > c.yaml <<E\nE\nvllm serve {SMALL} -tp 2 --config c.yaml", "tp") == (2,)
+
+
 def test_a_quantisation_of_no_known_type_is_named():
     assert "modelopt, unless weight_dtype" in read(f"vllm serve {SMALL} -q modelopt").notes[0]
 

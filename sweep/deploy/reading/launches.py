@@ -122,7 +122,8 @@ def _with_options(command: Command, statement: Statement, folder: Path) -> Comma
     if text is None and not nearby:
         raise InputError(f"{flag}: its file {quote(path)} is not here. Copy it to {folder / name}.")
     with place(path):
-        documents = manifests.yaml_documents(text or read_text(nearby[0], MAX_BYTES))
+        text = read_text(nearby[0], MAX_BYTES) if text is None else text
+        documents = manifests.yaml_documents(text)
         if not isinstance(options := next(iter(documents), None) or {}, dict):
             raise InputError("expected the engine's options, as a table. Check the file.")
     return replace(command, options=value_without(options))
