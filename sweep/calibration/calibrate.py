@@ -38,7 +38,7 @@ def calibrate(
     """
     frame = _rows_of_engine(read_measurements(table, parameters), parameters.get("engine"))
     columns, common = table_columns(frame, parameters)
-    frame, engines = with_parameters(frame, common), sorted(columns.names("engine"))
+    frame, engines = with_parameters(frame, common, columns), sorted(columns.names("engine"))
     if len(engines) > 1:
         raise InputError(
             f"engine: the table has runs of {listing(engines)}, and a profile is for one. Pick it, "

@@ -33,7 +33,7 @@ def validate(table: Measurements, **parameters: Any) -> pd.DataFrame:
     """
     frame = read_measurements(table, parameters)
     columns, common = table_columns(frame, parameters)
-    return compare(with_parameters(frame, common), columns)
+    return compare(with_parameters(frame, common, columns), columns)
 
 
 def _predict(columns: Columns, tails: bool) -> dict[str, np.ndarray]:

@@ -15,6 +15,7 @@ from sweep.cli.output import (
     tell_if_equal_lengths,
 )
 from sweep.inputs.parameters import PARAMETERS
+from sweep.inputs.variables import PARAMETER_COUNTS
 
 
 @flags.with_parameters("outputs", "sensitivities")
@@ -33,5 +34,6 @@ def evaluate(
     tell_if_equal_lengths(points)
     if destination.form is Format.table:
         shown = ("concurrency", "ttft", "tpot", "throughput", "cost_per_million_tokens", "status")
-        wanted = [n for n in points if n in PARAMETERS or n in shown or "outputs" in parameters]
+        known = (*PARAMETERS, *PARAMETER_COUNTS, *shown)
+        wanted = [name for name in points if name in known or "outputs" in parameters]
         show_frame(points[wanted])

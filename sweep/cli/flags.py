@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from sweep.inputs.errors import Faults, InputError, fold, place, quote
 from sweep.inputs.files import parse_toml
 from sweep.inputs.parameters import DIFFERENTIABLE, PARAMETERS, REQUIRED
 from sweep.inputs.units import split_numbers
+from sweep.inputs.values import RANGE_KEYS
 
 VALUES_HELP = (
     "A flag takes a value, a list (1,2,4) or a range (1:64, 1:64:4, or "
@@ -26,11 +28,14 @@ _OTHERS = {
     "gpus": "A [gpus] table inline, as in 'mine = { base = \"b200\", price = 5 }'",
     "models": "A [models] table inline",
     "trace_columns": "A trace's own titles, as in input_tokens=len,arrival=ts,time_unit=ms",
+    "architecture": "Config keys that amend the model, as in num_hidden_layers=24:48:8; repeat "
+    "the flag for each",
     "workloads": "A [workloads] table inline",
     "title": "The result's title",
     "outputs": "The variables to keep; status always comes",
     "sensitivities": f"true for the hardware figures, or some of {', '.join(DIFFERENTIABLE)}",
 }
+_CONFIG_KEY = re.compile(rf"(?:^|[,;\s]+)(?!(?:{'|'.join(RANGE_KEYS)})\s*=)([A-Za-z_][\w.-]*)\s*=")
 GridArgument = Annotated[
     Path | None, typer.Argument(help="A grid file, or a saved result.", show_default=False)
 ]
@@ -60,7 +65,7 @@ def with_parameters(
     `defaults` says in words what it does without some of them, where that is not as usual.
     """
     helps = {name: _help(name, defaults.get(name, "")) for name in PARAMETERS} | {
-        name: _OTHERS[name] for name in (*DEFINING, *others)
+        name: _OTHERS[name] for name in (*DEFINING, "architecture", *others)
     }
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -113,18 +118,41 @@ def read_flag(name: str, texts: list[str]) -> Any:
                 for text in braced
                 for key, table in parse_toml(f"x = {text}")["x"].items()
             }
+        if name == "architecture":
+            return _read_architecture(texts)
         text = ",".join(texts).strip()
+        if name == "trace_columns":
+            return _pairs(text)
         numeric = name in PARAMETERS and PARAMETERS[name].kind in ("count", "number")
-        if name == "trace_columns" or (numeric and "=" in text):
-            pairs = [part.partition("=") for part in split_list(text.strip("{}"), numeric=False)]
-            return {key.strip(): value.strip(" \"'") for key, _, value in pairs}
-        if numeric and text.count(":") in (1, 2):
-            return dict(zip(("start", "stop", "step"), text.split(":"), strict=False))
-        if not numeric and os.path.exists(text):
-            return text
-        bracketed = text.startswith("[") and text.endswith("]")
-        items = split_list(text[1:-1] if bracketed else text, numeric)
-        return items if bracketed or "," in text or not items else items[0]
+        return text if not numeric and os.path.exists(text) else _values(text, numeric)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in split_list(text.strip("{}"))]
+    return {key.strip(): value.strip(" \"'") for key, _, value in pairs}
+
+
+def _values(text: str, numeric: bool) -> Any:
+    """A value, a list, or of numbers also a range."""
+    if numeric and "=" in text:
+        return _pairs(text)
+    if numeric and text.count(":") in (1, 2):
+        return dict(zip(("start", "stop", "step"), text.split(":"), strict=False))
+    bracketed = text.startswith("[") and text.endswith("]")
+    items = split_list(text[1:-1] if bracketed else text, numeric)
+    return items if bracketed or "," in text or not items else items[0]
+
+
+def _read_architecture(texts: list[str]) -> dict[str, Any]:
+    """`KEY=VALUES`, once or more in each text. A key that comes again makes a list."""
+    by_key: dict[str, list[str]] = {}
+    for text in map(str.strip, texts):
+        before, *parts = _CONFIG_KEY.split(text[1:-1] if text.startswith("{") else text)
+        if before.strip() or not parts:
+            raise InputError(f"expected KEY=VALUES, such as hidden_size=2k,4k, not {quote(text)}.")
+        for key, values in zip(parts[::2], parts[1::2], strict=True):
+            by_key.setdefault(key, []).append(values.strip())
+    return {key: _values(",".join(values), numeric=True) for key, values in by_key.items()}
 
 
 def split_list(text: str, numeric: bool = False) -> list[str]:

@@ -64,7 +64,7 @@ def error_bars(
     """Each point's kind, and how some of ERRORS follow from that and its slopes."""
     defined, disaggregated = columns.definitions, compact(columns["serving"] == "disaggregated")
     prefills = np.where(disaggregated, prefill_gpus(columns), columns["gpu"])
-    names = columns["engine"], columns["model"], columns["gpu"], prefills
+    names = columns["engine"], columns.setup_models, columns["gpu"], prefills
     combinations, kinds = distinct(*names, disaggregated, evidence == MEASURED)
 
     @cache

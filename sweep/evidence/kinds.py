@@ -11,7 +11,7 @@ import numpy as np
 
 from sweep.engines.fitted import RunCounts
 from sweep.grids.columns import Columns, compact
-from sweep.grids.support import as_started, distinct, prefill_columns
+from sweep.grids.support import as_started, by_name, distinct, prefill_columns
 from sweep.inputs.gpus import GPUS_IN_A_HOST
 from sweep.inputs.models.spec import ModelSpec
 
@@ -52,7 +52,7 @@ class Traits(NamedTuple):
 
 def model_class(model: ModelSpec) -> str:
     """Such as `dense` or `MoE with MLA`, by the least common of its kinds of attention."""
-    blocks = model.describe()["layer_mix"]
+    blocks = model.architecture.layer_mix
     attention = [words for kind, words in _ATTENTION.items() if kind in blocks]
     return " with ".join(["MoE" if "experts" in blocks else "dense", *attention[:1]])
 
@@ -60,13 +60,13 @@ def model_class(model: ModelSpec) -> str:
 def traits_of(columns: Columns) -> Iterator[Traits]:
     """Those of the points' pools, and then those of their features."""
     columns, defined = as_started(columns).columns, columns.definitions
-    classes = {name: model_class(defined.models[name]) for name in columns.names("model")}
+    classes = by_name(lambda name: {"class": model_class(defined.models[name])}, columns["model"])
 
     def traits(gpus: np.ndarray, layouts: np.ndarray) -> Traits:
-        combinations, numbers = distinct(columns["engine"], gpus, columns["model"], layouts)
+        combinations, numbers = distinct(columns["engine"], gpus, classes["class"], layouts)
         different = [
-            Trait(engine, defined.gpus[gpu].generation, classes[model], layout) if layout else None
-            for engine, gpu, model, layout in combinations
+            Trait(engine, defined.gpus[gpu].generation, str(of_model), layout) if layout else None
+            for engine, gpu, of_model, layout in combinations
         ]
         return Traits(different, numbers)
 

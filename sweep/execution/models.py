@@ -14,15 +14,16 @@ Numbers = Any
 
 def _fill(kind: Any, source: object, **fields: Any) -> Numbers:
     """A record from `fields`, and from the attributes of `source` that have the others' names."""
-    return kind(*(fields[n] if n in fields else getattr(source, n) for n in kind._fields))
+    return kind._make([fields[n] if n in fields else getattr(source, n) for n in kind._fields])
 
 
 def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
     """With None for each block that the model lacks, and for its drafts."""
     model, precision = spec.architecture, spec.precision(weight_dtype)
     cache_width = CACHE_WIDTHS[precision.kv_dtype if kv_dtype == "auto" else kv_dtype]
-    weights = {name: _fill(Weights, kind) for name, kind in precision.weights.items()}
-    dense = [layer for layer in model.layers if layer.mlps]
+    weights: dict[str, Any] = {name: Weights._make(w) for name, w in precision.weights.items()}
+    kinds = model.kinds.items()
+    dense = [(layer, count) for layer, count in kinds if layer.mlps]
     state = mlp = experts = None
     if states := model.states:
         state = _fill(
@@ -33,9 +34,9 @@ def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
             Mlp,
             None,
             weights=weights["mlp"],
-            layers=len(dense),
-            shared_layers=sum(bool(layer.experts) for layer in dense),
-            width=sum(block.width for layer in dense for block in layer.mlps),
+            layers=sum(count for _, count in dense),
+            shared_layers=sum(count for layer, count in dense if layer.experts),
+            width=sum(count * block.width for layer, count in dense for block in layer.mlps),
         )
     if routed := model.experts:
         experts = _fill(
@@ -50,8 +51,8 @@ def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
         model,
         **{name: weights[name] for name in ("mixer_in", "mixer_out", "logits")},
         layers=len(model.layers),
-        mixer_layers=sum(bool(layer.mixer) for layer in model.layers),
-        feed_forward_layers=sum(bool(layer.mlps or layer.experts) for layer in model.layers),
+        mixer_layers=sum(count for layer, count in kinds if layer.mixer),
+        feed_forward_layers=sum(count for layer, count in kinds if layer.mlps or layer.experts),
         attention=tuple(_attention(layers, cache_width) for layers in model.attention),
         state=state,
         mlp=mlp,

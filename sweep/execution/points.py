@@ -25,7 +25,8 @@ from sweep.formulas.records import (
 )
 from sweep.formulas.step.pool import prefill_values
 from sweep.grids.columns import Columns, compact
-from sweep.grids.support import as_started, distinct, or_else
+from sweep.grids.support import as_started, by_name, distinct, or_else
+from sweep.inputs.models.spec import ModelSpec
 from sweep.inputs.parameters import IF_UNSET, PARAMETERS
 from sweep.inputs.traffic.reuse import assumed_reuse
 from sweep.inputs.traffic.traces import NO_SHAPE
@@ -66,13 +67,14 @@ def point(columns: Columns, few: bool = False) -> Point:
     started = as_started(columns)
     columns, defined = started.columns, columns.definitions
     precision = (columns["model"], columns["weight_dtype"])
+    facts = by_name(lambda name, dtype: _of_model(defined.models[name], dtype), *precision)
 
-    def gpu(name: str, price_list: str, model: str, weight_dtype: str) -> Numbers:
-        spec, weights = defined.gpus[name], defined.models[model].precision(weight_dtype)
+    def gpu(name: str, price_list: str, compute: str) -> Numbers:
+        spec = defined.gpus[name]
         derived: dict[str, Any] = {
             "half_flops": spec.rate("bf16"),
             "eight_bit_speedup": spec.rate("fp8") / spec.rate("bf16"),
-            "weight_flops": spec.rate(weights.main.compute),
+            "weight_flops": spec.rate(compute),
             "mesh": spec.topology == "mesh",
             "pcie": spec.topology == "pcie",
             "price": spec.price_on(price_list),
@@ -91,10 +93,10 @@ def point(columns: Columns, few: bool = False) -> Point:
         amended: Any = np.float32(gpus == columns["gpu"]) if columns.uses("prefill_gpu") else 1
         if np.all(amended):
             amended = np.ones((1,) * gpus.ndim, np.float32)
-        figures = look_up(gpu, gpus, columns["price_list"], *precision)
+        figures = look_up(gpu, gpus, columns["price_list"], facts["compute"])
         # A service keeps its prefix cache on. A benchmark without hits is taken to have had it off.
         caching = compact(columns.reuses_prefixes | (not columns.measured))
-        engines = look_up(engine, columns["engine"], gpus, columns["model"], caching)
+        engines = look_up(engine, columns["engine"], gpus, columns.setup_models, caching)
         return Machine(figures, engines, amended)
 
     def record(name: str, *dtypes: str) -> Numbers:
@@ -105,6 +107,9 @@ def point(columns: Columns, few: bool = False) -> Point:
         return [architecture.draft_layers, architecture.drafts_at_once]
 
     model = look_up(record, *precision, columns["kv_dtype"])
+    if facts["impossible"].any():  # Its memory figures must not be those of the model it amends.
+        blank = np.where(facts["impossible"], np.nan, 0).astype(np.float32)
+        model = jax.tree.map(lambda leaf: leaf + blank, model)
     if few or columns["draft_tokens"].any():
         drafter = Drafter(_setting("draft_tokens", columns), *look_up(head, columns["model"]))
         model = model._replace(drafter=drafter)
@@ -119,6 +124,10 @@ def point(columns: Columns, few: bool = False) -> Point:
         supported=supported,
         labels=None,
     )
+
+
+def _of_model(model: ModelSpec, weight_dtype: str) -> dict[str, Any]:
+    return {"compute": model.precision(weight_dtype).main.compute, "impossible": bool(model.flaw)}
 
 
 def _trace(columns: Columns) -> TraceShape | None:
@@ -170,8 +179,10 @@ def with_prefill_defaults(rows: pd.DataFrame) -> pd.DataFrame:
 def look_up(read: Callable[..., Any], *names: np.ndarray, dtype: type = np.float32) -> Any:
     """Apply `read` once to each combination of names, and lay its fields out like the names."""
     combinations, index = distinct(*names)
-    records = alike([read(*each) for each in combinations])
-    table: np.ndarray = np.array([jax.tree.leaves(record) for record in records], dtype=dtype)
+    records = [read(*each) for each in combinations]
+    if len(set(map(jax.tree.structure, records))) > 1:
+        records = alike(records)
+    table: np.ndarray = np.array(jax.tree.leaves(records), dtype).reshape(len(records), -1)
     leaves = table.T[:, index]
     structure = jax.tree.structure(records[0])
     return jax.tree.unflatten(structure, [leaves[i, ...] for i in range(len(leaves))])

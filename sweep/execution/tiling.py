@@ -110,7 +110,8 @@ def tiling(sizes: dict[str, int], effort: float = 1) -> Tiling:
     lengths = [
         a for a, name in enumerate(names) if name in ("input_tokens", "output_tokens", "workload")
     ]
-    load = [a for a, name in enumerate(names) if a not in lengths and PARAMETERS[name].traffic]
+    of_traffic = {name for name, parameter in PARAMETERS.items() if parameter.traffic}
+    load = [a for a, name in enumerate(names) if a not in lengths and name in of_traffic]
     traffic = load + lengths
     replica = [axis for axis in range(len(shape)) if axis not in traffic]
     outer, candidates = (

@@ -51,7 +51,7 @@ class Status(Code):
     OVER_BUDGET = 8, "need more GPUs than the GPU budget"
     UNSUPPORTED = (
         9,
-        "break a rule of their engine",
+        "break a rule of their engine, or have a shape that cannot exist",
         "`sweep explain` on one of them names the rule, and what to change.",
     )
     OVERLOADED = (

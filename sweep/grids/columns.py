@@ -37,6 +37,8 @@ def as_column(name: str, values: object) -> np.ndarray:
 
 def coordinate(name: str, values: np.ndarray) -> np.ndarray:
     """A parameter's values as int64, float64, bool or text."""
+    if name not in PARAMETERS:  # a key of `architecture`
+        return values
     parameter, present = PARAMETERS[name], is_set(values)
     if parameter.is_text:
         return values.astype(str)
@@ -103,6 +105,15 @@ class Columns:
     def uses(self, parameter: str) -> bool:
         """Whether any point sets the parameter."""
         return bool(is_set(self[parameter]).any())
+
+    @property
+    def setup_models(self) -> np.ndarray:
+        """`model`, with one shape for all of a model, since a profile treats them alike."""
+        shapes, models, firsts = self.definitions.shapes, self["model"], dict[str, str]()
+        if not shapes:
+            return models
+        names = [firsts.setdefault(shapes[n], n) if n in shapes else n for n in models.flat]
+        return compact(np.array(names, object).reshape(models.shape))
 
     @property
     def varying(self) -> bool:

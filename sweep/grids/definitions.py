@@ -12,7 +12,8 @@ from sweep.inputs.errors import InputError, as_table, bases_first, choose, find,
 from sweep.inputs.files import PathLike, read_toml
 from sweep.inputs.gpus import CURE, GpuSpec, gpu_catalog, with_own_gpus
 from sweep.inputs.models import sources
-from sweep.inputs.models.spec import ModelSpec, text_keys
+from sweep.inputs.models.shapes import Sizes, amended, shape_name, split_name
+from sweep.inputs.models.spec import ModelSpec, text_keys, without_synonyms
 from sweep.inputs.outputs import note_input
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.traffic.requests import Requests
@@ -32,6 +33,7 @@ class Definitions:
         self.folder = folder  # that relative paths start from
         self.gpus: dict[str, GpuSpec] = dict(gpu_catalog())
         self.models: dict[str, ModelSpec] = {}
+        self.shapes: dict[str, str] = {}  # for those of them that amend a model, its name
         self.own_models: list[str] = []
         self.engines: dict[str, Profile] = {}
         self.slos = dict(slo_catalog())
@@ -62,24 +64,25 @@ class Definitions:
                 inherited = self.models[self.name("model", str(base))].keys
         if "quantization_config" in own:
             inherited = {key: value for key, value in inherited.items() if key != "checkpoints"}
-        spec = ModelSpec(
-            {key: value for key, value in inherited.items() if not self._shadowed(key, own)} | own
-        )
+        spec = ModelSpec(without_synonyms(inherited, own) | own)
         spec.check_own_keys(own, inherited)
         self.models[label or name] = spec
         self.own_models.append(label or name)
+        for shape in [shape for shape, base in self.shapes.items() if base == (label or name)]:
+            del self.shapes[shape], self.models[shape]
 
-    @staticmethod
-    def _shadowed(key: str, own: dict[str, Any]) -> bool:
-        """Whether the user gave `key` under another of its names."""
-        synonyms = (
-            {"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"},
-            {"num_experts_per_tok", "experts_per_token", "top_k_experts", "num_experts_per_token"},
-            {"hidden_size", "n_embd"},
-            {"num_attention_heads", "n_head"},
-            {"num_hidden_layers", "n_layer"},
-        )
-        return any(key in names and names & own.keys() for names in synonyms)
+    def shape(self, model: str, sizes: Sizes) -> str:
+        """The name of a model with other sizes, which is defined from here on."""
+        if model in self.shapes:
+            model, sizes = self.shapes[model], {**split_name(model)[1], **sizes}
+        name = shape_name(model, sizes)
+        if name not in self.models:
+            self.models[name], self.shapes[name] = amended(self.models[model], sizes), model
+        return name
+
+    def base_of(self, model: str) -> str:
+        """The model that a shape amends. Any other is its own."""
+        return self.shapes.get(model, model)
 
     def name(self, parameter: str, given: str) -> str:
         """The proper spelling of a name, whose definition is loaded from here on."""
@@ -105,7 +108,8 @@ class Definitions:
             "slo": self.slos,
             "trace": self.traces,
         }
-        return name in known.get(parameter, self.gpus)
+        names = (name, split_name(name)[0]) if parameter == "model" else (name,)
+        return any(each in known.get(parameter, self.gpus) for each in names)
 
     def _trace(self, given: str) -> str:
         if given not in self.traces:
@@ -121,8 +125,10 @@ class Definitions:
         self.traces[name] = summarise(self.requests[name])
 
     def _model(self, given: str) -> str:
-        catalog = sources.model_catalog()
-        name = find(given, [*self.models, *catalog]) or given
+        catalog, (base, sizes) = sources.model_catalog(), split_name(given)
+        if sizes and given not in self.models and not sources.local_path(given, self.folder):
+            return self.shape(self._model(base), sizes)
+        name = given if given in self.models else find(given, [*self.models, *catalog]) or given
         if name in self.models:
             return name
         if name in catalog:
@@ -159,9 +165,9 @@ class Definitions:
         return name
 
     def setup(self, gpu: str, model: str) -> Setup:
-        """What a profile's factors go by."""
+        """What a profile's factors go by. Nobody has measured a shape."""
         spec = self.models[model]
-        return Setup(self.gpus[gpu], gpu, spec.family, spec.label)
+        return Setup(self.gpus[gpu], gpu, spec.family, "" if model in self.shapes else spec.label)
 
     def with_engines(self, profiles: dict[str, Profile]) -> "Definitions":
         """A copy in which some engines' names stand for other profiles."""
@@ -176,7 +182,7 @@ class Definitions:
             "gpus": {name: self.gpus[name].to_table() for name in gpus},
             "models": {
                 name: {"hub_id": self.models[name].hub_id, "config": self.models[name].keys}
-                for name in sorted(used["model"])
+                for name in sorted(set(map(self.base_of, used["model"])))
             },
             "engines": {name: self.engines[name].to_table() for name in sorted(used["engine"])},
             "slos": {name: self.slos[name] for name in sorted(used["slo"])},

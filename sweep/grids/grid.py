@@ -11,6 +11,7 @@ import numpy as np
 
 from sweep.grids.columns import Columns, arrivals_of, as_column, blank, complete, refuse_missing
 from sweep.grids.definitions import Definitions
+from sweep.grids.shapes import check_shapes, shape_names
 from sweep.inputs.errors import (
     Faults,
     InputError,
@@ -24,6 +25,7 @@ from sweep.inputs.errors import (
 )
 from sweep.inputs.files import as_path, is_netcdf, read_toml
 from sweep.inputs.gpus import FIGURES
+from sweep.inputs.models.shapes import read_sizes
 from sweep.inputs.models.sources import model_catalog
 from sweep.inputs.parameters import (
     DIFFERENTIABLE,
@@ -47,13 +49,14 @@ DEPLOYMENT = "deployment"
 DEFINING = ("gpus", "models", "trace_columns")
 TABLES = (*DEFINING, "workloads")
 OPTIONS = ("title", "outputs", "sensitivities")
-KEYS = (*PARAMETERS, "workload", *TABLES, *OPTIONS)
+KEYS = (*PARAMETERS, "architecture", "workload", *TABLES, *OPTIONS)
 KEY_CURE = "`sweep run --help` lists the parameters."
 
 
 @dataclass
 class Grid:
-    """Checked settings. Those of `values` that have an axis are the dimensions, in order."""
+    """Checked settings. Those of `values` that have an axis are the dimensions, in order. It has
+    the parameters, `workload`, and the keys of `architecture`."""
 
     definitions: Definitions = field(default_factory=Definitions)
     values: dict[str, np.ndarray] = field(default_factory=dict)
@@ -88,6 +91,9 @@ class Grid:
             with faults.noting("" if key == "workloads" else key):
                 if key in PARAMETERS:
                     self.values[key] = self.read(key, given)
+                elif key == "architecture":
+                    merged = self.values | read_sizes(given)
+                    self.values = {n: v for n, v in merged.items() if v is not None}
                 elif key == "workloads":
                     self._set_workloads(given)
                 elif key in OPTIONS:
@@ -200,17 +206,26 @@ class Grid:
                 f"of {MAX_POINTS:,} points and {MAX_DIMENSIONS} dimensions. Use fewer or coarser "
                 "axes; below the limit, `out` and `pareto` take grids that do not fit in memory."
             )
-        return complete(self.given(), tuple(sizes.values()), self.definitions)
+        given = self.given() | ({"model": self.shapes} if self.architecture else {})
+        return complete(given, tuple(sizes.values()), self.definitions)
+
+    @property
+    def architecture(self) -> dict[str, np.ndarray]:
+        """The config keys that amend the model."""
+        return {name: values for name, values in self.values.items() if is_config_key(name)}
+
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """The names of the amended models, along the grid's dimensions."""
+        sizes = {key: self._along(key, values) for key, values in self.architecture.items()}
+        return shape_names(self.given().get("model", np.array("")), sizes, self.definitions)
+
+    def _along(self, dimension: str, values: np.ndarray) -> np.ndarray:
+        return values.reshape([n if name == dimension else 1 for name, n in self.sizes.items()])
 
     def given(self) -> dict[str, np.ndarray]:
-        """What is set, along the grid's dimensions."""
-        sizes = self.sizes
-
-        def along(dimension: str, values: np.ndarray) -> np.ndarray:
-            return values.reshape(
-                [size if name == dimension else 1 for name, size in sizes.items()]
-            )
-
+        """The parameters that are set, along the grid's dimensions."""
+        sizes, along = self.sizes, self._along
         given = {name: along(name, v) for name, v in self.values.items() if name in PARAMETERS}
         chosen = [self.workloads[name] for name in self.values.get("workload", np.array([])).flat]
         for name in dict.fromkeys(name for workload in chosen for name in workload):
@@ -262,6 +277,11 @@ class Grid:
         options = {name: getattr(self, name) for name in OPTIONS}
         record = self.settings_record() | {"listed": list(self.listed), **options}
         return json.dumps(record | self.columns.record(), ensure_ascii=False)
+
+
+def is_config_key(name: str) -> bool:
+    """Whether one of a grid's values or dimensions is a key of `architecture`."""
+    return name not in PARAMETERS and name not in ("workload", DEPLOYMENT)
 
 
 def read_one(name: str, given: object, definitions: Definitions) -> Any:
@@ -319,6 +339,9 @@ def merged_grid(
         with faults.noting(name):
             refuse_missing(key for key in required if key not in named)
     faults.raise_any()
+    if grid.architecture and "architecture" in named:
+        with place("" if "architecture" in overrides else name):
+            check_shapes(grid.variant({}).shapes, grid.definitions)
     return grid, name
 
 
@@ -334,6 +357,8 @@ def _stored(values: np.ndarray) -> Any:
 def restored(name: str, values: np.ndarray) -> np.ndarray:
     """A column from the values of a record or a coordinate. Where a plan simulated a trace's own
     times, the formulas take random arrivals."""
+    if is_config_key(name):
+        return np.array(values.tolist(), bool if isinstance(values.item(0), bool) else np.int64)
     if name == "arrivals":
         values = np.where(values == "trace", "poisson", values)
     if PARAMETERS[name].is_text or values.dtype.kind in "iufb":
@@ -358,8 +383,13 @@ def _read_option(name: str, given: Any) -> Any:
 def one_point(grid: Grid, job: str) -> Grid:
     """A grid of one point, without dimensions."""
     if swept := [name for name, size in grid.sizes.items() if size > 1]:
+        first = swept[0]
+        flag = (
+            f"architecture {first}="
+            if first in grid.architecture
+            else f"{first} ".replace("_", "-")
+        )
         raise InputError(
-            f"{listing(swept)}: {job} takes one point. Give each one value, as in "
-            f"--{swept[0].replace('_', '-')} VALUE."
+            f"{listing(swept)}: {job} takes one point. Give each one value, as in --{flag}VALUE."
         )
     return grid.variant({name: grid.values[name].reshape(()) for name in grid.sizes})

@@ -18,12 +18,12 @@ from sweep.inputs.models.spec import ModelSpec
 class Finding(NamedTuple):
     """A rule, and the points to which it applies."""
 
-    engine: EngineSpec
+    subject: str  # of the rule's reason
     rule: Rule
     where: np.ndarray
 
     def __str__(self) -> str:
-        return f"{self.engine.title} {self.engine.version} {self.rule.reason}. {self.rule.cure}"
+        return f"{self.subject} {self.rule.reason}. {self.rule.cure}"
 
 
 class Started(NamedTuple):
@@ -68,7 +68,18 @@ def as_started(columns: Columns) -> Started:
         if (fixed := compact(runs & engine.keeps_fixed_share(pools[0]))).any():
             share = np.where(fixed & ~is_set(share), engine.fixed_share, share)
     columns = columns.replace(memory_utilization=share)
-    return Started(columns, ignored, [] if columns.measured else refusals)
+    return Started(columns, ignored, _impossible(columns) + ([] if columns.measured else refusals))
+
+
+def _impossible(columns: Columns) -> list[Finding]:
+    """The shapes that cannot exist, with the flaw of the first."""
+    models = columns.definitions.models
+    flaws = by_name(lambda name: {"flaw": models[name].flaw}, columns["model"])["flaw"]
+    where = flaws != ""
+    if not where.any():
+        return []
+    rule = Rule("cannot exist", str(flaws[where][0]), "its config", lambda _: where)
+    return [Finding("This shape", rule, where)]
 
 
 def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
@@ -100,7 +111,7 @@ def _engines(columns: Columns) -> Iterator[tuple[EngineSpec, np.ndarray]]:
 
 def _findings(columns: Columns, pool: Setup, ignoring: bool) -> list[Finding]:
     return [
-        Finding(engine, rule, compact(where))
+        Finding(f"{engine.title} {engine.version}", rule, compact(where))
         for engine, runs in _engines(columns)
         for rule in engine.rules
         if bool(rule.ignored) == ignoring
@@ -116,12 +127,12 @@ def _turned_off(columns: Columns, switch: str, where: np.ndarray) -> Columns:
 
 def _setup(columns: Columns, **role: np.ndarray) -> Setup:
     models, gpus = columns.definitions.models, columns.definitions.gpus
-    model = _by_name(lambda name: _of_model(models[name]), columns["model"])
-    weights = _by_name(
+    model = by_name(lambda name: _of_model(models[name]), columns["model"])
+    weights = by_name(
         lambda name, dtype, cache: _of_weights(models[name], dtype, cache),
         *(columns[name] for name in ("model", "weight_dtype", "kv_dtype")),
     )
-    gpu = _by_name(
+    gpu = by_name(
         lambda name: {
             "vendor": gpus[name].maker,
             "generation": gpus[name].generation,
@@ -179,7 +190,7 @@ def _of_weights(model: ModelSpec, dtype: str, cache: str) -> dict[str, Any]:
     }
 
 
-def _by_name(read: Callable[..., dict[str, Any]], *names: np.ndarray) -> dict[str, np.ndarray]:
+def by_name(read: Callable[..., dict[str, Any]], *names: np.ndarray) -> dict[str, np.ndarray]:
     """Call `read` once for each combination of names, and lay its values out like the names."""
     combinations, index = distinct(*names)
     records = [read(*each) for each in combinations]
@@ -194,5 +205,5 @@ def distinct(*names: np.ndarray) -> tuple[list[tuple[Any, ...]], np.ndarray]:
         own, different = pd.factorize(column.ravel())
         codes = codes * len(different) + own
     _, firsts, index = np.unique(codes, return_index=True, return_inverse=True)
-    combinations = [tuple(column.flat[first] for column in names) for first in firsts]
+    combinations = list(zip(*(column.flat[firsts] for column in names), strict=True))
     return combinations, index.reshape(names[0].shape)

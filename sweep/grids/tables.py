@@ -11,6 +11,8 @@ import pandas as pd
 
 from sweep.grids.columns import Columns, as_column, blank, complete, coordinate
 from sweep.grids.grid import Grid, read_one
+from sweep.grids.row_shapes import key_columns, row_sizes, shape_columns
+from sweep.grids.shapes import check_shapes
 from sweep.inputs.errors import InputError, find, place, quote
 from sweep.inputs.files import PathLike, as_path
 from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED
@@ -241,6 +243,8 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
         for name in given.keys() & LENGTHS:
             given[name] = np.where(given["trace"] == "", given[name], np.nan)
 
+    given["model"] = _amended(given["model"], frame, common)
+
     def first_rows(count: int) -> Columns:
         return complete({n: v[:count] for n, v in given.items()}, (count,), common.definitions)
 
@@ -258,6 +262,26 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
     raise InputError(f"{row_place(frame, bad - 1)}: {failure}")
 
 
-def with_parameters(frame: pd.DataFrame, common: Grid) -> pd.DataFrame:
-    """The table, with a column for each parameter that applies to every row."""
-    return frame.assign(**{name: coordinate(name, v).item() for name, v in common.values.items()})
+def _amended(models: np.ndarray, frame: pd.DataFrame, common: Grid) -> np.ndarray:
+    """Each row's model with its `architecture`."""
+    defined, each = common.definitions, np.broadcast_to(models, len(frame))
+    titles = key_columns(frame, each, defined, _is_our_output(frame))
+    titles += [title for title in frame if title == "architecture"]
+    if not (titles or common.architecture):
+        return models
+    names, for_all = [], {key: values.item() for key, values in common.architecture.items()}
+    for position, model in enumerate(each):
+        cells = {title: frame[title].iloc[position] for title in titles}
+        with place(row_place(frame, position)), place("architecture"):
+            sizes = {**row_sizes({t: c for t, c in cells.items() if not is_empty(c)}), **for_all}
+        names.append(defined.shape(model, sizes) if model and sizes else model)
+    if for_all or "architecture" in titles:
+        check_shapes(as_column("model", names), defined)
+    return as_column("model", names)
+
+
+def with_parameters(frame: pd.DataFrame, common: Grid, columns: Columns) -> pd.DataFrame:
+    """The table, with a column for each parameter that applies to every row, and for the sizes of
+    any shapes."""
+    added = {name: coordinate(name, v).item() for name, v in common.values.items()}
+    return frame.assign(**added | shape_columns(columns))

@@ -18,6 +18,7 @@ from sweep.inputs.units import LIKELY, UNITS, read_quantity
 
 MAX_VALUES = 10_000_000
 MAX_NAMES = 1_000
+RANGE_KEYS = ("start", "stop", "step", "num", "scale")
 
 _SWITCH = {"true": 1.0, "yes": 1.0, "on": 1.0, "1": 1.0, "1.0": 1.0}
 _SWITCH |= {"false": 0.0, "no": 0.0, "off": 0.0, "0": 0.0, "0.0": 0.0}
@@ -146,7 +147,7 @@ def _read_range(parameter: Parameter, given: dict[str, object], fractional: bool
     form = "Write { start = 1, stop = 64, step = 1 }, or num and scale in place of step."
     if parameter.kind not in ("count", "number"):
         raise InputError("it takes a value or a list, and no range.")
-    spec = known_keys(given, ("start", "stop", "step", "num", "scale"), form)
+    spec = known_keys(given, RANGE_KEYS, form)
     whole = parameter.kind == "count" or (parameter.unit == "count" and not fractional)
     if (whole or parameter.unit == "count") and "num" not in spec:
         spec.setdefault("step", 1)

@@ -78,6 +78,8 @@ _TABLE = (
         ("load",),
         on_request=True,
     ),
+    _extra("tokens_per_user", "tokens/s", "Output speed of one user", True),
+    _extra("total_throughput_per_gpu", "tokens/s", "Input and output throughput per GPU", True),
     _extra("cache_hit_rate", "1", "Prefix cache hit rate", True),
     _extra("kv_capacity", "bytes", "Room for the cache on the fullest GPU", True),
     _extra("power_draw", "W", "Mean power of one GPU"),
@@ -107,6 +109,10 @@ OF_A_PLAN = {
 """What a saved plan has besides, for the deployments that it lists."""
 
 
+PARAMETER_COUNTS = {"total_params": "Total parameters", "active_params": "Active parameters"}
+"""The coordinates that a result with `architecture` has besides its keys."""
+
+
 def applicable(traits: set[str], extras: bool = False) -> tuple[str, ...]:
     """The variables of a run with `traits`, which are keys of NEEDS."""
     return tuple(
@@ -126,8 +132,8 @@ def attributes(name: str) -> dict[str, object]:
     """The netCDF attributes of a variable or a parameter's coordinate."""
     if name in VARIABLES:
         return {"units": VARIABLES[name].unit, "long_name": VARIABLES[name].long_name}
-    if name in OF_A_PLAN:
-        return {"units": "1", "long_name": OF_A_PLAN[name]}
+    if long_name := (OF_A_PLAN | PARAMETER_COUNTS).get(name):
+        return {"units": "1", "long_name": long_name}
     if name not in PARAMETERS:
         return {}
     parameter = PARAMETERS[name]

@@ -53,7 +53,7 @@ def _broken_rules(space: Space, rows: pd.DataFrame) -> str:
     """For each engine, the rule that refuses the most of them."""
     findings = as_started(space.columns(rows)).refusals
     findings.sort(key=lambda finding: np.broadcast_to(finding.where, len(rows)).sum())
-    return " ".join({finding.engine.name: str(finding) for finding in findings}.values())
+    return " ".join({finding.subject: str(finding) for finding in findings}.values())
 
 
 def _context(columns: Columns) -> tuple[float, str]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.grids.columns import Columns, is_set
+from sweep.grids.row_shapes import shape_columns
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.inputs.variables import OF_A_PLAN, applicable
 from sweep.planning.candidates import SEARCHED
@@ -33,7 +34,10 @@ def table_of(columns: Columns, given: set[str], found: pd.DataFrame) -> pd.DataF
     """Some points' parameters that were `given` or searched, and then their variables."""
     numbers = {name: np.float32 for name in found if found[name].dtype == float}
     codes = dict.fromkeys(found.columns.intersection(["status", "limited_by", "evidence"]), np.int8)
-    return pd.concat([_parameters(columns, given), found.astype(numbers | codes)], axis=1)
+    parameters = _parameters(columns, given).assign(**shape_columns(columns))
+    if "model" in parameters:
+        parameters["model"] = parameters["model"].map(columns.definitions.base_of)
+    return pd.concat([parameters, found.astype(numbers | codes)], axis=1)
 
 
 def _parameters(columns: Columns, given: set[str]) -> pd.DataFrame:

@@ -10,8 +10,8 @@ from sweep.execution.points import look_up
 from sweep.grids.columns import coordinate, is_set
 from sweep.grids.grid import DEPLOYMENT, Grid
 from sweep.inputs.gpus import FIGURES
-from sweep.inputs.parameters import LENGTHS
-from sweep.inputs.variables import VARIABLES, attributes
+from sweep.inputs.parameters import LENGTHS, PARAMETERS
+from sweep.inputs.variables import PARAMETER_COUNTS, VARIABLES, attributes
 from sweep.version import FORMAT_VERSION, __version__
 
 
@@ -25,7 +25,7 @@ def assemble(grid: Grid, arrays: dict[str, np.ndarray]) -> xr.Dataset:
     dimensions = list(grid.sizes)
     coordinates: dict[str, Any] = {}
     for name, values in grid.values.items():
-        if values.ndim or name == "workload":
+        if values.ndim or name not in PARAMETERS:
             labels = values.astype(str) if name == "workload" else coordinate(name, values)
             coordinates[name] = ((name,) * values.ndim, labels, attributes(name))
     if grid.listed:
@@ -52,6 +52,7 @@ def assemble(grid: Grid, arrays: dict[str, np.ndarray]) -> xr.Dataset:
 def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
     """Fixed values, defaults and what follows from names, each with the names it follows from."""
     columns, defined, gpus = grid.columns, grid.definitions, grid.columns["gpu"]
+    models = grid.given()["model"]  # as named, before `architecture` amends them
     by_workload = {name for workload in grid.workloads.values() for name in workload}
 
     def peak_flops(gpu: str, model: str, dtype: str) -> float:
@@ -66,11 +67,9 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
         columns["price_list"],
         dtype=float,
     )
-    figures["peak_flops"] = look_up(
-        peak_flops, gpus, columns["model"], columns["weight_dtype"], dtype=float
-    )
+    figures["peak_flops"] = look_up(peak_flops, gpus, models, columns["weight_dtype"], dtype=float)
     implied: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {}
-    for name, values in columns.values.items():
+    for name, values in (columns.values | {"model": models}).items():
         present = is_set(values)
         if name in figures and not present.all():
             implied[name] = (np.where(present, values, figures[name]), ("gpu",))
@@ -78,6 +77,11 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
             gives = {"workload": by_workload, "trace": LENGTHS}
             sources = tuple(source for source, names in gives.items() if name in names)
             implied[name] = (coordinate(name, values), sources)
+    if grid.architecture:
+        counts = look_up(
+            lambda name: defined.models[name].parameter_counts(), columns["model"], dtype=float
+        )
+        implied |= {name: (counts[name], tuple(grid.architecture)) for name in PARAMETER_COUNTS}
     return implied | {"calibrated": (calibrated(columns), ("gpu", "engine"))}
 
 

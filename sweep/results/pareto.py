@@ -14,7 +14,7 @@ from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import VARIABLES
 from sweep.results.front import Candidates, Front, Question
 from sweep.results.recorded import record_of
-from sweep.results.selection import is_condition
+from sweep.results.selection import compared_sizes, is_condition
 from sweep.results.sources import Source, open_source
 
 Names = str | Sequence[str] | None
@@ -40,7 +40,8 @@ def pareto(
         minimize: Variables or numeric coordinates to minimise. With no objective at all, these are
             the cost and `tpot`.
         maximize: Those to maximise.
-        by: Coordinates whose combinations each get a front; by default the conditions.
+        by: Coordinates whose combinations each get a front; by default the conditions. The keys of
+            `architecture` are among those unless an objective is a size of the model.
         select: A value or a list for some coordinates, to which the source is first cut down.
         scheduler: A Dask client, or its address, that computes a grid's blocks.
         **parameters: Values that override a grid's.
@@ -135,7 +136,7 @@ def front_table(
         coordinates={
             name: source.spread(name) for name in objectives if name not in source.variables
         },
-        groups=tuple(_groupings(source, by)),
+        groups=tuple(_groupings(source, by, compared_sizes(source.frame, objectives))),
         all_ties=all_ties,
     )
     front = Front(question)
@@ -161,8 +162,8 @@ def _column(name: str) -> str:
     return name.replace("_sensitivity:", "_sensitivity_")
 
 
-def _groupings(source: Source, by: Names) -> list[tuple[np.ndarray, int]]:
-    names = [name for name in source.sizes if is_condition(name)]
+def _groupings(source: Source, by: Names, pooled: list[str]) -> list[tuple[np.ndarray, int]]:
+    names = [name for name in source.sizes if is_condition(name) and name not in pooled]
     if by is not None:
         with place("by"):
             known = [*source.sizes, *map(str, source.frame.coords)]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sweep.grids.columns import Columns
 from sweep.inputs.gpus import GPUS_IN_A_HOST
-from sweep.inputs.variables import VARIABLES
+from sweep.inputs.variables import PARAMETER_COUNTS, VARIABLES
 
 GOAL_WORDS = {
     "cost_per_million_tokens": ("the lowest cost", "USD per million output tokens"),
@@ -71,7 +71,10 @@ def goal_of_each(columns: Columns) -> np.ndarray:
 
 def sign(name: str) -> int:
     """1 for a variable to minimise, -1 for one to maximise."""
-    return -1 if name in VARIABLES and VARIABLES[name].more_is_better else 1
+    more_is_better = (
+        VARIABLES[name].more_is_better if name in VARIABLES else name in PARAMETER_COUNTS
+    )
+    return -1 if more_is_better else 1
 
 
 def score(rows: pd.DataFrame, goal: str) -> pd.Series:

@@ -11,7 +11,7 @@ import xarray as xr
 from sweep.execution.gather import predict_rows
 from sweep.grids.columns import blank
 from sweep.grids.definitions import NAMED, Definitions
-from sweep.grids.grid import DEPLOYMENT, Grid, restored
+from sweep.grids.grid import DEPLOYMENT, Grid, is_config_key, restored
 from sweep.inputs.errors import InputError, listing, place
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.results.dataset import skeleton
@@ -42,6 +42,11 @@ def record_of(result: xr.Dataset) -> dict[str, Any]:
         return json.loads(result.attrs.get("grid", "{}"))
     except (TypeError, ValueError):
         raise InputError("the grid that this result records is damaged. Run it again.") from None
+
+
+def config_keys(result: xr.Dataset) -> list[str]:
+    """The keys of its `architecture`."""
+    return list(filter(is_config_key, record_of(result).get("parameters", ())))
 
 
 def lacking(name: str) -> InputError:
@@ -122,7 +127,7 @@ def _as_recorded(result: xr.Dataset) -> Grid:
         for label, workload in record["workloads"].items()
     }
     by_workload = {name for workload in grid.workloads.values() for name in workload}
-    swept = [str(name) for name in result.dims if name in PARAMETERS]
+    swept = [str(name) for name in result.dims if name in (*PARAMETERS, *config_keys(result))]
     for name in dict.fromkeys([*record["parameters"], *swept]):
         # A coordinate that follows the workloads, or the GPUs, is checked afterwards.
         own = name in result.coords and result[name].dims in ((), (name,))

@@ -112,7 +112,7 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
     )
     arrays = gather(plan, stream(plan, range(len(plan.boxes))))
     predicted = _flatten_sensitivities(arrays, options.sensitivities)
-    return with_parameters(frame, options).assign(**predicted)
+    return with_parameters(frame, options, columns).assign(**predicted)
 
 
 def _flatten_sensitivities(

@@ -10,10 +10,13 @@ import xarray as xr
 
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.errors import InputError, as_table, choose, listing, place, quote
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS, Parameter
 from sweep.inputs.units import show
 from sweep.inputs.values import read_value
-from sweep.inputs.variables import unit_of
+from sweep.inputs.variables import PARAMETER_COUNTS, unit_of
+from sweep.results.recorded import config_keys
+
+_ANY_NUMBER = Parameter("value", "", "number", "count")
 
 
 def dimensions(result: xr.Dataset) -> list[str]:
@@ -26,6 +29,16 @@ def dimensions(result: xr.Dataset) -> list[str]:
 def is_condition(dimension: str) -> bool:
     """Whether a dimension is a circumstance, and not something that the user chooses."""
     return PARAMETERS[dimension].condition if dimension in PARAMETERS else dimension != DEPLOYMENT
+
+
+def compared_sizes(result: xr.Dataset, objectives: Iterable[str]) -> list[str]:
+    """The dimensions of `architecture`, if an objective measures the model's size.
+
+    Otherwise they are conditions, as `model` is, or the smallest model would always win.
+    """
+    keys = config_keys(result)
+    is_compared = not {*keys, *PARAMETER_COUNTS}.isdisjoint(objectives)
+    return [name for name in dimensions(result) if name in keys and is_compared]
 
 
 def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
@@ -69,7 +82,7 @@ def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
             values == choose(str(wanted), map(str, np.unique(values)), "value")
         ).tolist()
     exact = isinstance(wanted, int | float | np.number) and (values == wanted).any()
-    number = wanted if exact else read_value(PARAMETERS.get(name, PARAMETERS["price"]), wanted)
+    number = wanted if exact else read_value(PARAMETERS.get(name, _ANY_NUMBER), wanted)
     with np.errstate(invalid="ignore"):
         distance = np.where(values == number, 0, np.abs(values.astype(float) - number))
     nearest = int(np.nanargmin(np.nan_to_num(distance, nan=np.inf)))
@@ -104,6 +117,8 @@ def cases(result: xr.Dataset, most: int, keep: Iterable[str] = ()) -> list[dict[
 
 def label(name: str, value: Any) -> str:
     """A coordinate's value as a person would write it."""
+    if name in PARAMETER_COUNTS and np.isfinite(value):
+        return f"{show(float(value) / 1e9)}B"
     return show(value.item() if isinstance(value, np.generic) else value, unit_of(name))
 
 
@@ -121,6 +136,14 @@ _SHORT = {
     "batch_size": "batch",
     "prefill_gpu": "prefill on",
     "kv_dtype": "kv",
+    "num_hidden_layers": "layers",
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+    "num_key_value_heads": "KV heads",
+    "intermediate_size": "MLP width",
+    "moe_intermediate_size": "expert width",
+    "num_experts_per_tok": "top",
+    **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), "experts"),
 }
 _NONE = {"pp": 1, "prefill_pp": 1, "draft_tokens": 0}
 """Values at which a feature is off, and not worth a word."""

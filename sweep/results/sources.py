@@ -15,6 +15,7 @@ from sweep.inputs.errors import InputError, place
 from sweep.inputs.files import as_path, is_netcdf
 from sweep.results import reader
 from sweep.results.dataset import skeleton
+from sweep.results.recorded import config_keys
 from sweep.results.run import blocks_for
 from sweep.results.selection import positions
 
@@ -78,7 +79,7 @@ class DatasetSource(Source):
         tile = [1] * len(shape)
         if chunks := in_dask or status.encoding.get("preferred_chunks"):
             tile = [min(chunks.get(name, 1), size) for name, size in self.sizes.items()]
-        elif self.sizes.keys() <= set(KEYS):
+        elif self.sizes.keys() <= {*KEYS, *config_keys(result)}:
             tile = list(tiling(self.sizes).boxes.tile)  # as it lies in memory
         self.boxes = Boxes(shape, grow(shape, tile, READ_POINTS))
 

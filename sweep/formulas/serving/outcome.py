@@ -33,15 +33,18 @@ def performance(deployment: Deployment, times: Timing) -> Variables:
     request, replica, memory = deployment.request, deployment.replica, deployment.replica.memory
     spent = spending(deployment, times)
     throughput = times.request_rate * request.output_tokens
+    input_throughput = times.request_rate * request.input_tokens
     # The hours that a million tokens take turn USD per hour into USD per million tokens.
     output_hours = MILLION / SECONDS_PER_HOUR / throughput
-    input_hours = MILLION / SECONDS_PER_HOUR / (times.request_rate * request.input_tokens)
+    input_hours = MILLION / SECONDS_PER_HOUR / input_throughput
     return {
         "ttft": times.ttft,
         "tpot": times.tpot,
         "latency": times.ttft + request.later_tokens * times.tpot - times.overcount,
         "throughput": throughput,
         "throughput_per_gpu": throughput / spent.gpus,
+        "tokens_per_user": 1 / times.tpot,
+        "total_throughput_per_gpu": (throughput + input_throughput) / spent.gpus,
         "request_throughput": times.request_rate,
         "concurrency": times.in_flight,
         "cache_hit_rate": jnp.asarray(times.hit_rate),

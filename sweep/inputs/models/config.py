@@ -12,29 +12,35 @@ BY_HAND = (
 )
 MAX_LAYERS = 4096
 
-_SIZE = Parameter("size", "", "count", "count", high=2**31)
-_SWITCH = Parameter("switch", "", "switch")
+SIZE = Parameter("size", "A size in the model's config", "count", "count", high=2**31)
+SWITCH = Parameter("switch", "A switch in the model's config", "switch")
 
 
 class Config:
     """The text model's keys. It notes those that were asked for, so that typos can be found."""
 
-    def __init__(self, keys: dict[str, Any]) -> None:
-        self.keys = keys
+    def __init__(self, keys: dict[str, Any], exact: bool = False) -> None:
+        """If it is `exact`, a width that the heads do not divide is refused, and not rounded."""
+        self.keys, self.exact = keys, exact
         self.asked: set[str] = set()
 
     def get(self, *names: str, default: Any = None) -> Any:
         """The first of `names` that has a value."""
         self.asked.update(names)
-        return next((self.keys[name] for name in names if self.keys.get(name) is not None), default)
+        for name in names:
+            if (value := self.keys.get(name)) is not None:
+                return value
+        return default
 
     def count(self, *names: str, default: int | None = 0) -> int:
         """A whole number that may be zero."""
         value = self.get(*names, default=default)
         if value is None:
             raise InputError(f"{names[0]} is missing, and its family has no default. {BY_HAND}")
+        if type(value) is int and 0 <= value <= SIZE.high:
+            return value
         with place(names[0]):
-            return int(read_value(_SIZE, value))
+            return int(read_value(SIZE, value))
 
     def count_or_null(self, name: str) -> int:
         """A whole number that must be stated, with null or 0 for none."""
@@ -49,8 +55,10 @@ class Config:
 
     def flag(self, name: str, default: bool = False) -> bool:
         """A switch."""
+        if isinstance(value := self.get(name, default=default), bool):
+            return value
         with place(name):
-            return bool(read_value(_SWITCH, self.get(name, default=default)))
+            return bool(read_value(SWITCH, value))
 
     def items(self, name: str) -> list[Any] | None:
         """A list, if the key is there."""
@@ -66,11 +74,16 @@ class Config:
             raise InputError(f"{names[0]}: expected a table, not {quote(value)}.")
         return value
 
-    def of_layer(self, index: int, usual: dict[str, Any]) -> "Config":
+    def set_apart(self) -> list[int | None]:
+        """For each layer, its index if `per_layer_config` has an entry for it."""
+        own = {int(name) for name in map(str, self.table("per_layer_config")) if name.isdigit()}
+        return [index if index in own else None for index in range(self.depth)]
+
+    def of_layer(self, index: int | None, usual: dict[str, Any]) -> "Config":
         """The keys with what `per_layer_config` sets for one layer, or else with `usual`."""
         layers = Config(self.table("per_layer_config"))
         names = [name for name in layers.keys if str(name).isdigit() and int(name) == index]
-        changed = Config(self.keys | (layers.table(*names) if layers.keys else usual))
+        changed = Config(self.keys | (layers.table(*names) if layers.keys else usual), self.exact)
         changed.asked = self.asked
         return changed
 
@@ -83,6 +96,16 @@ class Config:
     def heads(self) -> int:
         """Query heads."""
         return self.size("num_attention_heads", "n_head")
+
+    @property
+    def width_per_head(self) -> int:
+        """The size of a head where no other is stated."""
+        width, rest = divmod(self.hidden, self.heads)
+        if rest and self.exact:
+            raise InputError(
+                f"hidden_size: the {self.heads} attention heads do not divide {self.hidden}."
+            )
+        return width
 
     @property
     def depth(self) -> int:

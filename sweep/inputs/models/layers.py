@@ -2,10 +2,13 @@
 
 `matrices` maps a module's name within its layer to its number of weights. The names are those that
 quantisation configs use to leave modules out.
+
+Blocks are equal only to themselves. A reader builds each once and puts it in many layers, which are
+then counted as one kind. That keeps a sweep over thousands of shapes quick.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sweep.inputs.errors import InputError
 from sweep.inputs.models.config import Config
@@ -26,7 +29,7 @@ class IndexerLayer:
     span: int = UNLIMITED  # the most keys that it scores
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AttentionLayer:
     """Attention over a cache. Sizes are elements per token, over all heads."""
 
@@ -57,7 +60,7 @@ class AttentionLayer:
         return self.kind in ("sliding", "chunked")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StateLayer:
     """Linear attention or Mamba."""
 
@@ -70,7 +73,7 @@ class StateLayer:
     output: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mlp:
     """A feed-forward block that every token passes."""
 
@@ -78,7 +81,7 @@ class Mlp:
     width: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RoutedExperts:
     """Experts of which each token uses `top_k`."""
 
@@ -89,14 +92,18 @@ class RoutedExperts:
     hidden: int
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """One block of the model."""
 
     mixer: AttentionLayer | StateLayer | None = None
     mlps: tuple[Mlp, ...] = ()
     experts: RoutedExperts | None = None
     beside: AttentionLayer | None = None  # a second cache that the mixer's queries attend to
+
+    @property
+    def blocks(self) -> list[AttentionLayer | StateLayer | Mlp | RoutedExperts]:
+        """Those that it has."""
+        return [block for block in (self.mixer, self.beside, *self.mlps, self.experts) if block]
 
 
 def with_matrices(

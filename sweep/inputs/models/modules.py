@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import filterfalse
 
 from sweep.inputs.errors import InputError
@@ -21,6 +22,9 @@ class Modules:
             self._patterns = {n: re.compile("|".join(g), re.MULTILINE) for n, g in groups.items()}
         except re.error as error:
             raise InputError(f"a module pattern is not a valid expression ({error}).") from None
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
 
     def include(self, names: str, layer: int | None = None) -> bool:
         """Whether a module with these names, one on each line, is among them."""
@@ -46,6 +50,7 @@ def _expression(name: str) -> str:
     )
 
 
+@lru_cache(maxsize=4096)
 def spellings(layer: int, module: str) -> str:
     """The names that a module has in the checkpoints of different families, one on each line."""
     names = {module, module.replace("shared_experts", "shared_expert")}

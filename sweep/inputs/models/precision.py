@@ -3,12 +3,15 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from sweep.inputs.models.architecture import Architecture
+from sweep.inputs.models.layers import Mlp, RoutedExperts
 from sweep.inputs.models.quantization import HALF, Format, Quantization
 
 _OUTPUTS = (".o_proj", ".out_proj", ".o_a_proj", ".o_b_proj")
+_CLASSES: dict[type, str] = {Mlp: "mlp", RoutedExperts: "routed"}
 
 
 class WeightClass(NamedTuple):
@@ -37,35 +40,41 @@ def count_weights(
     model: Architecture, quantization: Quantization, kv_dtype: str, hub_id: str
 ) -> Precision:
     """Sort every matrix into its class and format."""
-    classes: dict[str, Counter[Format]] = {
-        name: Counter() for name in ("mixer_in", "mixer_out", "mlp", "routed")
+    classes: dict[str, dict[Format, int]] = {
+        name: defaultdict(int) for name in ("mixer_in", "mixer_out", "mlp", "routed")
     }
+    everything: dict[Format, int] = defaultdict(int)
     blocks: dict[str, int] = defaultdict(int)
-    for index, layer in enumerate(model.layers):
-        parts = [("mixer_in", layer.mixer), ("mixer_in", layer.beside), ("routed", layer.experts)]
-        for name, part in [*parts, *(("mlp", part) for part in layer.mlps)]:
-            for module, size in part.matrices.items() if part else ():
-                format_ = quantization.format_of(index, module)
+    modules = frozenset().union(*(part.matrices for kind in model.kinds for part in kind.blocks))
+    indices = quantization.first_alike(len(model.layers), modules)
+    for (layer, index), layers in Counter(zip(model.layers, indices, strict=True)).items():
+        for part in layer.blocks:
+            name = _CLASSES.get(type(part), "mixer_in")
+            for module, size in part.matrices.items():
+                format_, size = quantization.format_of(index, module), layers * size
                 classes["mixer_out" if module.endswith(_OUTPUTS) else name][format_] += size
-                if (whole := format_.block or format_.group) and name in ("mlp", "routed"):
-                    width = getattr(part, "width", 0)
-                    blocks[name] = math.gcd(blocks[name], -(-width // whole))
+                everything[format_] += size
+                if (whole := format_.block or format_.group) and name != "mixer_in":
+                    blocks[name] = math.gcd(blocks[name], -(-getattr(part, "width", 0) // whole))
 
-    everything = sum(classes.values(), Counter[Format]())
     main = max(everything, key=lambda f: everything[f] * (f.width < 2), default=HALF)
     weights = {"logits": WeightClass(model.logit_weights, quantization.logits.width)}
     for name, formats in classes.items():
-        count = sum(formats.values())
-        shares = {f: n / count for f, n in formats.items() if n}
-        others = {f: share for f, share in shares.items() if f.compute != main.compute}
-        weights[name] = WeightClass(
-            total=count,
-            width=math.fsum(f.width * share for f, share in shares.items()) or 2,
-            quantized=sum(
-                share for f, share in shares.items() if f.compute == main.compute != "bf16"
-            ),
-            eight_bit=sum(share for f, share in others.items() if f.compute in ("fp8", "mxfp8")),
-            blockwise=sum(share for f, share in shares.items() if f.block),
-            blocks=blocks[name],
-        )
+        weights[name] = _weight_class(tuple(formats.items()), main.compute, blocks[name])
     return Precision(main, kv_dtype, weights, hub_id)
+
+
+@lru_cache(maxsize=4096)
+def _weight_class(counts: tuple[tuple[Format, int], ...], compute: str, blocks: int) -> WeightClass:
+    """From the weights in each format, in a model that mostly computes in `compute`."""
+    total = sum(count for _, count in counts)
+    shares = {format_: count / total for format_, count in counts if count}
+    others = {f: share for f, share in shares.items() if f.compute != compute}
+    return WeightClass(
+        total=total,
+        width=math.fsum(f.width * share for f, share in shares.items()) or 2,
+        quantized=sum(share for f, share in shares.items() if f.compute == compute != "bf16"),
+        eight_bit=sum(share for f, share in others.items() if f.compute in ("fp8", "mxfp8")),
+        blockwise=sum(share for f, share in shares.items() if f.block),
+        blocks=blocks,
+    )

@@ -1,15 +1,15 @@
 """How each matrix of a checkpoint is stored."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
 
 from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.config import Config
 from sweep.inputs.models.modules import Modules, is_later_expert, spellings
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     """A number format for weights."""
 
     dtype: str
@@ -37,12 +37,12 @@ FORMATS = {
     "fp16": HALF,
     "fp8": Format("fp8", 1),
     "int8": Format("int8", 1),
-    "int4": replace(_integers(4, 128, zero_points=True), group=0),
+    "int4": _integers(4, 128, zero_points=True)._replace(group=0),
     "nvfp4": Format("nvfp4", 0.5 + 1 / 16),
     "mxfp4": Format("mxfp4", 0.5 + 1 / 32),
 }
 MXFP8 = Format("fp8", 1 + 1 / 32, activations="mxfp8")
-PACKED_EXPERTS = replace(FORMATS["mxfp4"], activations="mxfp8")
+PACKED_EXPERTS = FORMATS["mxfp4"]._replace(activations="mxfp8")
 """Such a checkpoint has no scales for 4-bit activations."""
 
 CACHE_WIDTHS = {"bf16": 2, "fp16": 2, "fp8": 1, "nvfp4": FORMATS["nvfp4"].width}
@@ -58,15 +58,30 @@ class Quantization:
     rules: tuple[Rule, ...] = ()
     kv_dtype: str = "bf16"
     logits: Format = HALF
+    # All shapes of a model share these, and matching names is slow.
+    _formats: dict[tuple[int, str], Format] = field(default_factory=dict)
+    _alike: dict[tuple[int, frozenset[str]], list[int]] = field(default_factory=dict)
 
     def format_of(self, layer: int, module: str) -> Format:
         """The format of one matrix."""
-        names = spellings(layer, module) if any(rule for rule, _ in self.rules) else ""
-        return next(
-            (f for rule, f in self.rules if rule is None or rule.include(names, layer)), HALF
-        )
+        if (layer, module) not in self._formats:
+            names = spellings(layer, module) if any(rule for rule, _ in self.rules) else ""
+            matching = (f for rule, f in self.rules if rule is None or rule.include(names, layer))
+            self._formats[layer, module] = next(matching, HALF)
+        return self._formats[layer, module]
+
+    def first_alike(self, depth: int, modules: frozenset[str]) -> list[int]:
+        """For each layer, the first that stores all these modules as it does."""
+        if (depth, modules) not in self._alike:
+            firsts: dict[tuple[Format, ...], int] = {}
+            self._alike[depth, modules] = [
+                firsts.setdefault(tuple(self.format_of(layer, name) for name in modules), layer)
+                for layer in range(depth)
+            ]
+        return self._alike[depth, modules]
 
 
+@cache
 def uniform(dtype: str) -> Quantization:
     """Every matrix of the layers in one format."""
     return Quantization(((None, FORMATS[dtype]),))
@@ -174,14 +189,14 @@ def _quark(table: dict[str, Any]) -> Format:
         format_ = _format(small if dtype == "fp4" else dtype, weight)
     weight_only = "input_tensors" in table and inputs == "bf16"
     if weight_only or ("fp8" in inputs and format_.width < 1):
-        return replace(format_, activations="bf16" if weight_only else "fp8")
+        return format_._replace(activations="bf16" if weight_only else "fp8")
     return format_
 
 
 def _format(method: str, config: Config) -> Format:
     if "w4a8" in method or method == "w4afp8":
         weights = next((name for name in ("nvfp4", "mxfp4") if name in method), "int4")
-        return replace(FORMATS[weights], activations="fp8" if weights == "int4" else "mxfp8")
+        return FORMATS[weights]._replace(activations="fp8" if weights == "int4" else "mxfp8")
     if "mxfp8" in method:
         return MXFP8
     if "fp8" in method:
@@ -200,8 +215,7 @@ def _format(method: str, config: Config) -> Format:
     if method in FORMATS:
         return FORMATS[method]
     if "nvfp4" in method or "mxfp4" in method:
-        return replace(
-            FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"],
+        return FORMATS["nvfp4" if "nvfp4" in method else "mxfp4"]._replace(
             activations="bf16" if "a16" in method else "",
         )
     unnamed = not method and config.get("bits")  # as MLX writes it
@@ -210,7 +224,7 @@ def _format(method: str, config: Config) -> Format:
         bits = config.size("bits", "w_bit", default=4 if "awq" in method else None)
         return _integers(bits, group, zero_points=True)
     if method == "bitsandbytes":
-        small = replace(_integers(4, 64, False), group=0)  # Its blocks ignore the rows.
+        small = _integers(4, 64, False)._replace(group=0)  # Its blocks ignore the rows.
         return small if config.flag("load_in_4bit") else _integers(8, -1, False)
     if "sq" in method:
         return FORMATS["int8"]
@@ -236,4 +250,4 @@ def _group_rule(group: Config) -> Rule:
         activations = "fp8" if format_.dtype == "int4" else "mxfp8"
     targets = group.items("targets") or ["Linear"]
     modules = None if "Linear" in targets else Modules(targets)
-    return modules, replace(format_, activations=activations)
+    return modules, format_._replace(activations=activations)

@@ -1,13 +1,15 @@
 """A model as the user named it."""
 
 import difflib
+import math
+from collections.abc import Collection
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, listing, place, warn
 from sweep.inputs.models.architecture import Architecture
-from sweep.inputs.models.config import Config
+from sweep.inputs.models.config import BY_HAND, Config
 from sweep.inputs.models.families import read_architecture
 from sweep.inputs.models.precision import Precision, count_weights
 from sweep.inputs.models.quantization import (
@@ -18,6 +20,14 @@ from sweep.inputs.models.quantization import (
     uniform,
 )
 
+DEPTH = ("num_hidden_layers", "n_layer")
+_SYNONYMS = (
+    DEPTH,
+    ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"),
+    ("num_experts_per_tok", "experts_per_token", "top_k_experts", "num_experts_per_token"),
+    ("hidden_size", "n_embd"),
+    ("num_attention_heads", "n_head"),
+)
 _SIZE_WORDS = ("expert", "size", "dim", "rank", "heads", "layers", "window")
 
 
@@ -36,17 +46,29 @@ class ModelSpec:
         self.asked = config.asked
         self.keys = {key: value for key, value in config.keys.items() if key in config.asked}
         self.hub_id = hub_id
+        self.flaw = ""  # why a shape cannot exist; its sizes are then those of the model it amends
         self._precisions: dict[str, Precision] = {}
+        self._quantizations: dict[str, Quantization] = {}
+
+    def reshaped(self, keys: dict[str, Any]) -> "ModelSpec":
+        """The same family and checkpoint format with other sizes, which nobody has published."""
+        other, config = copy(self), Config(keys, exact=True)
+        other.keys, other.asked, other.hub_id, other._precisions = keys, config.asked, "", {}
+        try:
+            other.architecture = read_architecture(config)
+        except InputError as error:
+            other.flaw = str(error).removesuffix(BY_HAND).strip()
+        return other
 
     @property
     def family(self) -> str:
         """Its `model_type`, as the manual lists it."""
         return self.keys["model_type"]
 
-    @cached_property
+    @property
     def label(self) -> str:
         """Such as `llama 70.6B`, which its other names, precisions and fine-tunes share."""
-        return f"{self.family} {self.architecture.describe()['total_params'] / 1e9:.3g}B"
+        return f"{self.family} {self.architecture.total_params / 1e9:.3g}B"
 
     @property
     def quantizer(self) -> str:
@@ -59,6 +81,12 @@ class ModelSpec:
         """What `sweep.describe` returns."""
         return {"family": self.family, **self.architecture.describe()}
 
+    def parameter_counts(self) -> dict[str, float]:
+        """`total_params` and `active_params`, which a shape that cannot exist lacks."""
+        shape = self.architecture
+        counts = {"total_params": shape.total_params, "active_params": shape.active_params}
+        return {name: math.nan if self.flaw else float(count) for name, count in counts.items()}
+
     def precision(self, dtype: str) -> Precision:
         """The checkpoint as it is, if `dtype` is auto or its own.
 
@@ -68,15 +96,29 @@ class ModelSpec:
             self._precisions[dtype] = self._precision(dtype)
         return self._precisions[dtype]
 
+    def _quantization(self, dtype: str) -> Quantization:
+        """The checkpoint's for auto, and else that of another type."""
+        if dtype not in self._quantizations:
+            if dtype == "auto":
+                with place("quantization_config"):
+                    found = read_quantization(self.quantization, self._expert_dtype)
+            else:
+                published = Config(self._published.table(dtype))
+                with place(f"checkpoints.{dtype}"):
+                    table = published.table("quantization_config")
+                    experts = published.get("expert_dtype")
+                    found = read_quantization(table, experts) if table else uniform(dtype)
+            self._quantizations[dtype] = found
+        return self._quantizations[dtype]
+
     def _precision(self, dtype: str) -> Precision:
         try:
-            with place("quantization_config"):
-                stored = read_quantization(self.quantization, self._expert_dtype)
+            stored = self._quantization("auto")
         except InputError:
             if dtype == "auto":
                 raise
             stored = Quantization()
-        compressed = any(layer.beside for layer in self.architecture.layers)
+        compressed = any(layer.beside for layer in self.architecture.kinds)
         kv_dtype = "fp8" if compressed and stored.kv_dtype == "bf16" else stored.kv_dtype
         own = count_weights(self.architecture, stored, kv_dtype, self.hub_id)
         if dtype == "auto" and stored.rules and own.main.width >= 2:
@@ -86,13 +128,8 @@ class ModelSpec:
             )
         if dtype == "auto" or FORMATS[dtype].dtype == own.main.dtype:
             return own
-        published = Config(self._published.table(dtype))
-        with place(f"checkpoints.{dtype}"):
-            table = published.table("quantization_config")
-            other = (
-                read_quantization(table, published.get("expert_dtype")) if table else uniform(dtype)
-            )
-        hub_id = published.get("hub_id", default="")
+        other = self._quantization(dtype)
+        hub_id = self._published.table(dtype).get("hub_id") or ""
         return replace(count_weights(self.architecture, other, kv_dtype, hub_id), converted=True)
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
@@ -109,14 +146,23 @@ class ModelSpec:
             warn(f"These keys of a model do not affect its size or speed: {listing(unread)}.")
 
 
+def without_synonyms(inherited: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
+    """Inherited keys, less those that the user gave under any of their names."""
+    given = {name for names in _SYNONYMS if any(name in own for name in names) for name in names}
+    return {key: value for key, value in inherited.items() if key not in given}
+
+
+def config_key(typed: str) -> str:
+    """A key as a config spells it."""
+    return "_".join(typed.split()).replace("-", "_").lower()
+
+
 def text_keys(keys: object) -> dict[str, Any]:
     """The keys of the language model, which a multimodal config nests under `text_config`."""
 
     def spelled(table: object) -> dict[str, Any]:
         table = as_table(table, 'a config such as {"model_type": "llama", ...}')
-        return {
-            "_".join(key.split()).replace("-", "_").lower(): value for key, value in table.items()
-        }
+        return {config_key(key): value for key, value in table.items()}
 
     outer = spelled(keys)
     return outer | spelled(outer.pop("text_config", None) or {})

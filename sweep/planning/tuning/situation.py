@@ -97,6 +97,8 @@ def _asked(parameters: Mapping[str, Any]) -> Grid:
     grid = one_point(grid, "tune")
     for name in _NOT_TAKEN.keys() & grid.values.keys():
         raise InputError(f"{name}: {_NOT_TAKEN[name]}")
+    if grid.architecture:
+        raise InputError("architecture: tune is for the server's own model. Use plan for others.")
     if grid.values.get("serving") == "static":
         raise InputError("serving: no server waits for static batches. Leave it out.")
     return grid

@@ -5,10 +5,11 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from sweep.inputs.errors import choose, listing, place, warn
+from sweep.inputs.models.spec import config_key
 from sweep.presentation.plots import bands, style, views
 from sweep.results.pareto import COSTS, front_table, price_warnings
 from sweep.results.ranking import goal, sign
-from sweep.results.selection import configuration, dimensions, label
+from sweep.results.selection import compared_sizes, configuration, dimensions, label
 from sweep.results.sources import DatasetSource
 from sweep.results.summary import described, is_at_tpot_limit, landmarks
 
@@ -34,7 +35,9 @@ def pareto(
     """
     # An SLO on what an axis shows is no assumption to hold: its values trace out the front.
     limits = [f"{name}_limit" for name in (x or "tpot", y)]
-    result, notes = views.hold_conditions(views.selected(dataset, select), limits)
+    view = views.selected(dataset, select)
+    sizes = compared_sizes(view.result, [config_key(name) for name in (x, y) if name])
+    result, notes = views.hold_conditions(view, [*limits, *sizes])
     x = x or ("ttft" if is_at_tpot_limit(result) and "ttft" in result else "tpot")
     x = views.variable(result, x, "x", coordinates=True)
     y = views.variable(
@@ -42,7 +45,10 @@ def pareto(
     )
     for message in price_warnings(result) if {x, y} & set(COSTS) else ():
         warn(message)
-    objectives, swept = {x: sign(x), y: sign(y)}, described(result)
+    objectives, swept = (
+        {n: -1 if n in sizes else sign(n) for n in (x, y)},
+        [*described(result), *sizes],
+    )
     front = front_table(DatasetSource(result), objectives, []).drop_duplicates(list(objectives))
     if front.empty:
         raise views.nothing_to_draw(notes)

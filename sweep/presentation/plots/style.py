@@ -13,7 +13,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from sweep.inputs.gpus import gpu_catalog
 from sweep.inputs.units import display_unit, show_number
-from sweep.inputs.variables import VARIABLES, unit_of
+from sweep.inputs.variables import PARAMETER_COUNTS, VARIABLES, unit_of
 
 SIZE = (9.0, 5.4)
 GREY = "#555555"
@@ -46,6 +46,7 @@ _NAMES = {
     "ttft_limit": "TTFT SLO",
     "tpot_limit": "TPOT SLO",
     "peak_flops": "Peak compute",
+    **PARAMETER_COUNTS,
 }
 
 
@@ -107,6 +108,8 @@ def label_axis(
     shown, size = display_unit(
         unit or unit_of(name), float(np.median(finite)) if len(finite) else 1.0
     )
+    if name in PARAMETER_COUNTS:
+        shown, size = "billions", 1e9
     if is_wide(values) if log is None else log:
         getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     if axis.get_scale() == "log":

@@ -14,6 +14,7 @@ from plotly.offline import get_plotlyjs
 from sweep.formulas.codes import Status
 from sweep.inputs.errors import listing
 from sweep.inputs.gpus import LISTED_PRICE_SOURCE
+from sweep.inputs.models.config import SIZE
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show, show_number
 from sweep.presentation.advice import section
@@ -21,7 +22,7 @@ from sweep.presentation.caveats import caveats, ways_out
 from sweep.presentation.plots.style import gpu_style
 from sweep.presentation.report.candidates import page_data
 from sweep.results import summary
-from sweep.results.recorded import check_whole, definitions_of, record_of
+from sweep.results.recorded import check_whole, config_keys, definitions_of, record_of
 from sweep.results.selection import dimensions, label
 
 MAX_BYTES, MAX_POINTS = 9_800_000, 160_000
@@ -99,7 +100,7 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
     if result["draft_tokens"].any():
         stated |= {"draft_tokens", "acceptance_rate"}
     rows = []
-    for name in dict.fromkeys([*dimensions(result), *PARAMETERS]):
+    for name in dict.fromkeys([*dimensions(result), *PARAMETERS, *config_keys(result)]):
         if name in stated and name in result.coords:
             values = pd.unique(result[name].values.reshape(-1))
             if len(values) > 12 and values.dtype.kind in "if":
@@ -112,7 +113,7 @@ def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
                     if result[name].dtype.kind in "UO"
                     else "; ".join(labels)
                 )
-            rows.append((name, text, MEANINGS.get(name) or PARAMETERS[name].help))
+            rows.append((name, text, MEANINGS.get(name) or PARAMETERS.get(name, SIZE).help))
     return pd.DataFrame(rows, columns=["Parameter", "Value", "Meaning"])
 
 

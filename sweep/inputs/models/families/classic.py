@@ -12,7 +12,7 @@ def _classic(
 ) -> Architecture:  # fmt: skip
     """Two-matrix MLPs, and learned positions if there are no rotary ones."""
     hidden, heads = config.hidden, config.heads
-    mixer = attention(hidden, heads, kv_heads, hidden // heads or 1, rotary=not positions)
+    mixer = attention(hidden, heads, kv_heads, config.width_per_head or 1, rotary=not positions)
     layers = [Layer(mixer, (mlp(hidden, width, gated=False),))] * config.depth
     small = 2 * hidden + biases * (3 * hidden + mixer.cache + width)
     tables = (positions + 2 * embedding * (embedding != hidden)) * hidden

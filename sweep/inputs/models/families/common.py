@@ -1,9 +1,10 @@
 """What the readers of all families share."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from sweep.inputs.errors import InputError, choose, place
 from sweep.inputs.models.architecture import Architecture
@@ -12,13 +13,34 @@ from sweep.inputs.models.layers import (
     UNLIMITED,
     AttentionLayer,
     Layer,
-    Mlp,
     attention,
     mlp,
 )
 
 _WIDE_NORMS = ("minimax_m2", "olmo2", "olmo3")
 _GATED_TOWERS = ("pixtral", "gemma4_vision", "deepseek_v41_vision")
+
+
+Kind = TypeVar("Kind", bound=Hashable)
+Built = TypeVar("Built")
+
+
+def built_once(build: Callable[[Kind], Built], kinds: Iterable[Kind]) -> list[Built]:
+    """For each layer, what `build` makes of its kind. Layers of one kind share that."""
+    kinds = list(kinds)
+    built = {kind: build(kind) for kind in dict.fromkeys(kinds)}
+    return list(map(built.__getitem__, kinds))
+
+
+def with_mixers(mixers: Sequence[Any], layers: Sequence[Layer]) -> list[Layer]:
+    """Put each layer's mixer before its feed-forward blocks."""
+    pairs = zip(mixers, layers, strict=True)
+    return built_once(lambda pair: pair[1]._replace(mixer=pair[0]), pairs)
+
+
+def all_with(mixers: Sequence[Any], feed_forward: Layer) -> list[Layer]:
+    """The same where all layers have the same feed-forward blocks."""
+    return built_once(lambda mixer: feed_forward._replace(mixer=mixer), mixers)
 
 
 def assemble(
@@ -31,7 +53,8 @@ def assemble(
     words = vocabulary * (embedding or hidden)
     # Before each block, a small GEMM decides how parallel streams are mixed.
     small += 2 * (2 + streams) * streams * streams * hidden * (streams > 1)
-    norms = sum(bool(layer.mixer) + bool(layer.mlps or layer.experts) for layer in layers) + 1
+    kinds = Counter(layers).items()
+    norms = 1 + sum(n * (bool(k.mixer) + bool(k.mlps or k.experts)) for k, n in kinds)
     return Architecture(
         layers=tuple(layers),
         hidden=hidden,
@@ -87,14 +110,15 @@ def grouped(
     """In `multi_head` families a config without KV heads has as many as it has query heads."""
     hidden, heads = config.hidden, config.heads
     kv_heads = config.size("num_key_value_heads", default=heads if multi_head else None)
-    head_dim = config.size("head_dim", "attention_head_dim", default=head_dim or hidden // heads)
+    names = "head_dim", "attention_head_dim"
+    head_dim = config.size(*names, default=head_dim or config.get(*names) or config.width_per_head)
     layer = attention(hidden, heads, kv_heads, head_dim, **options)
-    return replace(layer, wide_norm=config.get("model_type") in _WIDE_NORMS)
+    return replace(layer, wide_norm=True) if config.get("model_type") in _WIDE_NORMS else layer
 
 
-def dense_mlp(config: Config, key: str = "intermediate_size") -> tuple[Mlp, ...]:
-    """A layer's one feed-forward block."""
-    return (mlp(config.hidden, config.size(key)),)
+def dense_mlp(config: Config, key: str = "intermediate_size") -> Layer:
+    """A layer with one feed-forward block, and no mixer yet."""
+    return Layer(None, (mlp(config.hidden, config.size(key)),))
 
 
 def per_layer(config: Config, key: str) -> list[Any] | None:
@@ -111,7 +135,9 @@ def layer_kinds(config: Config, key: str, known: Sequence[str]) -> list[str] | N
     """The kind of each layer, if the config lists them. One that the family lacks is refused."""
     names, cure = per_layer(config, key), f"This family has {' and '.join(known)}. {BY_HAND}"
     with place(key):
-        return names and [choose(name, known, "kind of layer", cure) for name in names]
+        return names and built_once(
+            lambda name: choose(name, known, "kind of layer", cure), map(str, names)
+        )
 
 
 def local_layers(
@@ -137,7 +163,7 @@ def feed_forwards(
         first = config.count("first_k_dense_replace", default=first)
         step = config.size("moe_layer_freq", default=1)
         sparse = [index >= first and index % step == 0 for index in range(config.depth)]
-    return [routed if is_sparse else Layer(None, dense_mlp(config, key)) for is_sparse in sparse]
+    return built_once(lambda is_sparse: routed if is_sparse else dense_mlp(config, key), sparse)
 
 
 def indexed_layers(config: Config) -> list[bool]:
@@ -157,10 +183,11 @@ def windows(
     config: Config, full: AttentionLayer, default: Callable[[int], bool]
 ) -> list[AttentionLayer]:
     """Each layer's attention, in a family where some layers slide."""
-    return [
-        replace(full, kind="sliding", span=config.size("sliding_window")) if local else full
-        for local in local_layers(config, default)
-    ]
+
+    def mixer(slides: bool) -> AttentionLayer:
+        return replace(full, kind="sliding", span=config.size("sliding_window")) if slides else full
+
+    return built_once(mixer, local_layers(config, default))
 
 
 def with_defaults(config: Config, **defaults: object) -> None:

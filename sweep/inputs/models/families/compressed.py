@@ -5,7 +5,7 @@ from dataclasses import replace
 from sweep.inputs.errors import InputError
 from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import BY_HAND, Config
-from sweep.inputs.models.families.common import assemble, layer_kinds
+from sweep.inputs.models.families.common import assemble, built_once, layer_kinds
 from sweep.inputs.models.families.mixtures import mixture
 from sweep.inputs.models.layers import UNLIMITED, AttentionLayer, IndexerLayer, with_matrices
 
@@ -98,7 +98,7 @@ def deepseek_v4(config: Config) -> Architecture:
     }
     kinds = layer_kinds(config, "layer_types", tuple(_V4_KINDS))
     ratios = [_V4_KINDS[kind] for kind in kinds] if kinds else _ratios(config, tuple(beside))
-    layers = [replace(routed, mixer=window, beside=beside[ratio]) for ratio in ratios]
+    layers = built_once(lambda ratio: routed._replace(mixer=window, beside=beside[ratio]), ratios)
     return assemble(config, layers, streams=config.size("hc_mult", default=4))
 
 
@@ -124,7 +124,7 @@ def deepseek_v41(config: Config) -> Architecture:
             if index in choosers:
                 scored = candidates if candidates and index > proposer else UNLIMITED
                 beside = _indexed(beside, config, writes * window.cache, not writes, scored)
-        layers.append(replace(routed, mixer=window, beside=beside))
+        layers.append(routed._replace(mixer=window, beside=beside))
     streams, tables = config.size("hc_mult", default=4), config.items("engram_num_embeddings") or []
     width = config.count("engram_head_dim")
     looked_up = (config.count("engram_max_ngram_size") - 1) * config.count("engram_n_heads") * width

@@ -7,7 +7,9 @@ from sweep.inputs.errors import InputError, quote
 from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import BY_HAND, MAX_LAYERS, Config
 from sweep.inputs.models.families.common import (
+    all_with,
     assemble,
+    built_once,
     dense_mlp,
     feed_forwards,
     grouped,
@@ -15,8 +17,9 @@ from sweep.inputs.models.families.common import (
     layer_kinds,
     local_layers,
     windows,
+    with_mixers,
 )
-from sweep.inputs.models.families.mixtures import mixture, with_mixers
+from sweep.inputs.models.families.mixtures import mixture
 from sweep.inputs.models.layers import (
     IndexerLayer,
     Layer,
@@ -55,13 +58,12 @@ def qwen(
     has_shared = experts and (linear or config.get("model_type") == "qwen2_moe")
     width = config.count("shared_expert_intermediate_size", default=None if has_shared else 0)
     shared = shared_experts(config.hidden, width)
-    layers = [
-        Layer(mixer, shared, routed_experts(config))
-        if experts and index not in dense and (index + 1) % step == 0
-        else Layer(mixer, dense_mlp(config))
-        for index, mixer in enumerate(mixers)
-    ]
-    return assemble(config, layers)
+
+    def feed_forward(is_sparse: bool) -> Layer:
+        return Layer(None, shared, routed_experts(config)) if is_sparse else dense_mlp(config)
+
+    sparse = (experts and i not in dense and (i + 1) % step == 0 for i in range(config.depth))
+    return assemble(config, with_mixers(mixers, built_once(feed_forward, sparse)))
 
 
 def qwen4(config: Config) -> Architecture:
@@ -85,7 +87,7 @@ def qwen4(config: Config) -> Architecture:
     ngrams = 0
     if tables := len(config.items("ple_layer_ids") or ()):
         ngrams = tables * config.size("ngram_vocab_size_base") * config.size("ple_embed_dim")
-    layers = with_mixers([state if s else full for s in linear], [blocks] * config.depth)
+    layers = all_with([state if s else full for s in linear], blocks)
     return assemble(config, layers, streams=streams, ngrams=ngrams)
 
 
@@ -146,7 +148,7 @@ def nemotron_h(config: Config) -> Architecture:
             f"{quote(pattern)}. {BY_HAND}"
         )
     config.get("num_hidden_layers")
-    return assemble(config, [blocks[block]() for block in pattern], gated=False)
+    return assemble(config, built_once(lambda block: blocks[block](), pattern), gated=False)
 
 
 def kimi_linear(config: Config) -> Architecture:
@@ -154,7 +156,8 @@ def kimi_linear(config: Config) -> Architecture:
     listed = Config(config.table("linear_attn_config")).items("kda_layers")  # counted from 1
     if listed is None and config.get("layer_types") is None:
         raise InputError(f"linear_attn_config: kda_layers is missing. {BY_HAND}")
-    linear = local_layers(config, lambda index: index + 1 in (listed or ()), "linear_attention")
+    numbers = {number for number in listed or () if isinstance(number, int | float)}
+    linear = local_layers(config, lambda index: index + 1 in numbers, "linear_attention")
     state, full = delta_attention(config), latent_attention(config)
     if config.get("dsa_config"):
         raise InputError(f"dsa_config: sparse attention is not known in this family. {BY_HAND}")

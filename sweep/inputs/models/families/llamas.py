@@ -7,13 +7,16 @@ from sweep.inputs.errors import InputError, as_table, place, quote
 from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import BY_HAND, Config
 from sweep.inputs.models.families.common import (
+    all_with,
     assemble,
+    built_once,
     dense_mlp,
     grouped,
     local_layers,
     per_layer,
     windows,
     with_defaults,
+    with_mixers,
 )
 from sweep.inputs.models.layers import Layer, attention, mlp, routed_experts, shared_experts
 
@@ -25,8 +28,8 @@ def llama(config: Config, multi_head: bool = True, head_dim: int = 0) -> Archite
     if config.count("num_local_experts") or config.get("model_type") in ("mixtral", "minimax_m2"):
         experts = routed_experts(config, width_key="intermediate_size")
         shared = shared_experts(config.hidden, config.count("shared_intermediate_size"))
-        return assemble(config, [Layer(mixer, shared, experts) for mixer in mixers])
-    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers])
+        return assemble(config, all_with(mixers, Layer(None, shared, experts)))
+    return assemble(config, all_with(mixers, dense_mlp(config)))
 
 
 def mistral(config: Config) -> Architecture:
@@ -40,7 +43,7 @@ def gemma(config: Config, period: int, **defaults: object) -> Architecture:
     with_defaults(config, **defaults)
     period = config.size("sliding_window_pattern", "_sliding_window_pattern", default=period)
     mixers = windows(config, grouped(config, 256), lambda index: (index + 1) % period > 0)
-    layers = [Layer(mixer, dense_mlp(config)) for mixer in mixers]
+    layers = all_with(mixers, dense_mlp(config))
     return assemble(config, layers, tied=True, small=2 * config.hidden)
 
 
@@ -54,10 +57,10 @@ def gemma4(config: Config, per_layer_inputs: int = 256, window: int = 512) -> Ar
     experts = routed_experts(config, module="experts") if config.flag("enable_moe_block") else None
     extra = config.count("hidden_size_per_layer_input", default=per_layer_inputs)
 
-    layers = []
-    for index, is_local in enumerate(
-        local_layers(config, lambda i: (i + 1) % 6 > 0 and i + 1 < depth)
-    ):
+    first_to_share = depth - config.count("num_kv_shared_layers")
+
+    def layer(kind: tuple[bool, bool, int | None]) -> Layer:
+        is_local, shares_cache, index = kind
         sizes = config.of_layer(index, {} if is_local else full)
         mixer = grouped(sizes, 256, keys_are_values=alike and not is_local)
         if is_local:
@@ -65,12 +68,16 @@ def gemma4(config: Config, per_layer_inputs: int = 256, window: int = 512) -> Ar
                 mixer, kind="sliding", span=config.size("sliding_window", default=window)
             )
         width = config.size("intermediate_size")
-        if index >= depth - config.count("num_kv_shared_layers"):
+        if shares_cache:
             own = {k: v for k, v in mixer.matrices.items() if not k.endswith(("k_proj", "v_proj"))}
             mixer = replace(mixer, matrices=own, reuses_cache=True)
             width *= 1 + config.flag("use_double_wide_mlp")
         inputs = (mlp(hidden, extra, module="per_layer_input"),) if extra else ()
-        layers.append(Layer(mixer, (mlp(hidden, width), *inputs), experts))
+        return Layer(mixer, (mlp(hidden, width), *inputs), experts)
+
+    slides = local_layers(config, lambda i: (i + 1) % 6 > 0 and i + 1 < depth)
+    shares = (index >= first_to_share for index in range(depth))
+    layers = built_once(layer, zip(slides, shares, config.set_apart(), strict=True))
     tables = depth * extra * config.size("vocab_size_per_layer_input", default=262144)
     return assemble(config, layers, tied=True, tables=tables, small=2 * hidden)
 
@@ -87,15 +94,17 @@ def llama4(config: Config) -> Architecture:
         "chunked_attention",
     )
     step, sparse = config.size("interleave_moe_layer_step", default=1), config.items("moe_layers")
-    layers = []
-    for index, is_local in enumerate(local):
-        mixer = replace(full, kind="chunked", span=chunk) if is_local and chunk else full
-        if (index + 1) % step == 0 if sparse is None else index in sparse:
-            experts = routed_experts(config, width_key="intermediate_size")
-            layers.append(Layer(mixer, shared_experts(config.hidden, experts.width), experts))
-        else:
-            layers.append(Layer(mixer, dense_mlp(config, "intermediate_size_mlp")))
-    return assemble(config, layers)
+    chunked = replace(full, kind="chunked", span=chunk) if chunk else full
+
+    def feed_forward(is_sparse: bool) -> Layer:
+        if not is_sparse:
+            return dense_mlp(config, "intermediate_size_mlp")
+        experts = routed_experts(config, width_key="intermediate_size")
+        return Layer(None, shared_experts(config.hidden, experts.width), experts)
+
+    routed = ((i + 1) % step == 0 if sparse is None else i in sparse for i in range(config.depth))
+    mixers = [chunked if is_local else full for is_local in local]
+    return assemble(config, with_mixers(mixers, built_once(feed_forward, routed)))
 
 
 def gpt_oss(config: Config) -> Architecture:
@@ -103,7 +112,7 @@ def gpt_oss(config: Config) -> Architecture:
     with_defaults(config, sliding_window=128)
     experts = routed_experts(config, width_key="intermediate_size")
     mixers = windows(config, grouped(config, 64), lambda index: index % 2 == 0)
-    return assemble(config, [Layer(mixer, (), experts) for mixer in mixers])
+    return assemble(config, all_with(mixers, Layer(None, (), experts)))
 
 
 def periodic(config: Config, tied: bool = False) -> Architecture:
@@ -111,7 +120,7 @@ def periodic(config: Config, tied: bool = False) -> Architecture:
     with_defaults(config, sliding_window=4096)
     period = config.size("sliding_window_pattern", "_sliding_window_pattern", default=4)
     mixers = windows(config, grouped(config, multi_head=True), lambda i: (i + 1) % period > 0)
-    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers], tied=tied)
+    return assemble(config, all_with(mixers, dense_mlp(config)), tied=tied)
 
 
 def smollm3(config: Config) -> Architecture:
@@ -122,14 +131,14 @@ def smollm3(config: Config) -> Architecture:
         (i + 1) % interval for i in range(config.depth)
     ]
     mixers = windows(config, grouped(config), lambda index: windowed and not rotary[index])
-    return assemble(config, [Layer(mixer, dense_mlp(config)) for mixer in mixers], tied=True)
+    return assemble(config, all_with(mixers, dense_mlp(config)), tied=True)
 
 
 def muse_glimmer(config: Config) -> Architecture:
     """Three layers slide, then one is full. Attention has an output gate."""
     full = grouped(config, 128, output_gate=True)
     mixers = windows(config, full, lambda index: (index + 1) % 4 > 0)
-    layers = [Layer(mixer, dense_mlp(config)) for mixer in mixers]
+    layers = all_with(mixers, dense_mlp(config))
     return assemble(config, layers, small=2 * config.hidden)
 
 
@@ -153,7 +162,9 @@ def _searched_layer(config: Config, block: Config) -> Layer:
     mixer, mlps = None, []
     if not own.flag("no_op"):
         kv_heads = max(heads // own.size("n_heads_in_group"), 1)
-        mixer = attention(hidden, heads, kv_heads, config.size("head_dim", default=hidden // heads))
+        mixer = attention(
+            hidden, heads, kv_heads, config.count("head_dim") or config.width_per_head
+        )
         if window := own.count("window_length"):
             mixer = replace(mixer, kind="sliding", span=window)
     if not ffn.flag("no_op"):

@@ -1,13 +1,12 @@
 """Large MoE models: a few dense layers, then shared and routed experts."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from sweep.inputs.models.architecture import Architecture
 from sweep.inputs.models.config import Config
 from sweep.inputs.models.families.common import (
     assemble,
+    built_once,
     feed_forwards,
     grouped,
     indexed_layers,
@@ -16,8 +15,10 @@ from sweep.inputs.models.families.common import (
     per_layer,
     windows,
     with_defaults,
+    with_mixers,
 )
 from sweep.inputs.models.layers import (
+    AttentionLayer,
     IndexerLayer,
     Layer,
     attention,
@@ -39,11 +40,6 @@ def mixture(config: Config, shared_width: int | None = None) -> Layer:
         shared_width = config.count_or_null(name) * experts.width
     narrowing = (mlp(config.hidden, narrower, False, "mlp.latent"),) if narrower else ()
     return Layer(None, shared_experts(config.hidden, shared_width) + narrowing, experts)
-
-
-def with_mixers(mixers: Sequence[Any], layers: list[Layer]) -> list[Layer]:
-    """Put each layer's mixer before its feed-forward blocks."""
-    return [replace(layer, mixer=mixer) for mixer, layer in zip(mixers, layers, strict=True)]
 
 
 def deepseek(config: Config, latent: bool = True, sparse: bool = False) -> Architecture:
@@ -106,7 +102,8 @@ def mimo_v2(config: Config) -> Architecture:
     window = config.size("sliding_window_size", "sliding_window")
     pattern = per_layer(config, "hybrid_layer_pattern")
     local = local_layers(config, lambda i: bool(pattern[i] if pattern else i and (i + 1) % 6))
-    mixers = [replace(sliding, kind="sliding", span=window) if s else full for s in local]
+    sliding = replace(sliding, kind="sliding", span=window)
+    mixers = [sliding if is_local else full for is_local in local]
     width = config.count("n_shared_experts") * config.size("moe_intermediate_size")
     return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config, width), 1)))
 
@@ -115,15 +112,19 @@ def step3(config: Config) -> Architecture:
     """Step-3.5 and 3.7: windowed layers may have more heads, and each head has a gate."""
     other = Config(config.table("attention_other_setting"))
     heads = other.count("num_attention_heads") or config.count("num_sliding_attention_heads")
-    mixers = []
-    for index, is_local in enumerate(local_layers(config, lambda _: False)):
+
+    def mixer_of(kind: tuple[bool, int | None]) -> AttentionLayer:
+        is_local, index = kind
         sizes = config.of_layer(index, {"num_attention_heads": heads} if is_local and heads else {})
         kv_heads = sizes.size("num_key_value_heads", "num_attention_groups")
         mixer = attention(config.hidden, sizes.heads, kv_heads, sizes.size("head_dim", default=128))
         mixer = with_matrices(mixer, {"g_proj": config.hidden * sizes.heads}, whole=False)
         if is_local:
             mixer = replace(mixer, kind="sliding", span=config.size("sliding_window"))
-        mixers.append(mixer)
+        return mixer
+
+    local = local_layers(config, lambda _: False)
+    mixers = built_once(mixer_of, zip(local, config.set_apart(), strict=True))
     routed = mixture(config, config.size("share_expert_dim", "share_expert_dims"))
     return assemble(config, with_mixers(mixers, feed_forwards(config, routed, 3)))
 
