@@ -1,5 +1,6 @@
 """A model as the record that the formulas take."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,23 +64,23 @@ def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
 
 
 def _attention(layers: list[AttentionLayer], cache_width: float) -> Numbers:
-    first, indexer = layers[0], None
-    if indexers := [layer.indexer for layer in layers if layer.indexer]:
-        keys = indexers[0]
+    first, kinds, indexer = layers[0], Counter(layers).items(), None
+    if indexers := [(layer.indexer, count) for layer, count in kinds if layer.indexer]:
+        keys = indexers[0][0]
         indexer = _fill(
             Indexer,
             keys,
-            layers=len(indexers),
-            cached_layers=sum(not each.reuses_cache for each in indexers),
+            layers=sum(count for _, count in indexers),
+            cached_layers=sum(count for each, count in indexers if not each.reuses_cache),
             key_bytes=keys.cache + 4 if keys.eight_bit else keys.cache * max(cache_width, 1),
         )
     return _fill(
         Attention,
         first,
         layers=len(layers),
-        cached_layers=sum(not layer.reuses_cache for layer in layers),
+        cached_layers=sum(count for layer, count in kinds if not layer.reuses_cache),
         entry_bytes=first.cache * cache_width + first.quantized_extra * (cache_width < 2),
-        whole_weights=sum(layer.whole_weights for layer in layers) / len(layers),
+        whole_weights=sum(count * layer.whole_weights for layer, count in kinds) / len(layers),
         span=min(first.span, UNLIMITED),
         kept=min(first.span, UNLIMITED) if first.is_windowed else UNLIMITED,
         chunked=first.kind == "chunked",

@@ -130,6 +130,7 @@ def _moved(parameter: str, point: Point, step: Array) -> Point:
 def sensitivities(around: Expansion) -> Variables:
     """d ln(metric) / d ln(parameter) for each of `features.sensitivities`."""
     names = around.features.sensitivities
+    metrics = (*SENSITIVE, "cost_per_million_tokens") if "price" in names else SENSITIVE
 
     def along(direction: dict[str, Array]) -> Variables:
         """Relative slopes along a mixture of parameters. `batch_size` moves the load."""
@@ -142,7 +143,7 @@ def sensitivities(around: Expansion) -> Variables:
             if "batch_size" in direction:
                 load += step * direction["batch_size"]
             found = around.observe(point, load)
-            return {name: found[name] for name in (*SENSITIVE, "concurrency", "pressure")}
+            return {name: found[name] for name in (*metrics, "concurrency", "pressure")}
 
         values, tangents = jax.jvp(moved, (jnp.zeros(()),), (jnp.ones(()),))
         return {name: tangents[name] * (1 / values[name]) for name in values}
@@ -156,7 +157,7 @@ def sensitivities(around: Expansion) -> Variables:
 
     slopes = {}
     for name in names:
-        for metric in SENSITIVE:
+        for metric in metrics:
             slope = found[name][metric]
             if name == "batch_size":
                 slope /= found[name]["concurrency"]

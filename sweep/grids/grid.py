@@ -246,6 +246,7 @@ class Grid:
     def select_variables(self, columns: Columns) -> tuple[str, ...]:
         """Those of `outputs` for some points. Sensitivities that were asked for always come."""
         traits = columns.traits | ({"slopes"} if self.sensitivities else set())
+        traits |= {"price slopes"} if "price" in self.sensitivities else set()
         if self.outputs is None:
             return applicable(traits)
         available = applicable(traits, extras=True)

@@ -48,7 +48,7 @@ def reasons(columns: Columns) -> list[str]:
 
 def as_started(columns: Columns) -> Started:
     """Apply the engines' rules. What an engine ignores can break no other rule."""
-    columns = columns.replace(prefill_batch_overlap=columns["batch_overlap"])
+    columns = asked = columns.replace(prefill_batch_overlap=columns["batch_overlap"])
     decode, *prefill = _pools(columns)
     ignored = _findings(columns, decode, ignoring=True)
     for _, rule, where in ignored:
@@ -61,7 +61,7 @@ def as_started(columns: Columns) -> Started:
                 columns = _turned_off(columns, "routing", finding.where)
                 ignored.append(finding)
 
-    pools = _pools(columns)
+    pools = [decode, *prefill] if columns is asked else _pools(columns)
     refusals = [found for pool in pools for found in _findings(columns, pool, ignoring=False)]
     share = columns["memory_utilization"]
     for engine, runs in _engines(columns):

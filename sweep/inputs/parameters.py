@@ -254,6 +254,7 @@ DIFFERENTIABLE = (
     *("batch_size", "input_tokens", "output_tokens", "compute_efficiency", "memory_efficiency"),
     *("network_bandwidth", "overhead_scale", "think_time"),
     *("host_cache", "host_bandwidth", "disk_cache", "disk_bandwidth"),
+    *("price", "prefix_hit_rate", "acceptance_rate"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
 DISAGGREGATED_ONLY = (

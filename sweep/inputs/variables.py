@@ -34,6 +34,7 @@ NEEDS = {
     "sized": "a fleet whose replicas are not given",
     "disaggregated": 'serving = "disaggregated"',
     "slopes": "sensitivities",
+    "price slopes": "price among the sensitivities",
 }
 
 
@@ -95,6 +96,9 @@ _TABLE = (
     Variable("ttft_sensitivity", "1", "d ln(ttft) / d ln(parameter)", ("slopes",)),
     Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),
     Variable("throughput_sensitivity", "1", "d ln(throughput) / d ln(parameter)", ("slopes",)),
+    Variable(
+        "cost_per_million_tokens_sensitivity", "1", "d ln(cost) / d ln(parameter)", ("price slopes",)
+    ),
 )
 
 VARIABLES = {variable.name: variable for variable in _TABLE}

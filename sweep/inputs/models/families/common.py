@@ -123,21 +123,22 @@ def dense_mlp(config: Config, key: str = "intermediate_size") -> Layer:
 
 def per_layer(config: Config, key: str) -> list[Any] | None:
     """A list with an entry for each layer. Those after the last layer are the draft head's."""
-    entries, drafts = config.items(key), config.count("num_nextn_predict_layers")
-    if entries is not None and not 0 <= len(entries) - config.depth <= drafts:
+    if (entries := config.items(key)) is None:
+        return None
+    if not 0 <= len(entries) - config.depth <= config.count("num_nextn_predict_layers"):
         raise InputError(
             f"{key} has {len(entries)} entries for {config.depth} layers. Give one for each."
         )
-    return entries and entries[: config.depth]
+    return entries[: config.depth]
 
 
 def layer_kinds(config: Config, key: str, known: Sequence[str]) -> list[str] | None:
     """The kind of each layer, if the config lists them. One that the family lacks is refused."""
-    names, cure = per_layer(config, key), f"This family has {' and '.join(known)}. {BY_HAND}"
+    if not (names := per_layer(config, key)):
+        return None
+    cure = f"This family has {' and '.join(known)}. {BY_HAND}"
     with place(key):
-        return names and built_once(
-            lambda name: choose(name, known, "kind of layer", cure), map(str, names)
-        )
+        return built_once(lambda name: choose(name, known, "kind of layer", cure), map(str, names))
 
 
 def local_layers(
@@ -145,7 +146,7 @@ def local_layers(
 ) -> list[bool]:
     """For each layer, whether it is of the family's `other` kind than full attention."""
     kinds = layer_kinds(config, "layer_types", ("full_attention", other))
-    return [kinds[i] == other if kinds else default(i) for i in range(config.depth)]
+    return [kind == other for kind in kinds] if kinds else list(map(default, range(config.depth)))
 
 
 def feed_forwards(
