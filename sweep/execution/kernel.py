@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from sweep.execution import interpreter
+from sweep.execution.bins_first import over_matrix
 from sweep.formulas.fusion import together
 from sweep.formulas.point import predict
 from sweep.formulas.records import Features, Point
@@ -48,14 +49,21 @@ def interpreted(
 def kernel(packs: list[Array], halvings: Array, signature: Signature) -> dict[str, Array]:
     """From the four packs and the bisection's steps to a matrix for each output."""
 
-    def cell(packs: list[list[Array]]) -> dict[str, Array]:
+    def cell(packs: list[list[Array]], halvings: Array) -> dict[str, Array]:
         variables = predict(signature.point(packs), halvings, signature.features)
         return {name: variables[name] for name in signature.outputs}
 
+    rows, columns = matrix = signature.rows, signature.columns
     leaves = [list(jax.numpy.unstack(pack)) for pack in packs]
-    if signature.rows == 1:
+    if signature.features.varying:
+        shapes = (1, 1), (rows, 1), (1, columns), matrix
+        leaves = [
+            [x.reshape(shape) for x in pack] for pack, shape in zip(leaves, shapes, strict=True)
+        ]
+        return together(over_matrix(cell, matrix, leaves, halvings.reshape(1, 1)))
+    if rows == 1:
         leaves[ROW], leaves[CELL] = [x[0] for x in leaves[ROW]], [x[0] for x in leaves[CELL]]
-    row = jax.vmap(cell, ([None, None, 0, 0],), axis_size=signature.columns)
-    if signature.rows == 1:
-        return together(row(leaves))
-    return together(jax.vmap(row, ([None, 0, None, 0],), axis_size=signature.rows)(leaves))
+    row = jax.vmap(cell, ([None, None, 0, 0], None), axis_size=columns)
+    if rows == 1:
+        return together(row(leaves, halvings))
+    return together(jax.vmap(row, ([None, 0, None, 0], None), axis_size=rows)(leaves, halvings))

@@ -109,7 +109,7 @@ def _special(name: str) -> Callable[[ndarray], ndarray]:
 
 
 # fmt: off
-PRIMITIVES: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "add": np.add, "add_any": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
     "neg": np.negative, "abs": np.abs, "sign": np.sign, "rem": np.fmod,
     "max": np.maximum, "min": np.minimum, "floor": np.floor, "ceil": np.ceil, "round": np.rint,
@@ -117,7 +117,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "integer_pow": lambda x, *, y: x**y,
     "exp": np.exp, "log": np.log, "log1p": np.log1p, "log2": np.log2,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "erfc": _special("erfc"), "erf_inv": _special("erfinv"),
+    "erf": _special("erf"), "erfc": _special("erfc"), "erf_inv": _special("erfinv"),
     "eq": np.equal, "ne": np.not_equal, "is_finite": np.isfinite,
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
     "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert, "shift_left": np.left_shift,
@@ -126,6 +126,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "bitcast_convert_type": lambda x, *, new_dtype: x.view(new_dtype),
     "polynomial": lambda x, *terms: reduce(lambda high, low: high * x + low, reversed(terms)),
     "fmuladd": lambda x, y, z: x * y + z,
+}
+PRIMITIVES: dict[str, Callable[..., Any]] = ELEMENTWISE | {
     "reduce_sum": lambda x, *, axes: x.sum(axes, x.dtype),
     "reduce_min": lambda x, *, axes: x.min(axes),
     "reduce_max": lambda x, *, axes: x.max(axes),

@@ -84,7 +84,7 @@ class _Writer:
             return self.inline(equation.params[CALLS[name]], inputs)
         if name not in self.known:
             raise NotImplementedError(name)
-        given = equation.params | (_scan_counts(equation) if name == "scan" else {})
+        given = equation.params | (scan_counts(equation) if name == "scan" else {})
         parameters = {key: given[key] for key in self.known[name]}
         key = (name, inputs, *parameters.values())
         if key not in self._written:
@@ -109,7 +109,7 @@ class _Writer:
         return tuple(range(self.values - count, self.values))
 
 
-def _scan_counts(scan: Any) -> dict[str, int]:
+def scan_counts(scan: Any) -> dict[str, int]:
     """How many of a scan's inputs are carried, and how many scanned over. The latter have an axis
     more than its body sees, and so have the outputs that are not carried."""
     body = scan.params["jaxpr"]

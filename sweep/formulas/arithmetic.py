@@ -78,6 +78,20 @@ def add_up(values: Sequence[Array]) -> Array:
     return add_up(values[:half]) + add_up(values[half:])
 
 
+def cube_root(x: Array) -> Array:
+    """That of a positive number, several times as fast as XLA's or as exp(ln(x) / 3).
+
+    A float32's bits are nearly its logarithm, which gives r = x^(-1/3) within 4%. Newton's steps
+    then make that exact, and the root is x r^2.
+    """
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x).astype(jnp.float32), jnp.int32)
+    guess = (4 * 126.95 * 2**23 - bits.astype(jnp.float32)) * (1 / 3)
+    inverse = lax.bitcast_convert_type(guess.astype(jnp.int32), jnp.float32)
+    for _ in range(3):
+        inverse *= 4 / 3 - (x * inverse * (1 / 3)) * (inverse * inverse)
+    return x * inverse * inverse
+
+
 def normal_tail(deviate: ArrayLike) -> Array:
     """The chance that a standard normal variable exceeds `deviate`."""
     return lax.erfc(jnp.asarray(deviate) * 2**-0.5) / 2

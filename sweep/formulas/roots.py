@@ -39,6 +39,38 @@ def bisect(
     return repeat(halvings, halve, (low, notes))
 
 
+class _Ends(NamedTuple):
+    """The excesses at the two ends of a bracket."""
+
+    below: Array
+    above: Array
+
+
+def crossing(
+    excess: Callable[[Array, Notes], tuple[Array, Notes]],
+    low: Array,
+    width: Array,
+    halvings: int,
+    notes: Notes,
+) -> tuple[Array, Notes]:
+    """Where a rising `excess` passes zero: `bisect`, and then the secant of its last bracket.
+
+    That is exact for a smooth function, and within the bracket for any other. Earlier secant steps
+    would save no rounds, since queues and percentiles rise in cliffs.
+    """
+
+    def test(value: Array, state: tuple[_Ends, Notes]) -> tuple[Array, tuple[_Ends, Notes]]:
+        (below, above), (found, notes) = state[0], excess(value, state[1])
+        passes = found <= 0
+        ends = _Ends(jnp.where(passes, found, below), jnp.where(passes, above, found))
+        return passes, (ends, notes)
+
+    unknown = jnp.full_like(low, jnp.nan)
+    low, (ends, notes) = bisect(test, low, width, halvings, (_Ends(unknown, unknown), notes))
+    share = ends.below / (ends.below - ends.above)
+    return low + jnp.where(share > 0, share, 0.0) * width / 2**halvings, notes
+
+
 def root(rising: Callable[[Array], Array], low: Array, high: Array, halvings: int) -> Array:
     """Where a rising function crosses zero, with its implicit slope; or a bound, with none."""
 

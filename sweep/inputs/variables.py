@@ -97,7 +97,10 @@ _TABLE = (
     Variable("tpot_sensitivity", "1", "d ln(tpot) / d ln(parameter)", ("slopes",)),
     Variable("throughput_sensitivity", "1", "d ln(throughput) / d ln(parameter)", ("slopes",)),
     Variable(
-        "cost_per_million_tokens_sensitivity", "1", "d ln(cost) / d ln(parameter)", ("price slopes",)
+        "cost_per_million_tokens_sensitivity",
+        "1",
+        "d ln(cost) / d ln(parameter)",
+        ("price slopes",),
     ),
 )
 

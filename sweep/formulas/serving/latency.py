@@ -10,15 +10,16 @@ from sweep.formulas.arithmetic import (
     INSTANT,
     NO_LIMIT,
     TINY,
+    blend,
     clipped,
+    cube_root,
     is_set,
     larger,
-    normal_tail,
     smaller,
 )
 from sweep.formulas.roots import root
 from sweep.formulas.serving.timing import use
-from sweep.formulas.traffic.lengths import Bins, mean, mean_of
+from sweep.formulas.traffic.lengths import Bins, mean
 
 HALVINGS = 17
 REACH = 4.0
@@ -67,31 +68,19 @@ class Latency(NamedTuple):
 
     def beyond(self, seconds: Array) -> Array:
         """The share of requests that take longer. Within a bin, bases are evenly spread."""
-        blur = 1e-4 * seconds
-
-        def share(
-            low: Array,
-            middle: Array,
-            high: Array,
-            mean_delay: Array,
-            sigma: Array,
-            most: Array,
-            chance: Array,
-        ) -> Array:
-            undelayed = clipped((high + self.least - seconds) / (high - low + blur), 0.0, 1.0)
-            delay = seconds - middle
-            cube_root = jnp.exp(jnp.log(larger(delay, TINY) / mean_delay) / 3)
-            delayed = normal_tail((cube_root - 1) / sigma + sigma)
-            delayed *= clipped((most - delay) / blur, 0.0, 1.0)
-            return (1 - chance) * undelayed + chance * larger(delayed, undelayed)
-
-        return mean_of(share, *self.base, self.delay, self._sigma, self.most, self.chance)
+        (low, middle, high), blur = self.base, 1e-4 * seconds
+        undelayed = clipped((high + self.least - seconds) / (high - low + blur), 0.0, 1.0)
+        delay = seconds - middle
+        deviations = (cube_root(larger(delay, TINY) / self.delay) - 1) / self._sigma + self._sigma
+        delayed = (1 - lax.erf(deviations * 2**-0.5)) * 0.5
+        delayed *= clipped((self.most - delay) / blur, 0.0, 1.0)
+        return mean(blend(self.chance, larger(delayed, undelayed), undelayed))
 
     def _alike(self, share: Array) -> Array:
         """For requests of one bin, the time that `share` of them exceed."""
         among = clipped(share / larger(self.chance, TINY), 1e-6, 1 - 1e-6)
-        cube_root = 1 + self._sigma * (deviate(among) - self._sigma)
-        delay = smaller(self.delay * larger(cube_root, 0.0) ** 3, self.most)
+        cubed = larger(1 + self._sigma * (deviate(among) - self._sigma), 0.0) ** 3
+        delay = smaller(self.delay * cubed, self.most)
         return self.base.middle + larger(jnp.where(self.chance > share, delay, 0.0), self.least)
 
     def exceeded_by(self, share: Array) -> Array:

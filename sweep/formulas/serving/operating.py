@@ -63,7 +63,7 @@ def _on_the_limit(deployment: Deployment, solution: Solution, times: Timing) -> 
     would take that noise for a trade-off."""
 
     def met(code: Bound, value: Array, limit: Array) -> Array:
-        binds = (solution.limited_by == code) & (value > 0.999 * limit) | (value > limit)
+        binds = (solution.limited_by == code) & (value > 0.998 * limit) | (value > limit)
         # float32 may round a limit up.
         return jnp.where(solution.meets_slos & binds, limit * (1 - 1e-6), value)
 

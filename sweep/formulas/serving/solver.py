@@ -1,5 +1,6 @@
 """Find the load of a replica: the batch that was asked for, or the most that the SLOs allow."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,13 +10,13 @@ from sweep.formulas.arithmetic import is_set, larger, pick, smaller
 from sweep.formulas.codes import Bound
 from sweep.formulas.fusion import together
 from sweep.formulas.records import CLOSED, DISAGGREGATED, POISSON, Features
-from sweep.formulas.roots import bisect
+from sweep.formulas.roots import bisect, crossing
 from sweep.formulas.serving import closed
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.serve import timing
 from sweep.formulas.serving.timing import Timing
 
-HIGHEST_LEVEL, LEVEL_STEPS = 10.0, 21
+HIGHEST_LEVEL, LEVEL_HALVINGS = 10.0, 16
 LIGHTEST_BATCH = 0.01
 """With Poisson arrivals, SLOs that only a replica idler than this meets count as missed."""
 RARE = 1e-3
@@ -23,8 +24,9 @@ RARE = 1e-3
 would then serve only while fewer than this share of its requests find it full."""
 LEVELS_BELOW = 12.0
 """How far below the lightest load the search starts, where the batch may be smaller still."""
-STEP_BACK = 2e-4
-"""From the level found, so that its batch still meets the SLOs when it is given as a number."""
+STEP_BACK = 1.1
+"""From the level found, in widths of the last bracket, so that its batch still meets the SLOs when
+it is given as a number. It costs up to 0.06% of the rate."""
 FINE_HALVINGS = 10
 """Of one request, where users think: a fraction of a batch then stands for many of them."""
 USERS_HALVINGS, FEWEST_OTHERS = 18, 1e-5
@@ -138,27 +140,29 @@ def highest_level(deployment: Deployment, features: Features) -> Solution:
     lightest_decode = jnp.log(fewest / deployment.replica.token_cap)
     lightest = jnp.where(disaggregated, lightest_decode, lightest)
 
-    def passes(level: Array, search: _LevelSearch) -> tuple[Array, _LevelSearch]:
+    def excess(level: Array, search: _LevelSearch) -> tuple[Array, _LevelSearch]:
         rounds, batch, reason = search
         first = rounds == 0
         times = timing(deployment, features, POISSON, jnp.where(first, lightest, level))
-        within = times.in_flight <= batch
+        used = times.in_flight / batch
         if features.search:
-            missed = _first_exceeded(pressures(deployment, times, POISSON))
-            within = jnp.where(is_set(batch), within, missed == 0)
-            failed = ~is_set(batch) & ~within
+            shares = pressures(deployment, times, POISSON)
+            missed = _first_exceeded(shares)
+            highest = reduce(jnp.maximum, shares.values())
+            used, failed = jnp.where(is_set(batch), used, highest), ~is_set(batch) & (missed != 0)
             reason = jnp.where(failed, missed, reason)
             batch = jnp.where(failed & first, 1.0, batch)
-        return within & ~first, _LevelSearch(rounds + 1, batch, reason)
+        return jnp.where(first, jnp.inf, used - 1), _LevelSearch(rounds + 1, batch, reason)
 
     start = _LevelSearch(
         jnp.zeros_like(lowest), settings.batch_size, jnp.full_like(lowest, Bound.MAX_LOAD)
     )
     # The range is doubled, since the first round, which never passes, halves it too.
-    level, search = bisect(passes, lowest, 2 * (HIGHEST_LEVEL - lowest), LEVEL_STEPS + 1, start)
+    width = HIGHEST_LEVEL - lowest
+    level, search = crossing(excess, lowest, 2 * width, LEVEL_HALVINGS + 1, start)
     meets_slos = ~is_set(search.batch)
     return Solution(
-        load=level - STEP_BACK * meets_slos,
+        load=level - jnp.where(meets_slos, STEP_BACK * width / 2**LEVEL_HALVINGS, 0.0),
         limited_by=jnp.where(fixed, float(Bound.NONE), search.reason),
         meets_slos=meets_slos,
     )
@@ -185,12 +189,12 @@ def solve(deployment: Deployment, features: Features, arrivals: int, halvings: A
 def level_for_rate(deployment: Deployment, features: Features, rate: Array) -> Array:
     """The level of Poisson traffic at which a replica serves `rate`, or else the highest."""
 
-    def passes(level: Array, _: None) -> tuple[Array, None]:
+    def excess(level: Array, _: None) -> tuple[Array, None]:
         times = timing(deployment, features, POISSON, level)
-        return (times.request_rate <= rate) & (times.past_peak <= 1), None
+        return jnp.where(times.past_peak <= 1, times.request_rate / rate - 1, jnp.inf), None
 
     lowest = together(_lightest_level(deployment) - 2 * LEVELS_BELOW)
-    return bisect(passes, lowest, HIGHEST_LEVEL - lowest, LEVEL_STEPS + 1, None)[0]
+    return crossing(excess, lowest, HIGHEST_LEVEL - lowest, LEVEL_HALVINGS + 1, None)[0]
 
 
 def batch_for_users(deployment: Deployment, features: Features, users: Array) -> Array:

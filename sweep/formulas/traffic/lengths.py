@@ -1,12 +1,11 @@
 """Lengths that vary from request to request, as a dozen bins that are finest in the tail."""
 
-from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from sweep.formulas.arithmetic import ENDLESS, given, larger, normal_tail, pick, smaller
@@ -42,19 +41,6 @@ def mean(values: Array) -> Array:
 def variance(values: Array) -> Array:
     """Over the requests, likewise."""
     return mean((values - mean(values)) ** 2) if jnp.ndim(values) else jnp.zeros(())
-
-
-def mean_of(function: Callable[..., Array], *fields: Array) -> Array:
-    """`mean(function(*fields))`, a bin at a time, so that a long formula runs on whole vectors."""
-    binned = [field for field in fields if jnp.ndim(field)]
-    if not binned:
-        return function(*fields)
-
-    def add(total: Array, bin_: tuple[Any, list[Array]]) -> tuple[Array, None]:
-        own = iter(bin_[1])
-        return total + bin_[0] * function(*(next(own) if jnp.ndim(f) else f for f in fields)), None
-
-    return lax.scan(add, jnp.zeros(()), (WEIGHTS, binned))[0]
 
 
 def mean_of_longest(values: Array, among: Array) -> Array:
