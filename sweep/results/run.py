@@ -27,6 +27,10 @@ from sweep.results import reader
 from sweep.results.dataset import assemble
 from sweep.results.export import form_of
 
+SEARCH_EFFORT = 3
+"""A search keeps so many times the values. In larger blocks they would pass the 32 MB up to which
+freed memory is kept, and each block would wait for fresh pages."""
+
 
 @protecting_inputs()
 def run(
@@ -61,7 +65,9 @@ def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
     """The blocks of some of a grid's variables. Their boxes are the same whichever those are."""
     work: float = effort(grid.columns)
     few = len(grid.variables) <= 4 and not grid.sensitivities
-    if work == 1 and few and "search" not in grid.columns.traits:
+    if "search" in grid.columns.traits:
+        work = max(work, SEARCH_EFFORT)
+    elif work == 1 and few:
         work = 1 / 2  # Such points cost so little that the time to start a block would show.
     if set(grid.variables) & set(ERRORS):
         work = max(work, SLOPES_EFFORT)

@@ -1,6 +1,7 @@
 """Replicas behind a router, and the hand-off from a prefill pool to a decode pool."""
 
 import math
+from array import array
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count
@@ -63,7 +64,7 @@ class Fleet:
         self._rows = list(zip(*(column.tolist() for column in by_row), strict=True))
         self._arrival = traffic.load.arrival.tolist()
         self._unpaused = dict(enumerate(traffic.pauses.tolist()))
-        self._served = np.empty((total, len(Served._fields)))
+        self._served = array("d")  # for each request, its number and then the fields of `Served`
         self._sent = 0
         # A heap of times at which a job reaches a scheduler or, without a job, its run ends.
         # Without a scheduler, a user sends a request.
@@ -73,8 +74,9 @@ class Fleet:
     def serve(self) -> Served:
         """Simulate every request. Each user of a closed loop asks again when answered."""
         self._start()
-        while self._events:
-            now, _, scheduler, job = heappop(self._events)
+        events, order = self._events, self._order
+        while events:
+            now, _, scheduler, job = heappop(events)
             if scheduler is None:
                 if self._sent == self._load.requests:
                     continue
@@ -89,14 +91,13 @@ class Fleet:
                     (self._answer if scheduler.decodes else self._hand_off)(job, now)
                 scheduler.start(now)
             if replanned and scheduler.busy_until < math.inf:
-                self._expect(scheduler.busy_until, scheduler, None)
-        return Served(*self._served.T)
-
-    def _expect(self, time: float, scheduler: Scheduler | None, job: Job | int | None) -> None:
-        heappush(self._events, (time, next(self._order), scheduler, job))
+                heappush(events, (scheduler.busy_until, next(order), scheduler, None))
+        numbers, *fields = np.reshape(self._served, (self._sent, -1)).T
+        as_sent = np.argsort(numbers, kind="stable")
+        return Served(*(values[as_sent] for values in fields))
 
     def _expect_request(self, time: float, user: int | None) -> None:
-        self._expect(time + self._least_front_end, None, user)
+        heappush(self._events, (time + self._least_front_end, next(self._order), None, user))
 
     def _start(self) -> None:
         pauses = [self._users.first_pause(user) for user in range(self._load.users)]
@@ -132,8 +133,8 @@ class Fleet:
         output, steps, cached = self._rows[prompt.row]
         if self._caching:
             cached = min(self._shared, prompt.tokens - 1)
-        job = Job(number, prompt.tokens, cached, steps, prompt.tokens + output)
-        job.user, job.home, job.cached, job.sent = user, home, cached, (now, prompt.tokens, steps)
+        length, sent = float(prompt.tokens), (now, prompt.tokens, steps)
+        job = Job(number, length, cached, steps, prompt.tokens + output, user, home, sent, cached)
         if self._caching:
             scheduler = self._caching.route(job, prompt, 0 if self._prefills else output)
         elif self._prefills:
@@ -146,7 +147,8 @@ class Fleet:
         """A decoder's link carries one KV cache at a time."""
         begins = max(now, self._link_free[job.home])
         self._link_free[job.home] = begins + self._receiving(job.length)
-        self._expect(begins + self._transfer_delay(job.length), self._decoders[job.home], job)
+        arrives = begins + self._transfer_delay(job.length)
+        heappush(self._events, (arrives, next(self._order), self._decoders[job.home], job))
 
     def _answer(self, job: Job, now: float) -> None:
         """The steps that pass in the server's own queues delay a request, and hold up no other.
@@ -157,7 +159,7 @@ class Fleet:
         late = self._unscheduled_steps(len(decoder.running)) * step_seconds
         late += self._front_end(prompt) - self._least_front_end + job.loading
         ttft, output = job.first_token - arrival + late, job.final_length - prompt
-        self._served[job.number] = arrival, prompt, output, job.cached, ttft, decoding
+        self._served.fromlist([job.number, arrival, prompt, output, job.cached, ttft, decoding])
         if not self._arrival:
             pause = self._users.pause(job.user) + self._unpaused.pop(job.user, 0.0) * decoding
             self._expect_request(now + late + pause, job.user)

@@ -24,16 +24,16 @@ class Job:
     ready: float  # tokens of that which are in the cache
     steps: int  # of decoding that are left
     final_length: int
-    first_token: float = math.nan
-    held: float = 0.0  # bytes that are set aside for it
-    last_step: int = 0
-    is_new: bool = True  # it has never been admitted
-    # The rest is for the fleet.
+    # The next four are for the fleet.
     user: int = 0
     home: int = 0  # its decoder
     sent: tuple[float, int, int] = (0.0, 0, 0)  # when, and its prompt and its steps then
     cached: float = 0.0  # tokens that it found in the prefix cache
-    loading: float = 0.0  # seconds that it waits for those
+    first_token: float = math.nan
+    held: float = 0.0  # bytes that are set aside for it
+    last_step: int = 0
+    is_new: bool = True  # it has never been admitted
+    loading: float = 0.0  # seconds that it waits for its cached tokens
 
 
 @dataclass(slots=True)
@@ -84,11 +84,11 @@ class Scheduler:
 
     def start(self, now: float) -> None:
         """Plan the next run: make room for those who decode, admit prompts, and time the step."""
-        run = self.run = Run(began=now, count=UNBOUNDED)
-        used, preempted = self._cache_in_use(after_steps=1), False
+        run = self.run = Run(now, UNBOUNDED)
+        used, preempted = self._cache_in_use(1.0), False
         while used > self.steps.capacity and len(self.running) > 1:
             self._preempt()
-            used, preempted = self._cache_in_use(after_steps=1), True
+            used, preempted = self._cache_in_use(1.0), True
         if self.waiting:
             used = self._admit(run, used, preempted)
         if not run.prompt_tokens and not self.running:
@@ -101,12 +101,12 @@ class Scheduler:
 
     def finish(self) -> list[Job]:
         """End the run, and return the jobs that leave."""
-        self.step += self.run.count
-        self.context += len(self.running) * self.run.count * self.emitted
-        done = []
-        while self.ends and self.ends[0][0] <= self.step:
-            done.append(self._stop(self.running[heappop(self.ends)[1]]))
-        for job in self.run.prefilled:
+        run, ends, done = self.run, self.ends, []
+        self.step += run.count
+        self.context += len(self.running) * run.count * self.emitted
+        while ends and ends[0][0] <= self.step:
+            done.append(self._stop(self.running[heappop(ends)[1]]))
+        for job in run.prefilled:
             if self.decodes and math.isnan(job.first_token):
                 job.first_token = self.busy_until
             if self.decodes and job.steps:
@@ -123,7 +123,7 @@ class Scheduler:
         preemption.
         """
         steps, waiting = self.steps, self.waiting
-        room = max(steps.max_batched_tokens - len(self.running) * self.verified, 0)
+        room = max(steps.max_batched_tokens - len(self.running) * self.verified, 0.0)
         while waiting and run.prompt_tokens < room:
             job, in_batch = waiting[0], len(self.running) + len(run.prefilled)
             if in_batch >= steps.max_running:
@@ -181,9 +181,9 @@ class Scheduler:
             seconds = steps.decoding(running)
         if running:
             mean_length = self.context / running + (run.count + 1) / 2 * self.emitted
-            seconds += running * steps.per_sequence(mean_length) + steps.per_step(mean_length)
-        if run.prompt_tokens:
-            seconds = max(seconds, steps.host_time)
+            seconds += steps.contexts(running, mean_length)
+        if run.prompt_tokens and seconds < steps.host_time:
+            seconds = steps.host_time
         return seconds / steps.speed if self.waiting else seconds
 
     def _cache_in_use(self, after_steps: float) -> float:
@@ -209,14 +209,14 @@ class Scheduler:
         """Let a job whose prompt is ready join the running ones."""
         if not self.steps.reserves_output:
             self._release(job)
-        job.last_step, self.running[job.number] = self.step + max(job.steps, 1), job
+        job.last_step, self.running[job.number] = self.step + (job.steps or 1), job
         self.context += job.length
         heappush(self.ends, (job.last_step, job.number))
 
     def _stop(self, job: Job) -> Job:
         """Take a job from the running ones, with the tokens that it has generated."""
         left = job.last_step - self.step
-        job.length += (max(job.steps, 1) - left) * self.emitted
+        job.length += ((job.steps or 1) - left) * self.emitted
         job.steps = left
         del self.running[job.number]
         self.context = self.context - job.length if self.running else 0.0

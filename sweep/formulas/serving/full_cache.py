@@ -78,4 +78,4 @@ def full_share(cache: Filling, requests: Array) -> Array:
     """The share of the time that so many keep the cache full: none at `steady`, half at
     `sequences`."""
     margin = larger(cache.sequences - cache.steady, 0.5)
-    return clipped((requests - cache.steady) / (2 * margin), 0.0, 1.0)
+    return clipped(over(requests - cache.steady, 2 * margin), 0.0, 1.0)
