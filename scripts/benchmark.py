@@ -1,8 +1,8 @@
 """Measure the speed and memory targets, each as a ratio within this run.
 
 Usage: scripts/benchmark [SECTION ...], from rival, experts, order, variables, bars, search,
-poisson, cache, simulation, pareto, command, start, plan, tune and scale. docs/performance.md has
-the method.
+poisson, cache, simulation, shapes, pareto, command, start, plan, tune and scale.
+docs/performance.md has the method.
 """
 
 import itertools
@@ -79,7 +79,7 @@ def rival() -> None:
     theirs = json.loads(
         subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1]
     )
-    for serving, target in (("static", 4000), ("continuous", 30000)):
+    for serving, target in (("static", 4500), ("continuous", 25000)):
         (ours,) = best_of(partial(sweep.run, GRID | THREE, serving=serving), rounds=15)
         rate = POINTS / ours.cpu
         detail = f"{rate / 1e6:.0f} million against {theirs[serving]:,.0f} points per CPU-second"
@@ -179,7 +179,7 @@ def search() -> None:
     )
     detail = f"{per_point(most.wall)} against {per_point(fixed.wall)}"
     detail += f"; {most.cpu / fixed.cpu:.2f} in CPU time"
-    report('"max" under both SLOs, against a fixed batch', most.wall / fixed.wall, 8, detail)
+    report('"max" under both SLOs, against a fixed batch', most.wall / fixed.wall, 5, detail)
 
 
 def poisson() -> None:
@@ -210,6 +210,8 @@ def poisson() -> None:
     report('Poisson "max" at p99, against a fixed batch', ratio, 200, detail)
     detail = f"{varying.cpu / count * 1e9:,.0f} ns a point"
     report("Varying lengths, against equal ones", varying.cpu / equal.cpu, 20, detail)
+    ratio = varying.cpu / count / (fixed.cpu / POINTS)
+    report("Varying lengths, against a fixed batch", ratio, 200, f"{per_point(fixed.cpu)} fixed")
 
 
 def cache() -> None:
@@ -263,6 +265,25 @@ def simulation() -> None:
     (seconds,) = best_of(partial(sweep.simulate, point, request_rate=rate), rounds=3)
     detail = f"{20000 / seconds.cpu:,.0f} requests per CPU-second"
     report("CPU-seconds to simulate 20,000 requests", seconds.cpu, 1, detail)
+    many = partial(sweep.simulate, point, request_rate=rate, requests=2_000_000)
+    report("The same for 2 million", best_of(many, rounds=1)[0].cpu, 25, "")
+
+
+def shapes() -> None:
+    """Ten thousand shapes of a model on two GPUs, from the grid to the dataset."""
+    sizes = {
+        "num_hidden_layers": {"start": 24, "stop": 96, "step": 3},
+        "hidden_size": {"start": 1024, "stop": 20480, "step": 1024},
+    }
+    point = {"gpu": ["h200-sxm", "b200"], "tp": 8, "input_tokens": 1024, "output_tokens": 256}
+    for model, key in (
+        ("llama-3.1-70b", "intermediate_size"),
+        ("qwen3-30b-a3b", "moe_intermediate_size"),
+        ("deepseek-r1", "moe_intermediate_size"),
+    ):
+        architecture = sizes | {key: sizes["hidden_size"]}
+        job = partial(sweep.run, point, model=model, architecture=architecture)
+        report(f"CPU-seconds for 10,000 shapes, {model}", best_of(job, rounds=2)[0].cpu, 5, "")
 
 
 class Command(NamedTuple):
@@ -495,6 +516,7 @@ if __name__ == "__main__":
         poisson,
         cache,
         simulation,
+        shapes,
         pareto,
         command,
         start,

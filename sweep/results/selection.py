@@ -136,14 +136,6 @@ _SHORT = {
     "batch_size": "batch",
     "prefill_gpu": "prefill on",
     "kv_dtype": "kv",
-    "num_hidden_layers": "layers",
-    "hidden_size": "width",
-    "num_attention_heads": "heads",
-    "num_key_value_heads": "KV heads",
-    "intermediate_size": "MLP width",
-    "moe_intermediate_size": "expert width",
-    "num_experts_per_tok": "top",
-    **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), "experts"),
 }
 _NONE = {"pp": 1, "prefill_pp": 1, "draft_tokens": 0}
 """Values at which a feature is off, and not worth a word."""

@@ -42,7 +42,9 @@ class Steps:
     def __init__(self, tables: RankTables) -> None:
         mixed, per_token = np.asarray(tables.mixed, float), np.asarray(tables.per_token, float)
         self.decoding = cache(curve(tables.decoding))
-        self._of_context = list(zip(_lines(tables.per_sequence), _lines(tables.per_step), strict=True))
+        self._of_context = list(
+            zip(_lines(tables.per_sequence), _lines(tables.per_step), strict=True)
+        )
         self.cache = curve(tables.cache)
         self.attention = lru_cache(REMEMBERED)(self._attention)
         self._per_token = curve(per_token)

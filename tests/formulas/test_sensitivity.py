@@ -20,8 +20,9 @@ KNOBS = {
 }
 EFFICIENCIES = {"compute_efficiency": 0.6, "memory_efficiency": 0.8}
 STEP = 1.01
-# The others are those of the prefix cache, in test_prefix_cache.py.
-ALWAYS_SET = [name for name in DIFFERENTIABLE if not name.startswith(("think", "host", "disk"))]
+# The others have tests of their own, here and in test_prefix_cache.py.
+OTHERS = ("think", "host", "disk", "price", "prefix", "acceptance")
+ALWAYS_SET = [name for name in DIFFERENTIABLE if not name.startswith(OTHERS)]
 
 
 def differences(predict, point, parameter):
@@ -59,6 +60,28 @@ def check(point, predict, parameters=ALWAYS_SET):
 def test_a_fixed_batch_agrees_with_finite_differences(change):
     point = POINT | EFFICIENCIES | change
     check(point, predictor(point))
+
+
+@pytest.mark.parametrize(
+    "load", [{"batch_size": 30}, {"arrivals": "poisson", "percentile": 90, "tpot_limit": 0.02}]
+)
+def test_hits_and_acceptance_agree_with_finite_differences(load):
+    point = POINT | {"tp": 2, "prefix_hit_rate": 0.5, "draft_tokens": 3, "acceptance_rate": 0.6}
+    check(point | load, predictor(point | load), ["prefix_hit_rate", "acceptance_rate"])
+    slopes = sweep.run(point | load, sensitivities=["prefix_hit_rate", "acceptance_rate"])
+    assert (slopes.throughput_sensitivity > 0.05).all()
+    assert "cost_per_million_tokens_sensitivity" not in slopes
+
+
+@pytest.mark.parametrize("price", [{}, {"price": 7}])
+def test_a_price_moves_the_cost_alone(price):
+    result = sweep.run(POINT | price, batch_size=30, sensitivities=["price", "memory_bandwidth"])
+    by_price, by_bandwidth = (result.sel(wrt=name) for name in result.wrt.values)
+    assert [by_price[f"{metric}_sensitivity"].item() for metric in METRICS] == [0, 0, 0]
+    assert by_price.cost_per_million_tokens_sensitivity.item() == approx(1)
+    assert by_bandwidth.cost_per_million_tokens_sensitivity.item() == approx(
+        -by_bandwidth.throughput_sensitivity.item()
+    )
 
 
 @pytest.mark.parametrize(("metric", "limit"), [("tpot", 0.04), ("ttft", 0.2)])

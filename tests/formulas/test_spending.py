@@ -51,3 +51,12 @@ def test_a_prefill_pool_draws_more_only_while_it_computes():
     one, two = (sweep.run(**point, prefill_workers=n, decode_workers=1) for n in (100, 200))
     watts = [each.energy_per_token.item() * each.throughput.item() for each in (one, two)]
     assert watts[1] - watts[0] == approx(100 * 2 * 0.2 * 700, rel=1e-3)
+
+
+def test_speed_per_user_and_total_throughput():
+    names = ["tpot", "throughput_per_gpu", "tokens_per_user", "total_throughput_per_gpu"]
+    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 900, "output_tokens": 300}
+    result = sweep.run(point, tp=2, serving=["continuous", "disaggregated"], outputs=names)
+    assert (result.tokens_per_user * result.tpot).values == approx([1, 1])
+    assert (result.total_throughput_per_gpu / result.throughput_per_gpu).values == approx([4, 4])
+    assert not set(names[2:]) & set(sweep.run(point))

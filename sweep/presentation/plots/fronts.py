@@ -47,7 +47,7 @@ def pareto(
         warn(message)
     objectives, swept = (
         {n: -1 if n in sizes else sign(n) for n in (x, y)},
-        [*described(result), *sizes],
+        described(result),
     )
     front = front_table(DatasetSource(result), objectives, []).drop_duplicates(list(objectives))
     if front.empty:
@@ -60,22 +60,23 @@ def pareto(
         ax.plot(rows[x], rows[y], ls="", ms=5, **style.gpu_style(str(gpu)))
     style.label_axis(ax.xaxis, x, front[x])
     style.label_axis(ax.yaxis, y, front[y])
+
+    def in_short(row: dict[Any, Any]) -> str:
+        shape = " / ".join(label(name, row[name]) for name in sizes)
+        return ": ".join(filter(None, (configuration(row, swept or ["gpu"]), shape)))
+
     style.side_labels(
         ax,
         [
-            (
-                row[x],
-                row[y],
-                configuration(row, swept or ["gpu"]),
-                style.gpu_style(row["gpu"])["color"],
-            )
-            for row in landmarks(front, swept, MAX_LABELS).to_dict("records")
+            (row[x], row[y], in_short(row), style.gpu_style(row["gpu"])["color"])
+            for row in landmarks(front, [*swept, *sizes], MAX_LABELS).to_dict("records")
         ],
     )
-    pooled = dimensions(result)
-    return style.finish(
-        ax, "Pareto front", [*notes, f"Front over {listing(pooled)}."] if pooled else notes
-    )
+    if pooled := [name for name in dimensions(result) if name not in sizes]:
+        notes = [*notes, f"Front over {listing(pooled)}."]
+    if sizes:
+        notes = [*notes, f"Shapes are labelled {' / '.join(sizes)}."]
+    return style.finish(ax, "Pareto front", notes)
 
 
 def throughput(
