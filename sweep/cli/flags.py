@@ -147,12 +147,13 @@ def _read_architecture(texts: list[str]) -> dict[str, Any]:
     """`KEY=VALUES`, once or more in each text. A key that comes again makes a list."""
     by_key: dict[str, list[str]] = {}
     for text in map(str.strip, texts):
-        before, *parts = _CONFIG_KEY.split(text[1:-1] if text.startswith("{") else text)
+        before, *parts = _CONFIG_KEY.split(text[1:-1] if text[:1] + text[-1:] == "{}" else text)
         if before.strip() or not parts:
             raise InputError(f"expected KEY=VALUES, such as hidden_size=2k,4k, not {quote(text)}.")
         for key, values in zip(parts[::2], parts[1::2], strict=True):
             by_key.setdefault(key, []).append(values.strip())
-    return {key: _values(",".join(values), numeric=True) for key, values in by_key.items()}
+    joined = {key: ",".join(values) for key, values in by_key.items()}
+    return {key: None if fold(v) == "none" else _values(v, True) for key, v in joined.items()}
 
 
 def split_list(text: str, numeric: bool = False) -> list[str]:

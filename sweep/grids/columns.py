@@ -108,12 +108,19 @@ class Columns:
 
     @property
     def setup_models(self) -> np.ndarray:
-        """`model`, with one shape for all of a model, since a profile treats them alike."""
-        shapes, models, firsts = self.definitions.shapes, self["model"], dict[str, str]()
-        if not shapes:
+        """`model`, with one shape for all of a model that a profile treats alike: all but those
+        that it was calibrated on."""
+        defined, models = self.definitions, self["model"]
+        if not defined.shapes:
             return models
-        names = [firsts.setdefault(shapes[n], n) if n in shapes else n for n in models.flat]
-        return compact(np.array(names, object).reshape(models.shape))
+        own = {setup.model for profile in defined.engines.values() for setup in profile.setups}
+        firsts: dict[str, str] = {}
+
+        def stand_in(name: str) -> str:
+            is_alike = name in defined.shapes and not (own and defined.models[name].label in own)
+            return firsts.setdefault(defined.shapes[name], name) if is_alike else name
+
+        return compact(np.array(list(map(stand_in, models.flat)), object).reshape(models.shape))
 
     @property
     def varying(self) -> bool:

@@ -127,7 +127,7 @@ class Definitions:
     def _model(self, given: str) -> str:
         catalog, (base, sizes) = sources.model_catalog(), split_name(given)
         if sizes and given not in self.models and not sources.local_path(given, self.folder):
-            return self.shape(self._model(base), sizes)
+            return self._named_shape(self._model(base), sizes)
         name = given if given in self.models else find(given, [*self.models, *catalog]) or given
         if name in self.models:
             return name
@@ -145,6 +145,16 @@ class Definitions:
             cure = "`sweep list models` shows them all; a config.json or a Hub id works too."
             return choose(name, [*self.models, *catalog], "model", cure)
         self.models[name] = spec
+        return name
+
+    def _named_shape(self, base: str, sizes: Sizes) -> str:
+        """One that a launch command or a benchmark's record names."""
+        name = self.shape(base, sizes)
+        if flaw := self.models[name].flaw:
+            raise InputError(f"this shape cannot exist. {flaw}")
+        for key in sizes:
+            if key.partition(".")[0] not in self.models[name].asked:
+                raise InputError(f"{base} has no key named {key}. Give sizes under architecture.")
         return name
 
     def _engine(self, given: str) -> str:
@@ -165,9 +175,9 @@ class Definitions:
         return name
 
     def setup(self, gpu: str, model: str) -> Setup:
-        """What a profile's factors go by. Nobody has measured a shape."""
+        """What a profile's factors go by."""
         spec = self.models[model]
-        return Setup(self.gpus[gpu], gpu, spec.family, "" if model in self.shapes else spec.label)
+        return Setup(self.gpus[gpu], gpu, spec.family, spec.label)
 
     def with_engines(self, profiles: dict[str, Profile]) -> "Definitions":
         """A copy in which some engines' names stand for other profiles."""

@@ -340,7 +340,7 @@ def merged_grid(
         with faults.noting(name):
             refuse_missing(key for key in required if key not in named)
     faults.raise_any()
-    if grid.architecture and "architecture" in named:
+    if grid.architecture and {"architecture", "model"} & {*table, *overrides}:
         with place("" if "architecture" in overrides else name):
             check_shapes(grid.variant({}).shapes, grid.definitions)
     return grid, name

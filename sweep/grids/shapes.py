@@ -36,6 +36,8 @@ def check_shapes(names: np.ndarray, definitions: Definitions) -> None:
     """Refuse a key that changes no shape, which is most likely a slip."""
     by_model: dict[str, list[Sizes]] = {}
     shapes = [name for name in names.flat if name in definitions.shapes]
+    for name in {definitions.shapes[name]: name for name in shapes}.values():
+        _check_kinds(definitions.models[definitions.shapes[name]], split_name(name)[1])
     possible = [name for name in shapes if not definitions.models[name].flaw]
     if shapes and not possible:
         warn(f"architecture: no shape can exist. {definitions.models[shapes[0]].flaw}")
@@ -58,6 +60,16 @@ def check_shapes(names: np.ndarray, definitions: Definitions) -> None:
             if idle:
                 warn(f"architecture: {key} changes nothing in {listing(idle)}.")
     faults.raise_any()
+
+
+def _check_kinds(model: ModelSpec, sizes: Sizes) -> None:
+    for key, value in sizes.items():
+        name, _, inner = key.partition(".")
+        if type(model.keys.get(name)) is int and (inner or isinstance(value, bool)):
+            raise InputError(
+                f"architecture: {name}: expected a whole number, a list of them, or a range such "
+                "as { start = 8, stop = 64, step = 8 }."
+            )
 
 
 def _matters(model: ModelSpec, sizes: Sizes, key: str) -> bool:

@@ -14,6 +14,8 @@ from sweep.formulas.step.pool import prefill_values
 from sweep.grids.columns import Columns, compact, is_set
 from sweep.inputs.models.spec import ModelSpec
 
+SHAPE = "This shape"
+
 
 class Finding(NamedTuple):
     """A rule, and the points to which it applies."""
@@ -79,7 +81,7 @@ def _impossible(columns: Columns) -> list[Finding]:
     if not where.any():
         return []
     rule = Rule("cannot exist", str(flaws[where][0]), "its config", lambda _: where)
-    return [Finding("This shape", rule, where)]
+    return [Finding(SHAPE, rule, where)]
 
 
 def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
@@ -195,6 +197,12 @@ def by_name(read: Callable[..., dict[str, Any]], *names: np.ndarray) -> dict[str
     combinations, index = distinct(*names)
     records = [read(*each) for each in combinations]
     return {key: compact(np.array([r[key] for r in records])[index]) for key in records[0]}
+
+
+def worded(words: Callable[..., str], *values: np.ndarray) -> np.ndarray:
+    """A text for each point, made once for each combination of values. None may be NaN."""
+    combinations, index = distinct(*values)
+    return np.array([words(*each) for each in combinations], object)[index, ...]
 
 
 def distinct(*names: np.ndarray) -> tuple[list[tuple[Any, ...]], np.ndarray]:

@@ -68,7 +68,7 @@ def table_in(text: str, path: Path) -> pd.DataFrame:
 
 
 def _header(names: list[Any]) -> list[Any]:
-    header = [find(name, KNOWN) or name for name in names]
+    header = [find(name, (*KNOWN, "architecture")) or name for name in names]
     for name in header:
         if header.count(name) > 1:
             raise InputError(f"the column {quote(name)} is there twice. Remove one.")

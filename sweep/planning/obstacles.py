@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.deploy.capacity import longest_request
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns
-from sweep.grids.support import as_started
+from sweep.grids.support import SHAPE, as_started
 from sweep.planning.space import Space
 from sweep.results.selection import label
 
@@ -52,6 +52,7 @@ def _none_starts(space: Space, rows: pd.DataFrame) -> str:
 def _broken_rules(space: Space, rows: pd.DataFrame) -> str:
     """For each engine, the rule that refuses the most of them."""
     findings = as_started(space.columns(rows)).refusals
+    findings = [each for each in findings if each.subject == SHAPE] or findings
     findings.sort(key=lambda finding: np.broadcast_to(finding.where, len(rows)).sum())
     return " ".join({finding.subject: str(finding) for finding in findings}.values())
 

@@ -1,7 +1,7 @@
 """Pick points of a result by the values of its coordinates, and put them into words."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -104,15 +104,26 @@ def cases(result: xr.Dataset, most: int, keep: Iterable[str] = ()) -> list[dict[
     """
     conditions = [name for name in dimensions(result) if is_condition(name) and name not in keep]
     options = {name: range(result.sizes[name]) for name in conditions}
+    typical = _typical_shape(result)
     for name in sorted(conditions, key=lambda name: -result.sizes[name]):
         if (
             np.prod([float(len(o)) for o in options.values()]) > most
             and result[name].dtype.kind not in "UO"
         ):
-            middle = (result.sizes[name] - 1) // 2
+            middle = typical.get(name, (result.sizes[name] - 1) // 2)
             options[name] = range(middle, middle + 1)
     combinations = itertools.islice(itertools.product(*options.values()), most)
     return [dict(zip(conditions, combination, strict=True)) for combination in combinations]
+
+
+def _typical_shape(result: xr.Dataset) -> dict[Hashable, int]:
+    """The positions of the shape nearest to the middle that can exist; none without shapes."""
+    counts = result.coords.get("total_params")
+    if counts is None or not counts.ndim or counts.isnull().all():
+        return {}
+    possible = np.argwhere(counts.notnull().values)
+    distances = np.abs(possible - (np.array(counts.shape) - 1) // 2).sum(axis=1)
+    return dict(zip(counts.dims, possible[distances.argmin()].tolist(), strict=True))
 
 
 def label(name: str, value: Any) -> str:

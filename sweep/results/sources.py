@@ -141,9 +141,10 @@ def open_source(source: Any, select: Any, parameters: dict[str, Any], client: An
     """A result or a grid, narrowed by `select`."""
     if is_stored(source):
         for name in parameters:
+            coordinate = "KEY" if name == "architecture" else name
             raise InputError(
                 f"{name}: a saved result cannot be changed. Pick among its values with select "
-                f"(--select {name}=VALUE), or sweep again with `run`."
+                f"(--select {coordinate}=VALUE), or sweep again with `run`."
             )
         result = as_dataset(source)
         return DatasetSource(result.isel(positions(result, select)))

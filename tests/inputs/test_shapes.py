@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,6 +110,8 @@ def test_a_shape_that_cannot_exist_stops_nothing():
         assert (result[name].notnull() == exists).all(), name
     point = result.sel(engine="vllm", hidden_size=4096)
     assert point.tpot[2].item() == approx(sweep.run(DENSE).tpot.item())
+    sweep.plot.line(result.isel(hidden_size=[1, 0]), "tpot", "engine")
+    plt.close("all")
     (note,) = sweep.explain(point.sel(num_key_value_heads=7)).attrs["notes"]
     assert "7 does not divide the 32 attention heads" in note
     with pytest.warns(UserWarning, match="no shape can exist.*more than the 128 experts"):
@@ -128,7 +131,9 @@ def test_a_shape_that_cannot_exist_stops_nothing():
         ({"hidden_size": []}, "the list is empty"),
         ({"model_type": "mixtral"}, r"\[models.NAME\]"),
         ({"tp": [1, 2]}, "no key of a config"),
-        ({"wrt": [1, 2]}, "wrt changes nothing"),
+        ({"workload": [1, 2]}, "no key of a config"),
+        ({"hidden_size": True}, "expected a whole number"),
+        ({"hidden_size": {"min": 8, "max": 16}}, "expected a whole number"),
         ({"hidden_size": range(1, 1000), "vocab_size": range(1, 1000)}, "998,001 shapes"),
         ("wide", "expected a table"),
     ],
@@ -144,6 +149,8 @@ def test_a_key_that_only_some_models_have():
             LOAD, model=["llama-3.1-8b", "qwen3-30b-a3b"], architecture={"num_experts": [32, 64]}
         )
     assert np.sign(result.total_params.diff("num_experts")).values.tolist() == [[0], [1]]
+    with pytest.raises(sweep.InputError, match="num_experts changes nothing"):
+        sweep.run(result, model="llama-3.1-8b")
     dense = result.sel(model="llama-3.1-8b")
     xr.testing.assert_allclose(sweep.run(dense).tpot, dense.tpot)
 
@@ -162,7 +169,14 @@ def test_a_file_and_flags_give_what_keywords_do(cli):
         assert cli(f"run {FLAGS} {given} -o r.nc").code == 0
         with sweep.open("r.nc") as result:
             xr.testing.assert_equal(result, expected)
-    assert "expected KEY=VALUES" in cli(f"run {FLAGS} --architecture 48").err
+    for slip in ("48", "'{num_hidden_layers=16'"):
+        assert "expected KEY=VALUES" in cli(f"run {FLAGS} --architecture {slip}").err
+    assert (
+        "1 point"
+        in cli(
+            f"run {FLAGS} g.toml --architecture 'num_hidden_layers=none intermediate_size=8k'"
+        ).out
+    )
     assert "--architecture num_hidden_layers=VALUE" in cli("explain r.nc").err
     assert "architecture: tune is" in cli("tune 'vllm serve x' --architecture hidden_size=8").err
 
@@ -217,6 +231,60 @@ def test_a_table_of_shapes():
     with pytest.warns(UserWarning, match="num_hidden_layers differs from the model's own"):
         noted = sweep.evaluate([DENSE | {"num_hidden_layers": 8}])
     assert noted.tpot.item() == approx(expected[2])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "num-hidden-layers=16",
+        "{num_hidden_layers=16}",
+        "num_hidden_layers: 16",
+        "{'num_hidden_layers': 16}",
+    ],
+)
+def test_a_cell_as_people_write_it(cell):
+    assert sweep.evaluate([DENSE | {"Architecture": cell}]).num_hidden_layers.item() == 16
+
+
+@pytest.mark.parametrize("cell", ["num_hidden_layers=16,32", "hidden_size=-16", [1, 2]])
+def test_a_bad_cell_is_refused(cell):
+    with pytest.raises(sweep.InputError, match=r"row 0: architecture: "):
+        sweep.evaluate([DENSE | {"architecture": cell}])
+
+
+def test_a_results_table_keeps_keys_that_other_keys_bring_into_play():
+    sizes = {"use_sliding_window": True, "sliding_window": [128, 512], "max_window_layers": 0}
+    result = sweep.run(LOAD, model="qwen3-8b", architecture=sizes)
+    assert result.tpot[0] < result.tpot[1]
+    table = sweep.evaluate(result.to_dataframe().reset_index())
+    assert table.tpot.values == approx(result.tpot.values)
+
+
+def test_added_layers_are_quantised_as_those_that_they_copy():
+    left_out = [f"model.layers.{layer}.self_attn" for layer in range(32)]
+    quantization = {"quant_method": "fp8", "ignored_layers": left_out}
+    models = {"own": {"base": "llama-3.1-8b", "quantization_config": quantization}}
+    sizes = {"num_hidden_layers": [16, 32, 48]}
+    result = sweep.run(LOAD, model="own", models=models, architecture=sizes)
+    first, second = result.weight_memory.diff("num_hidden_layers").values
+    assert second == approx(first, rel=1e-4)
+
+
+def test_a_shape_can_be_calibrated():
+    shape, sizes = {"num_hidden_layers": 16}, {"num_hidden_layers": [8, 16, 24]}
+    runs = sweep.evaluate([DENSE | {"batch_size": n} for n in (1, 8, 64)], architecture=shape)
+    measured = runs[list(DENSE)].assign(measured_tpot=runs.tpot * 1.5)
+    sweep.calibrate(measured, architecture=shape, out="own.toml")
+    result = sweep.run(DENSE, engine=["vllm", "own.toml"], architecture=sizes)
+    ratios = (result.tpot[1] / result.tpot[0]).values
+    assert ratios[1] == approx(1.5, rel=0.1) and ratios.argmax() == 1
+
+
+def test_the_name_of_a_shape_is_checked():
+    assert sweep.describe("llama-3.1-8b (num_hidden_layers=8)")["layers"] == 8
+    for sizes, message in (("num_hiden_layers=8", "no key"), ("num_key_value_heads=7", "exist")):
+        with pytest.raises(sweep.InputError, match=message):
+            sweep.describe(f"llama-3.1-8b ({sizes})")
 
 
 def test_a_plan_for_each_shape():

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from statistics import median_high
 from typing import Any
 
 from sweep.inputs.models.config import MAX_LAYERS
@@ -21,9 +22,14 @@ _NUMBERS |= {"kv_source_layer_ids": 0, "index_source_layer_ids": 0, "kda_layers"
 
 
 @lru_cache(maxsize=1024)
+def copied_layers(model: ModelSpec, depth: int) -> list[int]:
+    """For each of so many layers, the one of the model's own that it copies."""
+    return continued(built_once(repr, model.architecture.layers), min(depth, MAX_LAYERS))
+
+
 def at_depth(model: ModelSpec, depth: int) -> dict[str, Any]:
     """Its keys, with the lists for so many layers."""
-    sources = continued(built_once(repr, model.architecture.layers), min(depth, MAX_LAYERS))
+    sources = copied_layers(model, depth)
 
     def changed(key: str, value: Any) -> Any:
         if key == "per_layer_config" and isinstance(value, dict):
@@ -56,10 +62,10 @@ def continued(kinds: list[str], depth: int) -> list[int]:
     period = period if repeats(period) else len(kinds)
 
     def typical(phase: int) -> int:
-        """The last layer of the most common kind at one place in the period."""
-        indices = range(phase, len(kinds), period)[::-1]
+        """The middle layer of the most common kind at one place in the period."""
+        indices = range(phase, len(kinds), period)
         usual = Counter(kinds[index] for index in indices).most_common(1)[0][0]
-        return next(index for index in indices if kinds[index] == usual)
+        return median_high(index for index in indices if kinds[index] == usual)
 
     cycle = [typical(phase) for phase in range(period)]
     return [index if index < len(kinds) else cycle[index % period] for index in range(depth)]

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,9 +38,14 @@ class Precision:
 
 
 def count_weights(
-    model: Architecture, quantization: Quantization, kv_dtype: str, hub_id: str
+    model: Architecture,
+    quantization: Quantization,
+    kv_dtype: str,
+    hub_id: str,
+    named_as: Sequence[int],
 ) -> Precision:
-    """Sort every matrix into its class and format."""
+    """Sort every matrix into its class and format. `named_as` may give each layer the index by
+    which the quantisation knows it."""
     classes: dict[str, dict[Format, int]] = {
         name: defaultdict(int) for name in ("mixer_in", "mixer_out", "mlp", "routed")
     }
@@ -47,6 +53,7 @@ def count_weights(
     blocks: dict[str, int] = defaultdict(int)
     modules = frozenset().union(*(part.matrices for kind in model.kinds for part in kind.blocks))
     indices = quantization.first_alike(len(model.layers), modules)
+    indices = [indices[index] for index in named_as] or indices
     for (layer, index), layers in Counter(zip(model.layers, indices, strict=True)).items():
         for part in layer.blocks:
             name = _CLASSES.get(type(part), "mixer_in")

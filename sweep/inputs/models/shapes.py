@@ -9,7 +9,7 @@ import numpy as np
 
 from sweep.inputs.errors import Faults, InputError, as_table, fold
 from sweep.inputs.models.config import SIZE, SWITCH
-from sweep.inputs.models.depth import at_depth
+from sweep.inputs.models.depth import at_depth, copied_layers
 from sweep.inputs.models.spec import DEPTH, ModelSpec, config_key, without_synonyms
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import RANGE_KEYS, read_values
@@ -18,6 +18,7 @@ from sweep.inputs.variables import PARAMETER_COUNTS, VARIABLES
 Sizes = Mapping[str, int]
 """By config key. A switch is a bool, and the key of a nested table is `table.key`."""
 
+_TAKEN = (*PARAMETERS, *VARIABLES, *PARAMETER_COUNTS, "workload", "deployment", "wrt")
 _KEY = r"[a-z_][\w.]*"
 _NAME = re.compile(rf"(.+) \(((?:{_KEY}=(?:\d+|True|False) ?)+)\)")
 
@@ -30,7 +31,7 @@ def read_sizes(given: object) -> dict[str, np.ndarray | None]:
         with faults.noting(key):
             if key in sizes:
                 raise InputError("it is given twice. Remove one.")
-            if key in (*PARAMETERS, *VARIABLES, *PARAMETER_COUNTS) or not re.fullmatch(_KEY, key):
+            if key in _TAKEN or not re.fullmatch(_KEY, key):
                 raise InputError("it is no key of a config. Give sizes such as hidden_size here.")
             sizes[key] = None if values is None else _read_size(values)
     faults.raise_any()
@@ -47,7 +48,8 @@ def _flattened(table: dict[str, object], within: str = "") -> Iterator[tuple[str
 
 
 def _read_size(given: Any) -> np.ndarray:
-    first = str(given[0] if isinstance(given, list | tuple | np.ndarray) and len(given) else given)
+    given = np.asarray(given).tolist() if hasattr(given, "__array__") else given
+    first = str(given[0] if isinstance(given, list | tuple) and given else given)
     if fold(first) in ("true", "false"):
         return read_values(SWITCH, given).astype(bool)
     if isinstance(given, str | list) and first[:1].isalpha():
@@ -78,7 +80,7 @@ def amended(model: ModelSpec, sizes: Sizes) -> ModelSpec:
     keys = dict(_inherited(model, depth, tuple(sizes)))
     for key, value in sizes.items():
         _set(keys, key, value)
-    return model.reshaped(keys)
+    return model.reshaped(keys, () if depth is None else copied_layers(model, depth))
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -47,15 +47,17 @@ class ModelSpec:
         self.keys = {key: value for key, value in config.keys.items() if key in config.asked}
         self.hub_id = hub_id
         self.flaw = ""  # why a shape cannot exist; its sizes are then those of the model it amends
+        self._copied_layers: Sequence[int] = ()
         self._precisions: dict[str, Precision] = {}
         self._quantizations: dict[str, Quantization] = {}
 
-    def reshaped(self, keys: dict[str, Any]) -> "ModelSpec":
-        """The same family and checkpoint format with other sizes, which nobody has published."""
+    def reshaped(self, keys: dict[str, Any], copied_layers: Sequence[int]) -> "ModelSpec":
+        """The same family and checkpoint format with other sizes, which nobody has published. At
+        another depth, each layer is quantised as the one that it copies."""
         other, config = copy(self), Config(keys, exact=True)
         other.keys, other.asked, other.hub_id, other._precisions = keys, config.asked, "", {}
         try:
-            other.architecture = read_architecture(config)
+            other.architecture, other._copied_layers = read_architecture(config), copied_layers
         except InputError as error:
             other.flaw = str(error).removesuffix(BY_HAND).strip()
         return other
@@ -120,7 +122,7 @@ class ModelSpec:
             stored = Quantization()
         compressed = any(layer.beside for layer in self.architecture.kinds)
         kv_dtype = "fp8" if compressed and stored.kv_dtype == "bf16" else stored.kv_dtype
-        own = count_weights(self.architecture, stored, kv_dtype, self.hub_id)
+        own = count_weights(self.architecture, stored, kv_dtype, self.hub_id, self._copied_layers)
         if dtype == "auto" and stored.rules and own.main.width >= 2:
             warn(
                 f"The quantization_config of {self.hub_id or 'a model'} covers no weights, so all "
@@ -130,7 +132,8 @@ class ModelSpec:
             return own
         other = self._quantization(dtype)
         hub_id = self._published.table(dtype).get("hub_id") or ""
-        return replace(count_weights(self.architecture, other, kv_dtype, hub_id), converted=True)
+        counted = count_weights(self.architecture, other, kv_dtype, hub_id, self._copied_layers)
+        return replace(counted, converted=True)
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
         """Refuse a size in a `[models]` table that its family never reads."""

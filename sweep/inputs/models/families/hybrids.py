@@ -58,6 +58,7 @@ def qwen(
     has_shared = experts and (linear or config.get("model_type") == "qwen2_moe")
     width = config.count("shared_expert_intermediate_size", default=None if has_shared else 0)
     shared = shared_experts(config.hidden, width)
+    config.get("intermediate_size")  # It is kept for a shape that has dense layers.
 
     def feed_forward(is_sparse: bool) -> Layer:
         return Layer(None, shared, routed_experts(config)) if is_sparse else dense_mlp(config)
