@@ -5,6 +5,7 @@ cautious estimate, and a simpler one goes first unless the evidence tells the tw
 """
 
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from sweep.results.ranking import complexity, rounded
 
 CAUTION = 0.8
 """The cautious estimate is the score that a deployment keeps to in this share of the draws."""
+CAUTIOUS_DEVIATIONS = NormalDist().inv_cdf(CAUTION)
 TAIL = 0.1
 """The share of the draws on each side of an 80% interval."""
 TIE = 0.4

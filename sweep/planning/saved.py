@@ -23,7 +23,7 @@ from sweep.inputs.models.sources import local_path
 from sweep.inputs.outputs import replacing
 from sweep.inputs.parameters import DISAGGREGATED_ONLY
 from sweep.inputs.variables import OF_A_PLAN, applicable, attributes
-from sweep.planning.candidates import SEARCHED, crossed
+from sweep.planning.candidates import SEARCHED
 from sweep.planning.decision import Decision
 from sweep.planning.fleets import copies
 from sweep.planning.space import ROOM, Space
@@ -32,8 +32,6 @@ from sweep.results.reader import open_lazily
 from sweep.results.recorded import grid_of
 from sweep.results.run import compute
 
-LIGHTER = (0.8, 0.6, 0.4, 0.25, 0.1)
-"""A saved plan has its best deployments at these shares of their batch too, for tighter SLOs."""
 MAX_RANKED = 5000
 """Over all cases, since each deployment is stored under the conditions of each."""
 
@@ -85,12 +83,6 @@ def _others(space: Space, tried: pd.DataFrame, decisions: list[Decision]) -> lis
     for odds, admitted, *_ in decisions:
         if odds and not space.case_of(admitted).is_traced:
             parts.append(admitted[admitted["score"] > odds.rows["score"].min()])
-            if not space.base.uses("max_batch_size") and not space.base.uses("batch_size"):
-                firsts = odds.rows.drop_duplicates(["gpu", "serving"])
-                best = crossed(firsts, "share", LIGHTER)
-                parts.append(
-                    best.assign(max_batch_size=np.ceil(best["concurrency"] * best["share"]))
-                )
     return parts
 
 

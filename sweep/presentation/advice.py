@@ -1,4 +1,4 @@
-"""What a report recommends, and why, in words and figures."""
+"""What a report recommends without its scripts, and why, in words and figures."""
 
 import base64
 import io
@@ -13,21 +13,17 @@ import xarray as xr
 
 from sweep.formulas.codes import Bound
 from sweep.inputs.errors import InputError, listing
-from sweep.inputs.parameters import HARDWARE, SCALES
+from sweep.inputs.parameters import SCALES
 from sweep.inputs.units import show_number
 from sweep.presentation.plots import fronts, surfaces
 from sweep.presentation.plots.files import draw
 from sweep.presentation.plots.point import operations
-from sweep.presentation.wording import demand, readable
+from sweep.presentation.wording import HARDWARE_WORDS, demand, readable
 from sweep.results import summary
 from sweep.results.ranking import GOAL_WORDS
 from sweep.results.selection import configuration, label
 
 MAX_ROWS = 8
-
-HARDWARE_WORDS = dict(
-    zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
-)
 
 
 def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
@@ -39,6 +35,8 @@ def section(case: summary.Case, with_figures: bool) -> dict[str, Any]:
     first, swept = best.iloc[0], summary.described(case.points)
     shown = dict.fromkeys(["gpu", *swept])
     choice = configuration(first, shown)
+    if first.get("fleet_gpus", np.nan) > 0:
+        choice = f"{first['fleet_gpus']:,.0f} GPUs: {choice}"
     aim, unit = GOAL_WORDS[target]
     amount = f"{show_number(first[target])} {unit}"
     why = f"Of the configurations that meet every SLO, it gives {aim}: {amount}."

@@ -27,14 +27,17 @@ HEADINGS = {
 UNCONFIRMED = "* Not confirmed."
 
 
-def _layout(row: pd.Series, table: pd.DataFrame) -> str:
-    """With the other choices in which a plan's rows differ."""
+def varied_choices(table: pd.DataFrame) -> list[str]:
+    """Those in which a plan's rows differ, besides what it searches."""
     unsaid: tuple[str, ...] = (*SEARCHED, "replicas")
     if "plan_rank" in table:  # A saved plan has each GPU's figures as coordinates.
         unsaid += (*FIGURES, "peak_flops")
     choices = [n for n in table if n in PARAMETERS and (n in ROOM or not is_condition(n))]
-    varied = [n for n in choices if n not in unsaid and table[n].nunique(dropna=False) > 1]
-    return wording.layout(row, varied)
+    return [n for n in choices if n not in unsaid and table[n].nunique(dropna=False) > 1]
+
+
+def _layout(row: pd.Series, table: pd.DataFrame) -> str:
+    return wording.layout(row, varied_choices(table))
 
 
 def _range(row: pd.Series) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.inputs.errors import listing
+from sweep.inputs.parameters import HARDWARE
 from sweep.results.export import with_flag_names
 from sweep.results.selection import label
 
@@ -25,6 +26,11 @@ HEADINGS = {
     "fleet_gpus": "GPUs",
 }
 """Those that name a unit stand for variables whose cells then leave it out."""
+
+
+HARDWARE_WORDS = dict(
+    zip(HARDWARE, ("compute", "memory bandwidth", "memory capacity", "link bandwidth"), strict=True)
+)
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -52,7 +58,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def demand(row: pd.Series) -> str:
+def demand(row: pd.Series, with_slos: bool = True) -> str:
     """The traffic and the SLOs."""
     varying = row.get("input_cv", 0) > 0 or row.get("output_cv", 0) > 0
     lengths = f"{row['input_tokens']:,.0f} tokens in and {row['output_tokens']:,.0f} out"
@@ -67,7 +73,7 @@ def demand(row: pd.Series) -> str:
         for m, v in limits.items()
         if isinstance(v, float) and v < np.inf
     ]
-    if stated:
+    if stated and with_slos:
         words.append(f"SLOs on the {statistic}: {listing(stated)}.")
     if row.get("request_rate", 0) > 0:
         words.append(f"The load is {label('request_rate', row['request_rate'])}.")

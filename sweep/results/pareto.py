@@ -98,6 +98,11 @@ def read_objectives(source: Source, minimize: Names, maximize: Names) -> dict[st
 
 def price_warnings(result: xr.Dataset) -> list[str]:
     """What makes a comparison by cost incomplete or unfair."""
+    return unpriced_warnings(result) + _unfair_warnings(result)
+
+
+def unpriced_warnings(result: xr.Dataset) -> list[str]:
+    """That of the GPUs without a price, if there are any."""
     record, messages = record_of(result), []
     unpriced = set()
     if "price" in result.coords and "gpu" in result.coords:
@@ -114,7 +119,11 @@ def price_warnings(result: xr.Dataset) -> list[str]:
             f"No price is known for {listing(sorted(unpriced), 100)}, so they are left out of "
             "comparisons by cost. Give one under [gpus.NAME], as price = 2.5."
         )
-    given = record.get("parameters", {})
+    return messages
+
+
+def _unfair_warnings(result: xr.Dataset) -> list[str]:
+    given, messages = record_of(result).get("parameters", {}), []
     changed = [name for name in (*HARDWARE, *SCALES) if given.get(name, 1) not in (1, [1])]
     swept = [name for name in changed if isinstance(given[name], list | str)]
     priced = result["price"].dims if "price" in result.coords else ()  # as assigned in xarray

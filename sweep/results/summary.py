@@ -10,6 +10,7 @@ import xarray as xr
 
 from sweep.evidence.notes import point_notes
 from sweep.execution.gather import predict_rows
+from sweep.grids.columns import Columns
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS
@@ -122,15 +123,17 @@ def slopes_at(point: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame({metric: point[name].to_series() for name, metric in names.items()})
 
 
+def gains(columns: Columns) -> np.ndarray:
+    """By figure of HARDWARE and point, the share by which output per GPU rises with 10% more."""
+    scaled = [columns.replace(**{name: columns[name] * 1.1}) for name in SCALES]
+    name = "throughput_per_gpu"
+    now, *more = (predict_rows(each, (name,))[name] for each in (columns, *scaled))
+    return np.nan_to_num(np.array(more, float) / now - 1)
+
+
 def gains_at(point: xr.Dataset) -> pd.Series:
-    """The share by which a point's output per GPU rises with 10% more of each hardware figure."""
-    columns = grid_of(point).columns.listing(np.zeros(1 + len(SCALES), int))
-    more = {
-        name: columns[name] * (1 + 0.1 * row)
-        for name, row in zip(SCALES, np.eye(1 + len(SCALES))[1:], strict=True)
-    }
-    rates = predict_rows(columns.replace(**more), ("throughput_per_gpu",))["throughput_per_gpu"]
-    return pd.Series(rates[1:] / rates[0] - 1, HARDWARE)
+    """Those of a result's one point."""
+    return pd.Series(gains(grid_of(point).columns).ravel(), HARDWARE)
 
 
 def described(result: xr.Dataset) -> list[str]:

@@ -1,39 +1,68 @@
 // What the points say at the reader's prices and SLOs. Nothing here touches the page.
 "use strict";
 
-async function loadPoints(packed) {
+const METRICS = ["ttft", "tpot"];
+
+// `data.py` describes how a column is stored.
+function decoded({ changes, values }, logs) {
+  let code = 0;
+  const fromLog = () => (code ? Math.exp((code - logs.offset) * logs.step) : null);
+  return changes.map((change) => {
+    code += change;
+    return values ? values[code] : fromLog();
+  });
+}
+
+async function loadData(packed) {
   const bytes = Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const data = await new Response(stream).json();
-  data.points = data.cases.map(() => []);
-  data.numbers.case.forEach((own, row) => {
-    const point = {};
-    for (const [name, values] of Object.entries(data.numbers)) point[name] = values[row];
-    for (const [name, text] of Object.entries(data.texts)) point[name] = text.values[text.codes[row]];
-    data.points[own].push(point);
-  });
+  for (const [name, column] of Object.entries(data.columns)) data.columns[name] = decoded(column, data.logs);
+  data.colours = new Map(data.colours);
   return data;
 }
 
-function goalOf(point, scene, prices) {
-  if (!scene.priced) return point.own;
-  const own = prices.get(point.gpu) ?? point.price;
-  const other = prices.get(point.other_gpu) ?? point.other_price;
-  if (own === null || (point.other > 0 && other === null)) return null;
-  return point.own * own + point.other * other;
+function pointsOf(data, caseNumber) {
+  const columns = Object.entries(data.columns);
+  const point = (id) => Object.fromEntries([["id", id], ...columns.map(([name, values]) => [name, values[id]])]);
+  return data.columns.case.flatMap((own, id) => (own === caseNumber ? [point(id)] : []));
 }
 
-// The points that meet the SLOs on GPUs that are switched on, best first and unpriced last.
-// A plan's own order holds until the reader gives a price or an SLO.
+// The point with the reader's prices, its goal at those, and the score by which it ranks.
+function priced(point, scene, prices) {
+  const price = prices.get(point.gpu) ?? point.price;
+  const otherPrice = prices.get(point.other_gpu) ?? point.other_price;
+  const isKnown = price !== null && (point.other_gpu === point.gpu || otherPrice !== null);
+  let goal = point.own;
+  if (scene.priced) goal = isKnown ? point.own * price + point.other * otherPrice : null;
+  // To five digits, so that equal costs which were summed in other ways are equal.
+  const scored = (value) => Math.round(1e5 * Math.log(value ** scene.sign * point.handicap));
+  return { ...point, price, other_price: otherPrice, goal, score: goal === null ? Infinity : scored(goal), unpricedScore: scored(point.own) };
+}
+
+const meets = (point, limits) => METRICS.every((metric) => !(point[metric] > limits[metric] * (1 + 1e-6)));
+const isOn = (point, off) => !off.has(point.gpu) && !off.has(point.other_gpu);
+
+// The points that the edits allow, best first and unpriced last. Of equals, a point as it was
+// computed goes before a rung of the ladder, and then the faster first.
 function ranked(points, scene, { prices, limits, off }) {
-  const keeps = (point, metric) => !(point[metric] > limits[metric] * (1 + 1e-6));
-  const rank = (point) => (point.goal === null ? Infinity : scene.sign * point.goal);
-  const edited = [...prices.values(), ...Object.values(limits)].some((value) => value >= 0);
-  const planned = (point) => (edited ? 0 : (point.plan_rank ?? Number.MAX_SAFE_INTEGER));
+  const byScore = (a, b) => (a.goal === null && b.goal === null ? a.unpricedScore - b.unpricedScore : a.score - b.score);
   return points
-    .filter((p) => !off.has(p.gpu) && !off.has(p.other_gpu) && keeps(p, "ttft") && keeps(p, "tpot"))
-    .map((point) => ({ ...point, goal: goalOf(point, scene, prices) }))
-    .sort((a, b) => planned(a) - planned(b) || rank(a) - rank(b) || scene.sign * (a.own - b.own) || a.tpot - b.tpot);
+    .filter((point) => isOn(point, off) && meets(point, limits))
+    .map((point) => priced(point, scene, prices))
+    .sort((a, b) => byScore(a, b) || a.is_rung - b.is_rung || a.tpot - b.tpot);
+}
+
+// For SLOs that no point meets: each change of one that would do, or else one change of both.
+function nearestLimits(points, limits) {
+  const least = (some, measure) => some.reduce((a, b) => (measure(b) < measure(a) ? b : a));
+  const alone = METRICS.flatMap((metric) => {
+    const others = points.filter((point) => meets(point, { ...limits, [metric]: undefined }));
+    return others.length ? [{ [metric]: least(others, (point) => point[metric])[metric] }] : [];
+  });
+  if (alone.length) return alone;
+  const { ttft, tpot } = least(points, (point) => Math.max(point.ttft / limits.ttft, point.tpot / limits.tpot));
+  return [{ ttft, tpot }];
 }
 
 // Of points in order from the best, those that are quicker than every better one.

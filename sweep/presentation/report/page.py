@@ -1,14 +1,10 @@
 """The page: its still parts, and the data and scripts that bring it to life."""
 
-import base64
-import gzip
-import json
 from typing import Any
 
 import jinja2
 import pandas as pd
 import xarray as xr
-from matplotlib.colors import to_hex
 from plotly.offline import get_plotlyjs
 
 from sweep.formulas.codes import Status
@@ -19,13 +15,13 @@ from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show, show_number
 from sweep.presentation.advice import section
 from sweep.presentation.caveats import caveats, ways_out
-from sweep.presentation.plots.style import gpu_style
-from sweep.presentation.report.candidates import page_data
+from sweep.presentation.report.data import packed_data
 from sweep.results import summary
+from sweep.results.pareto import unpriced_warnings
 from sweep.results.recorded import check_whole, config_keys, definitions_of, record_of
 from sweep.results.selection import dimensions, label
 
-MAX_BYTES, MAX_POINTS = 9_800_000, 160_000
+MAX_BYTES = 9_800_000
 MEANINGS = {
     "workload": "Named sets of the values below",
     "model": "The model that is served",
@@ -57,28 +53,15 @@ def render(result: xr.Dataset, name: str) -> str:
         "case_count": case_count,
         "hints": ways_out(result, counts),
         "caveats": caveats(result),
+        # The scripts say these anew after every edit.
+        "superseded": [*unpriced_warnings(result), "ttft_limit", "tpot_limit", "slo", "price"],
         "assumptions": _assumptions(result, record),
         "gpus": _gpus(result, record),
         "plotly": get_plotlyjs(),
     }
-    most = MAX_POINTS
-    while True:
-        data, left_out = page_data(result, most)
-        page = environment.get_template("page.html").render(
-            fields, packed=_packed(data), left_out=left_out
-        )
-        if len(page.encode()) <= MAX_BYTES or most < 100:
-            return page
-        most = min(most, len(data["numbers"]["case"]) if data else 0) * 2 // 3
-
-
-def _packed(data: dict[str, Any]) -> str:
-    """As compressed JSON in base 64, in which no text of a user's can end the script element."""
-    if not data:
-        return ""
-    colours = {gpu: to_hex(gpu_style(gpu)["color"]) for gpu in data["texts"]["gpu"]["values"]}
-    text = json.dumps(data | {"colours": colours}, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    template = environment.get_template("page.html")
+    room = MAX_BYTES - len(template.render(fields, packed=" ").encode())
+    return template.render(fields, packed=packed_data(result, room))
 
 
 def _assumptions(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
@@ -160,7 +143,7 @@ def _gpus(result: xr.Dataset, record: dict[str, Any]) -> pd.DataFrame:
         "16-bit compute",
         "Bandwidth",
         "Memory",
-        "USD per hour",
+        "Listed USD per hour",
         "Price from",
     ]
     return pd.DataFrame(rows, columns=headings)
