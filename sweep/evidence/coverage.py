@@ -76,6 +76,8 @@ def evidence_note(columns: Columns) -> str:
     """What one point's prediction rests on."""
     point, defined = columns.row(), columns.definitions
     profile = defined.engines[point["engine"]]
+    if not profile.basis:
+        return "Its engine profile records no measured runs, so it has no error bars."
     if own := profile.own(defined.setup(point["gpu"], point["model"])):
         return f"It is calibrated on {own.runs} of your own runs of this model and GPU."
     if lacking := never_measured(columns):

@@ -170,7 +170,8 @@ class Space:
         if rows.empty:
             return rows.assign(**dict.fromkeys([*VARIABLES, "score"], np.nan))
         columns = self.columns(rows, **settings)
-        rows = rows.assign(**predict_rows(columns, computed(columns.traits)), score=np.nan)
+        found = pd.DataFrame(predict_rows(columns, computed(columns.traits)))
+        rows = rows.drop(columns=found.columns, errors="ignore").join(found).assign(score=np.nan)
         goals = goal_of_each(columns)
         for goal in set(goals):
             rows["score"] = rows["score"].mask(goals == goal, score(rows, goal))

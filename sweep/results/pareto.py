@@ -98,7 +98,7 @@ def read_objectives(source: Source, minimize: Names, maximize: Names) -> dict[st
 
 def price_warnings(result: xr.Dataset) -> list[str]:
     """What makes a comparison by cost incomplete or unfair."""
-    return unpriced_warnings(result) + _unfair_warnings(result)
+    return unpriced_warnings(result) + same_price_warnings(result)
 
 
 def unpriced_warnings(result: xr.Dataset) -> list[str]:
@@ -122,7 +122,8 @@ def unpriced_warnings(result: xr.Dataset) -> list[str]:
     return messages
 
 
-def _unfair_warnings(result: xr.Dataset) -> list[str]:
+def same_price_warnings(result: xr.Dataset) -> list[str]:
+    """That of designs which differ in their hardware and not in their price, if there are any."""
     given, messages = record_of(result).get("parameters", {}), []
     changed = [name for name in (*HARDWARE, *SCALES) if given.get(name, 1) not in (1, [1])]
     swept = [name for name in changed if isinstance(given[name], list | str)]

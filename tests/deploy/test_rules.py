@@ -137,8 +137,8 @@ def test_every_rule_has_a_case_here():
     for point in points:
         grid = merged_grid({"models": {"own": MODELOPT}}, BASE | point, stored_grid)[0]
         started = as_started(grid.columns)
-        met |= {(found.engine.name, found.rule) for found in started.refusals + started.ignored}
-    rules = {(name, rule) for name, engine in ENGINES.items() for rule in engine.rules}
+        met |= {(found.subject, found.rule) for found in started.refusals + started.ignored}
+    rules = {(f"{e.title} {e.version}", rule) for e in ENGINES.values() for rule in e.rules}
     assert [rule.reason for _, rule in rules - met] == []
 
 

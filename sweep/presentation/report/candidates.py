@@ -10,7 +10,7 @@ import xarray as xr
 from sweep.formulas.codes import Status
 from sweep.grids.definitions import Definitions
 from sweep.presentation.report import planned
-from sweep.presentation.report.ladder import MAX_RUNGS, METRICS, ladder
+from sweep.presentation.report.ladder import MAX_RUNGS, METRICS, STEP, Ladder, ladder
 from sweep.presentation.report.rows import columns_of, predicted
 from sweep.results import ranking, summary
 from sweep.results.pareto import front_table, points_table
@@ -19,7 +19,7 @@ from sweep.results.recorded import config_keys
 from sweep.results.sources import DatasetSource
 
 MAX_POINTS = 500_000
-FEWEST_RUNGS = 24
+FEWEST_RUNGS = 12
 """Where a case has too many points for so many rungs each, only those of its fronts get any."""
 FINEST, COARSEST = 0.01, 4.0
 
@@ -42,7 +42,7 @@ def candidates(cases: list[xr.Dataset], definitions: Definitions) -> Candidates:
     keys, step = config_keys(cases[0]), 0.0
     fronts, parents = [], []
     for number, points in enumerate(cases):
-        front = _scored(_stored_front(points), points).assign(case=number)
+        front = _stored_front(points).assign(case=number)
         front, coarseness = thinned(front, 4 * MAX_POINTS // len(cases))
         fronts.append(front)
         parents.append(_parents(points, front, MAX_RUNGS // len(cases)).assign(case=number))
@@ -54,18 +54,23 @@ def candidates(cases: list[xr.Dataset], definitions: Definitions) -> Candidates:
     def completed(rows: pd.DataFrame) -> pd.DataFrame:
         """With the variables that `outputs` left out."""
         found = predicted(columns_of(rows, definitions, keys))
-        return rows.assign(**found.drop(columns=rows.columns, errors="ignore"))
+        return rows.join(found.drop(columns=rows.columns, errors="ignore"))
+
+    def best_rungs(searched: pd.DataFrame) -> Ladder:
+        rungs, spacing = ladder(searched, columns_of(searched, definitions, keys))
+        by_case = (
+            _best(rungs[rungs["case"] == number], points, fronts[number])
+            for number, points in enumerate(cases)
+        )
+        return Ladder(pd.concat(by_case), spacing)
 
     rows = completed(rows)
     if len(searched := pd.concat(parents, ignore_index=True)):
         searched = completed(searched)
-        rungs, spacing = ladder(searched, columns_of(searched, definitions, keys))
-        fronts = [
-            _front_of_rungs(own, cases[int(case)], rows[rows["case"] == case])
-            for case, own in rungs.groupby("case")
-        ]
-        rows = pd.concat([rows, *(front.assign(is_rung=True) for front in fronts)])
-        step = max(step, spacing)
+        rungs, spacing = best_rungs(searched)
+        if spacing > 2 * STEP and len(rungs):  # Those that won anywhere get a finer ladder.
+            rungs, spacing = best_rungs(searched.iloc[rungs["parent"].unique()])
+        rows, step = pd.concat([rows, rungs.assign(is_rung=True)]), max(step, spacing)
     rows, coarseness = thinned(rows.reset_index(drop=True), MAX_POINTS)
     return Candidates(rows, max(step, coarseness))
 
@@ -83,23 +88,26 @@ def _priced_apart(points: xr.Dataset) -> list[str]:
 
 
 def _scored(rows: pd.DataFrame, points: xr.Dataset) -> pd.DataFrame:
-    """With `replicas` as a parameter alone, `group` for each set of prices, and `score`."""
+    """With `replicas` as a parameter alone, a `score`, and the `group` in which that ranks them
+    at any prices."""
     if "replicas" in points.data_vars:
         rows = rows.drop(columns="replicas", errors="ignore")
-    group = rows.groupby(_priced_apart(points), dropna=False).ngroup()
+    apart = [*_priced_apart(points), *(planned.KIND if "plan_rank" in points else ())]
+    group = pd.util.hash_pandas_object(rows[list(dict.fromkeys(apart))], index=False)
     return rows.assign(group=group, score=ranking.score(rows, _basis(points)))
 
 
 def _stored_front(points: xr.Dataset) -> pd.DataFrame:
     if "plan_rank" in points:
         rows = _scored(_working(points), points)
-        return planned.on_offer(rows, rows)
+        is_listed = rows["plan_rank"].notna()
+        return pd.concat([rows[is_listed], _best(rows[~is_listed], points, rows)])
     names, by = [_basis(points), *METRICS, "throughput_per_gpu"], _priced_apart(points)
     if "prefill_gpu" in by:
         names.append("replicas" if "replicas" in points.data_vars else "throughput")
     objectives = {name: ranking.sign(name) for name in names if name in points}
     front = front_table(DatasetSource(points), objectives, by)
-    return ranking.ranked(front, names[0]).drop_duplicates([*by, *objectives])
+    return _scored(ranking.ranked(front, names[0]).drop_duplicates([*by, *objectives]), points)
 
 
 def _working(points: xr.Dataset) -> pd.DataFrame:
@@ -116,24 +124,25 @@ def _parents(points: xr.Dataset, front: pd.DataFrame, rungs: int) -> pd.DataFram
     is_fixed = "replicas" in points.coords and has_load and "plan_rank" not in points
     if not summary.is_searched(points) or is_fixed or (points["arrivals"] == "trace").any():
         return front.iloc[:0]
-    if "plan_rank" in points:
-        return planned.unsized(front)
     is_few = summary.status_counts(points).get("ok", 0) * FEWEST_RUNGS <= rungs
-    return _scored(_working(points), points) if is_few else front
+    rows = _scored(_working(points), points) if is_few else front
+    return planned.unsized(planned.on_offer(rows, front)) if "plan_rank" in points else rows
 
 
-def _front_of_rungs(rungs: pd.DataFrame, points: xr.Dataset, stored: pd.DataFrame) -> pd.DataFrame:
-    rungs = _scored(rungs, points)
+def _best(rows: pd.DataFrame, points: xr.Dataset, stored: pd.DataFrame) -> pd.DataFrame:
+    """Of some rows of one case, the front of score and latencies at each set of prices."""
+    if rows.empty:
+        return rows
+    rows, names = _scored(rows, points), ["score", *METRICS]
     if "plan_rank" in points:
-        rungs = planned.on_offer(rungs, stored)
-    names = ["score", *METRICS]
-    rungs = ranking.ranked(rungs, _basis(points)).drop_duplicates(["group", *names])
-    if rungs.empty:
-        return rungs
-    table = xr.Dataset({name: ("row", rungs[name].to_numpy()) for name in (*names, "status")})
-    table = table.assign_coords(row=np.arange(len(rungs)), group=("row", rungs["group"].to_numpy()))
+        rows = planned.on_offer(rows, stored)
+    rows = ranking.ranked(rows, _basis(points)).drop_duplicates(["group", *names])
+    if rows.empty:
+        return rows
+    table = xr.Dataset({name: ("row", rows[name].to_numpy()) for name in (*names, "status")})
+    table = table.assign_coords(row=np.arange(len(rows)), group=("row", rows["group"].to_numpy()))
     front = front_table(DatasetSource(table), dict.fromkeys(names, 1), ["group"])
-    return rungs.iloc[front["row"].to_numpy()]
+    return rows.iloc[front["row"].to_numpy()]
 
 
 def thinned(rows: pd.DataFrame, most: int) -> tuple[pd.DataFrame, float]:

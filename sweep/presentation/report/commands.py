@@ -31,9 +31,11 @@ def commands(columns: Columns) -> np.ndarray:
         return np.array(list(map(as_command, servers(columns.listing(places)))), object)[back]
 
     ends = np.array([[group[0], group[-1]] for group in groups])
+    is_rounded = np.broadcast_to(columns["attention_dp"] > 0, count)  # up to whole ranks
     found = np.full(count, "", object)
     for group, pair, texts in zip(groups, ends, written(ends).reshape(-1, 2), strict=True):
-        found[group] = _shared(texts, batches[pair])
+        shared = _shared(texts, batches[pair])
+        found[group] = "" if BATCH in shared and is_rounded[group[0]] else shared
     if len(rest := np.flatnonzero(found == "")):
         found[rest] = written(rest)
     return found

@@ -59,7 +59,7 @@ class Controls {
     });
     const then = (action) => () => (action(), onEdit());
     this.form.addEventListener("input", then(() => this.toUrl()));
-    this.form.addEventListener("change", () => (this.isTyping = false));
+    this.form.addEventListener("change", then(() => this.toUrl({ isFinished: true })));
     this.form.addEventListener("submit", (event) => event.preventDefault());
     find("undo").addEventListener("click", then(() => this.reset()));
     window.addEventListener("popstate", then(() => this.fromUrl()));
@@ -108,12 +108,13 @@ class Controls {
   }
 
   // Each finished edit is one step for the Back button.
-  toUrl() {
+  toUrl({ isFinished = false } = {}) {
     const isEdited = (field) =>
       field.options ? !field.selectedOptions[0].defaultSelected : field.type === "checkbox" ? !field.checked : field.value;
     const pairs = this.fields.filter(isEdited).map((field) => [field.name, field.type === "checkbox" ? "no" : field.value]);
-    history[this.isTyping ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(pairs)}`);
-    this.isTyping = true;
+    const edits = `${new URLSearchParams(pairs)}`;
+    if (edits !== location.hash.slice(1)) history[this.isTyping ? "replaceState" : "pushState"](null, "", `#${edits}`);
+    this.isTyping = !isFinished;
   }
 
   fromUrl() {

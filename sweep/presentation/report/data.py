@@ -17,18 +17,17 @@ from sweep.presentation.caveats import ways_out
 from sweep.presentation.plots.style import gpu_style
 from sweep.presentation.report import planned
 from sweep.presentation.report.candidates import candidates, goal_of, thinned
-from sweep.presentation.report.facts import facts
+from sweep.presentation.report.facts import MAX_EXACT, facts
 from sweep.presentation.report.ladder import METRICS
 from sweep.presentation.report.rows import columns_of
 from sweep.presentation.wording import demand
 from sweep.results import ranking, summary
+from sweep.results.pareto import COSTS, same_price_warnings
 from sweep.results.ranking import GOAL_WORDS, WITHOUT_PRICE
 from sweep.results.recorded import config_keys, definitions_of
 from sweep.results.selection import dimensions, in_words, is_condition, label, values_at
 
 MAX_CASES = 200
-MAX_EXACT = 20_000
-"""A column with more different numbers is stored as their logarithms, in steps of LOG_STEP."""
 LOG_STEP, LOG_OFFSET = 1e-4, 1_000_000
 
 
@@ -60,6 +59,7 @@ def packed_data(result: xr.Dataset, most_bytes: int) -> str:
             for points, at, own in zip(cases, places, _by_case(rows, cases), strict=True)
         ],
         "isPlan": "plan_rank" in result,
+        "warnings": same_price_warnings(result) if ranking.goal(result) in COSTS else [],
         "colours": [[gpu, to_hex(gpu_style(gpu)["color"])] for gpu in gpus],
         "logs": {"step": LOG_STEP, "offset": LOG_OFFSET},
     }

@@ -46,7 +46,7 @@ class Explorer {
     write("recommended", [title]);
     write("setup", [cure]);
     write("why", [isRanked && why(rows, scene, data.isPlan)]);
-    write("evidence", [best && evidence(best, data.isPlan)]);
+    write("evidence", best ? [best.throughput_error && "Ranges in brackets are 80% intervals.", evidence(best, data.isPlan)] : []);
     find("evidence").classList.toggle("caution", Boolean(best?.is_extrapolated));
     writeParagraphs("cautions", [...(best?.notes.split("\n") ?? []), ...reservations(rows, data, scene, edits)]);
     write("edits", [

@@ -22,6 +22,8 @@ from sweep.presentation.wording import HARDWARE_WORDS
 from sweep.results.selection import configuration
 from sweep.results.summary import gains
 
+MAX_EXACT = 20_000
+"""Beyond so many points, a page keeps fewer digits."""
 AS_THEY_ARE = ("case", "is_rung", "ttft", "tpot", "throughput_per_gpu", "concurrency", "price")
 
 
@@ -48,8 +50,9 @@ def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFr
         "notes": np.broadcast_to(_notes(rows, columns), len(rows)),
         **_fleet_range(rows, fleet, trust["throughput_error"]),
     }
+    digits = 4 if len(rows) <= MAX_EXACT else 2
     kept = rows.filter([*AS_THEY_ARE, "fleet_gpus", "plan_rank", "confirmed"])
-    return pd.concat([kept, fleet, shares.astype(float).round(2)], axis=1).assign(**found)
+    return pd.concat([kept, fleet, shares.astype(float).round(digits)], axis=1).assign(**found)
 
 
 def _bound(code: float) -> str:

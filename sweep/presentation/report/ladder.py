@@ -21,7 +21,7 @@ _DECADE = np.r_[100:200:2, 200:500:5, 500:1000:10]
 LIMITS = np.concatenate([_DECADE / 10.0**power for power in range(7, -3, -1)])
 """In seconds, at most 2.5% apart. Every number of two digits is among them."""
 STEP = 0.025
-MAX_RUNGS = 300_000
+MAX_RUNGS = 120_000
 BOTH_STRIDE = 8
 """A matched prefill pool is sized for the TTFT SLO, so it needs rungs at which both are tighter.
 They take one in so many limits."""
@@ -30,7 +30,7 @@ They take one in so many limits."""
 class Ladder(NamedTuple):
     """The rungs that run and meet their SLOs."""
 
-    rows: pd.DataFrame
+    rows: pd.DataFrame  # with the position of the `parent` of each
     step: float  # from one limit to the next, at most
 
 
@@ -57,8 +57,9 @@ def ladder(rows: pd.DataFrame, columns: Columns) -> Ladder:
         f"{m}_limit": np.fmin(points[f"{m}_limit"], values)
         for m, values in zip(METRICS, tighter, strict=True)
     }
-    rungs = rows.iloc[places].reset_index(drop=True)
-    rungs = rungs.assign(**limits, **predicted(points.replace(**limits)))
+    found = predicted(points.replace(**limits)).assign(**limits, parent=places)
+    parents = rows.drop(columns=found.columns, errors="ignore").iloc[places]
+    rungs = parents.reset_index(drop=True).join(found)
     return Ladder(rungs[rungs["status"] == Status.OK], (1 + STEP) ** stride - 1)
 
 

@@ -43,17 +43,23 @@ function amount(point, scene) {
   return `${number(point.goal)} ${scene.unit}${range(point.goal * low, point.goal * high)}`;
 }
 
+// Without a fleet or counts of workers, a prefill pool is a ratio.
+const isRatio = (point) => !Number.isInteger(point.prefills);
+
 function headline(point, scene) {
-  const pools = `${some(point.decoders * point.decode_gpus, `${point.gpu} GPU`)} and ${number(point.prefills * point.prefill_gpus)} ${point.other_gpu} for prefill`;
-  const gpus = point.other_gpu === point.gpu ? some(gpuCount(point), `${point.gpu} GPU`) : pools;
-  const size = point.fleet_gpus ? range(point.fleet_gpus_low, point.fleet_gpus_high) : point.prefills ? " at a time" : " for each replica";
-  return `Use ${gpus}${size}, for ${amount(point, scene)}.`;
+  const { gpu, other_gpu: other } = point;
+  let gpus = some(gpuCount(point), `${gpu} GPU`);
+  if (other !== gpu) gpus = `${some(point.decoders * point.decode_gpus, `${gpu} GPU`)} and ${number(point.prefills * point.prefill_gpus)} ${other} for prefill`;
+  if (isRatio(point)) gpus = `${gpu} GPUs for decode and ${other} for prefill`;
+  else if (point.fleet_gpus) gpus += range(point.fleet_gpus_low, point.fleet_gpus_high);
+  else gpus += point.prefills ? " in two pools" : " for each replica";
+  return `Use ${gpus}, for ${amount(point, scene)}.`;
 }
 
 function replicas(point) {
   const pool = (count, role, gpus) => `${some(count, `${role}replica`)} on ${some(gpus, "GPU")}${count > 1 ? " each" : ""}`;
   if (!point.prefills) return pool(point.decoders, "", point.decode_gpus);
-  return `${pool(point.prefills, "prefill ", point.prefill_gpus)} and ${pool(point.decoders, "decode ", point.decode_gpus)}`;
+  return [pool(point.prefills, "prefill ", point.prefill_gpus), pool(point.decoders, "decode ", point.decode_gpus)].join(isRatio(point) ? " for every " : " and ");
 }
 
 function setup(point, scene) {
@@ -61,7 +67,7 @@ function setup(point, scene) {
   const more = point.fleet_gpus ? "" : ", and more of the same as your load needs";
   return (
     `Run ${replicas(point)} with ${point.engine}${more}. ${who}, the first token comes within ` +
-    `${time(point.ttft)} and the rest at ${number(1 / point.tpot)} a second.`
+    `${time(point.ttft)} and the rest at ${number(1 / point.tpot)} tokens per second.`
   );
 }
 
@@ -95,6 +101,7 @@ function reservations(rows, data, scene, { limits, prices }) {
   const isTighter = Object.keys(limits).length > 0;
   const unpriced = rows.filter((row) => row.goal === null).map((row) => row.gpu);
   return [
+    ...data.warnings,
     isTighter && scene.isTraced && "The trace was simulated at the original SLOs alone, so a larger fleet of these may do better.",
     isTighter && data.step > 0.03 && `Tighter SLOs were computed in steps of up to ${percent(data.step)}, so a cheaper answer may lie between two.`,
     data.isPlan && (isTighter || prices.size) && "Before you order, run sweep plan with these values.",
@@ -112,7 +119,8 @@ function details(point, scene, isPlan) {
     point.gain > 0
       ? `What would help most is ${point.helps}: 10% more gives ${number(100 * point.gain)}% more throughput.`
       : "More compute, bandwidth or memory would not raise its throughput.",
-    `${point.tpot_error ? `Expected error (80% interval): ${bars.join(", ")}.` : "Its engine profile has no error bars."} ${evidence(point, isPlan)}`,
+    point.tpot_error && `Expected error (80% interval): ${bars.join(", ")}.`,
+    evidence(point, isPlan),
     ...point.notes.split("\n"),
   ];
 }
