@@ -25,6 +25,8 @@ GRID = LLAMA | {"gpu": GPUS, "gpus": {ODD: {"base": "h100-sxm"}}}
 GRID |= {"tp": [1, 2, 4], "batch_size": [1, 4, 16, 64, 128], "input_tokens": [512, 4096]}
 GRID |= {"output_tokens": 256, "tpot_limit": 0.08}
 FLEET = ROOT / "grids" / "chat-fleet.toml"
+SMALL = {"model": "llama-3.1-8b", "gpu": ["h100-sxm", "b200"], "tp": [1, 2]}
+SMALL |= {"input_tokens": 1000, "output_tokens": 200}
 PLAN = {"model": "qwen3-32b", "gpu": ["h100-sxm", "b200", "mi300x"], "request_rate": 50}
 
 
@@ -353,6 +355,31 @@ def test_a_page_that_is_cut_to_size_answers_every_choice(browser, tmp_path, monk
         assert shown.best["goal"] == approx(terminals(grid, {}, **at)[1], rel=1e-4)
     shown.type("tpot", 15)
     assert "computed in steps" in shown["cautions"]
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"engine": "ideal"},
+        {"request_rate": 100, "tpot_limit": 0.03, "outputs": ["ttft", "tpot"]},
+        {"request_rate": 100, "outputs": ["throughput_per_gpu", "tpot"]},
+        {"serving": "disaggregated", "tpot_limit": 0.03, "ttft_limit": 1},
+    ],
+)
+def test_without_an_edit_it_has_the_terminals_answer(browser, tmp_path, changes):
+    shown = Page(browser, written(sweep.run(SMALL | changes), tmp_path))
+    row, value = terminals(SMALL | changes, {})
+    assert (shown.best["gpu"], shown.best["decode_gpus"]) == (row.gpu, row.tp)
+    assert (shown.best["goal"], shown.best["tpot"]) == approx((value, row.tpot), rel=1e-4)
+
+
+@pytest.mark.study
+def test_a_result_without_latencies_takes_a_tighter_slo(browser, tmp_path):
+    grid = SMALL | {"batch_size": [8, 32, 128], "outputs": ["cost_per_million_tokens"]}
+    shown = Page(browser, written(sweep.run(grid), tmp_path))
+    shown.type("tpot", 10)
+    assert shown.best["goal"] == approx(terminals(grid, {}, tpot_limit=0.01)[1], rel=1e-4)
 
 
 @pytest.mark.study

@@ -50,7 +50,13 @@ function ranked(points, scene, { prices, limits, off }) {
   return points
     .filter((point) => isOn(point, off) && meets(point, limits))
     .map((point) => priced(point, scene, prices))
-    .sort((a, b) => byScore(a, b) || a.is_rung - b.is_rung || a.tpot - b.tpot);
+    .sort((a, b) => byScore(a, b) || a.is_rung - b.is_rung || a.tpot - b.tpot || a.ttft - b.ttft);
+}
+
+// Each GPU's best of some ranked points. The ladder counts only once an SLO is tighter.
+function leaders(points, { limits }) {
+  const isTighter = Object.keys(limits).length > 0;
+  return [...byGpu(points.filter((point) => isTighter || !point.is_rung)).values()].map((own) => own[0]);
 }
 
 // For SLOs that no point meets: each change of one that would do, or else one change of both.

@@ -34,7 +34,8 @@ class Candidates(NamedTuple):
 def goal_of(points: xr.Dataset) -> str:
     """That of one case. The reader may give a price to a GPU that has none."""
     goal = ranking.goal(points) or ""
-    return next((priced for priced, other in WITHOUT_PRICE.items() if goal == other), goal)
+    priced = (name for name, other in WITHOUT_PRICE.items() if goal == other and name in points)
+    return next(priced, goal)
 
 
 def candidates(cases: list[xr.Dataset], definitions: Definitions) -> Candidates:
@@ -42,8 +43,7 @@ def candidates(cases: list[xr.Dataset], definitions: Definitions) -> Candidates:
     keys, step = config_keys(cases[0]), 0.0
     fronts, parents = [], []
     for number, points in enumerate(cases):
-        front = _stored_front(points).assign(case=number)
-        front, coarseness = thinned(front, 4 * MAX_POINTS // len(cases))
+        front, coarseness = _stored(points, number, 4 * MAX_POINTS // len(cases))
         fronts.append(front)
         parents.append(_parents(points, front, MAX_RUNGS // len(cases)).assign(case=number))
         step = max(step, coarseness)
@@ -97,6 +97,15 @@ def _scored(rows: pd.DataFrame, points: xr.Dataset) -> pd.DataFrame:
     return rows.assign(group=group, score=ranking.score(rows, _basis(points)))
 
 
+def _stored(points: xr.Dataset, case: int, most: int) -> tuple[pd.DataFrame, float]:
+    """A case's own rows, as `thinned` gives them. Without its latencies, any might win."""
+    if all(metric in points for metric in METRICS):
+        return thinned(_stored_front(points).assign(case=case), most)
+    if summary.status_counts(points).get("ok", 0) <= most:
+        return _scored(_working(points), points).assign(case=case), 0.0
+    return _stored_front(points).assign(case=case), COARSEST
+
+
 def _stored_front(points: xr.Dataset) -> pd.DataFrame:
     if "plan_rank" in points:
         rows = _scored(_working(points), points)
@@ -122,7 +131,8 @@ def _parents(points: xr.Dataset, front: pd.DataFrame, rungs: int) -> pd.DataFram
         name in points.coords and points[name].any() for name in ("request_rate", "users")
     )
     is_fixed = "replicas" in points.coords and has_load and "plan_rank" not in points
-    if not summary.is_searched(points) or is_fixed or (points["arrivals"] == "trace").any():
+    is_traced = (points["arrivals"] == "trace").any()
+    if not summary.is_searched(points) or is_fixed or is_traced or goal_of(points) in METRICS:
         return front.iloc[:0]
     is_few = summary.status_counts(points).get("ok", 0) * FEWEST_RUNGS <= rungs
     rows = _scored(_working(points), points) if is_few else front

@@ -30,7 +30,7 @@ class Explorer {
     }
     this.edits = this.controls.read(this.scene, this.all);
     this.points = ranked(this.all, this.scene, this.edits);
-    this.rows = [...byGpu(this.points).values()].map((own) => own[0]);
+    this.rows = leaders(this.points, this.edits);
     this.recommend();
     this.tabulate();
     this.showPicked();

@@ -30,6 +30,7 @@ AS_THEY_ARE = ("case", "is_rung", "ttft", "tpot", "throughput_per_gpu", "concurr
 def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFrame:
     """For rows whose points are `columns`, and which differ in some `choices`."""
     fleet, engines = fleets(rows), columns.definitions.engines
+    titles = {n: p.spec.title if p.spec.is_real else "an ideal engine" for n, p in engines.items()}
     # A plan has stored the bars of its rows, which are those at full load.
     trust = rows.filter(ERRORS).combine_first(evidence_of(columns))
     shares = pd.concat([trust[list(ERRORS)], rows.filter(like="compute_share")], axis=1)
@@ -39,10 +40,10 @@ def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFr
         "other_gpu": prefill_gpus(rows),
         "other_price": _prefill_prices(rows, columns),
         "name": _names(rows, fleet, choices),
-        "engine": worded(lambda name: engines[name].spec.title, rows["engine"].to_numpy()),
+        "engine": rows["engine"].map(titles),
         "batch": np.broadcast_to(columns["batch_size"], len(rows)),
         "command": commands(columns),
-        "bound": worded(_bound, rows.reindex(columns=["limited_by"]).fillna(0).to_numpy()[:, 0]),
+        "bound": _bounds(rows),
         "helps": np.array([HARDWARE_WORDS[name] for name in HARDWARE])[helps.argmax(axis=0)],
         "gain": helps.max(axis=0).round(3),
         "evidence": _evidence(columns, trust["evidence"].to_numpy()),
@@ -55,8 +56,12 @@ def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFr
     return pd.concat([kept, fleet, shares.astype(float).round(digits)], axis=1).assign(**found)
 
 
-def _bound(code: float) -> str:
-    return Bound(int(code)).meaning
+def _bounds(rows: pd.DataFrame) -> pd.Series:
+    """What keeps each row's load from growing, in words."""
+    codes = rows.reindex(columns=["limited_by"], fill_value=0)["limited_by"].fillna(0)
+    words = codes.map({int(bound): bound.meaning for bound in Bound})
+    words = words.mask(rows["is_rung"], "tighter SLOs than those that were computed first")
+    return words.mask(rows["arrivals"] == "trace", "the trace's bursts")
 
 
 def _prefill_prices(rows: pd.DataFrame, columns: Columns) -> pd.Series:

@@ -34,10 +34,12 @@ function editsInWords({ limits, prices, off }) {
   return parts.length ? `Edited on this page: ${parts.join("; ")}.` : "";
 }
 
+const errorOf = (point, scene) => point[`${scene.goal}_error`] ?? point.throughput_error;
+
 // The goal, with its 80% interval.
 function amount(point, scene) {
   if (point.goal === null) return "an unknown price";
-  const error = 1 + (point[`${scene.goal}_error`] ?? point.throughput_error);
+  const error = 1 + errorOf(point, scene);
   const bySize = [point.fleet_gpus_low, point.fleet_gpus_high].map((gpus) => gpus / point.fleet_gpus);
   const [low, high] = scene.goal === "fleet_cost_per_hour" ? bySize : [1 / error, error];
   return `${number(point.goal)} ${scene.unit}${range(point.goal * low, point.goal * high)}`;
@@ -50,7 +52,7 @@ function headline(point, scene) {
   const { gpu, other_gpu: other } = point;
   let gpus = some(gpuCount(point), `${gpu} GPU`);
   if (other !== gpu) gpus = `${some(point.decoders * point.decode_gpus, `${gpu} GPU`)} and ${number(point.prefills * point.prefill_gpus)} ${other} for prefill`;
-  if (isRatio(point)) gpus = `${gpu} GPUs for decode and ${other} for prefill`;
+  if (isRatio(point)) gpus = `${gpu} GPUs ${other === gpu ? "in two pools" : `for decode and ${other} for prefill`}`;
   else if (point.fleet_gpus) gpus += range(point.fleet_gpus_low, point.fleet_gpus_high);
   else gpus += point.prefills ? " in two pools" : " for each replica";
   return `Use ${gpus}, for ${amount(point, scene)}.`;
@@ -76,10 +78,10 @@ function why(rows, scene, isPlan) {
   const [best, next] = rows;
   const reason = isPlan
     ? "As in the plan, a surer or simpler deployment goes before a slightly cheaper one."
-    : `Of the configurations that meet the SLOs, it gives ${scene.aim}.`;
+    : `Of the configurations that qualify, it gives ${scene.aim}.`;
   if (!next?.goal || !best.goal) return reason;
   const gap = (next.goal / best.goal) ** scene.sign - 1;
-  const tie = Math.abs(gap) < best.throughput_error ? ", which is a tie within the error bars" : "";
+  const tie = Math.abs(gap) < errorOf(best, scene) ? ", which is a tie within the error bars" : "";
   return `${reason} Next comes ${next.gpu}, at ${number(next.goal)} ${scene.unit}${tie}.`;
 }
 
