@@ -27,6 +27,7 @@ from sweep.cli.run import run
 from sweep.cli.simulate import simulate
 from sweep.cli.tune import tune
 from sweep.cli.validate import validate
+from sweep.execution.collection import RARELY
 from sweep.execution.interrupts import interruptible
 from sweep.inputs.errors import InputError
 from sweep.inputs.outputs import protecting_inputs
@@ -84,7 +85,7 @@ def _start_quickly() -> None:
     goes over all the imported objects again and again; together they double a small command."""
     if not any(word.startswith("--scheduler") for word in sys.argv):
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
-    gc.set_threshold(200_000)
+    gc.set_threshold(RARELY)
     atexit.register(gc.freeze)
 
 

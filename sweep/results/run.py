@@ -9,6 +9,7 @@ import xarray as xr
 from sweep.evidence.error_bars import ERRORS, SLOPES_EFFORT
 from sweep.evidence.variables import blocks_with_evidence
 from sweep.execution.blocks import Blocks, effort
+from sweep.execution.collection import collecting_rarely
 from sweep.execution.gather import gather
 from sweep.execution.stream import connect, stream
 from sweep.execution.tiling import flat_tiling, tiling
@@ -33,6 +34,7 @@ freed memory is kept, and each block would wait for fresh pages."""
 
 
 @protecting_inputs()
+@collecting_rarely()
 def run(
     grid: reader.GridLike = None,
     *,

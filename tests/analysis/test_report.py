@@ -112,23 +112,23 @@ def terminals(grid, prices, **changes):
     return (None, None) if rows.empty else (rows.iloc[0], rows[goal(result)][0])
 
 
-def seeded_edits(seed, gpus):
+def edited(shown, seed, gpus):
+    """Type seeded prices and SLOs. Return the prices, and the SLOs as parameters."""
     random = np.random.default_rng(seed)
     prices = {gpu: round(random.uniform(0.5, 9), 2) for gpu in gpus}
-    return prices, int(random.integers(8, 50)), int(random.integers(10, 99)) / 100
+    tpot, ttft = int(random.integers(8, 50)), int(random.integers(10, 99)) / 100
+    typed = {"tpot": tpot, "ttft": ttft} | {f"price {gpu}": v for gpu, v in prices.items()}
+    for name, value in typed.items():
+        shown.type(name, value)
+    return prices, {"tpot_limit": tpot / 1000, "ttft_limit": ttft}
 
 
 def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
     shown = Page(browser, batches)
     for seed in range(8):
-        prices, tpot, ttft = seeded_edits(seed, GPUS[:4])
         tokens = (512, 4096)[seed % 2]
         shown.choose("input_tokens", f"{tokens:,}")
-        for name, value in {"tpot": tpot, "ttft": ttft}.items():
-            shown.type(name, value)
-        for gpu, price in prices.items():
-            shown.type(f"price {gpu}", price)
-        limits = {"tpot_limit": tpot / 1000, "ttft_limit": ttft}
+        prices, limits = edited(shown, seed, GPUS[:4])
         row, cost = terminals(GRID, prices, input_tokens=tokens, **limits)
         assert (
             shown["detail-name"] == f"Recommended: {row.gpu}, tp {row.tp}, batch {row.batch_size}"
@@ -140,14 +140,9 @@ def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
 def test_the_answer_for_a_searched_fleet_is_the_terminals(browser, fleet):
     shown = Page(browser, fleet)
     for seed in range(8):
-        prices, tpot, ttft = seeded_edits(seed, ["h100-sxm", "h200-sxm", "b200", "mi300x"])
         workload = ("chat", "relaxed")[seed % 2]
         shown.choose("workload", workload)
-        for name, value in {"tpot": tpot, "ttft": ttft}.items():
-            shown.type(name, value)
-        for gpu, price in prices.items():
-            shown.type(f"price {gpu}", price)
-        limits = {"tpot_limit": tpot / 1000, "ttft_limit": ttft}
+        prices, limits = edited(shown, seed, ["h100-sxm", "h200-sxm", "b200", "mi300x"])
         row, cost = terminals(FLEET, prices, workload=workload, **limits)
         assert shown["recommended"].startswith(f"Use {row.fleet_gpus:,.0f} {row.gpu} GPUs (")
         assert shown.best["goal"] == approx(cost, rel=1e-5)
