@@ -169,6 +169,14 @@ def prefill_gpus(columns: Columns) -> np.ndarray:
     return prefill_values(gpus, or_else)["gpu"]
 
 
+def listed_prices(columns: Columns, gpus: np.ndarray) -> np.ndarray:
+    """Those of some GPUs on each point's `price_list`."""
+    specs = columns.definitions.gpus
+    return look_up(
+        lambda gpu, prices: specs[gpu].price_on(prices), gpus, columns["price_list"], dtype=float
+    )
+
+
 def with_prefill_defaults(rows: pd.DataFrame) -> pd.DataFrame:
     """A table of points, with the blanks in its `prefill_tp` and so on filled in."""
     parameters = {name: rows[name].to_numpy() for name in PARAMETERS if name in rows}

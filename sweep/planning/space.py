@@ -14,7 +14,7 @@ import pandas as pd
 
 from sweep.evidence.coverage import never_measured
 from sweep.execution.gather import predict_rows
-from sweep.execution.points import look_up, prefill_gpus
+from sweep.execution.points import listed_prices, prefill_gpus
 from sweep.grids.columns import Columns, as_column, is_set
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError
@@ -141,17 +141,11 @@ class Space:
 
     def prices(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """For each row, that of a GPU that decodes and that of one that prefills."""
-        columns, gpus = self.columns(rows), self.base.definitions.gpus
+        columns = self.columns(rows)
 
         def of(names: np.ndarray) -> np.ndarray:
-            listed = look_up(
-                lambda gpu, prices: gpus[gpu].price_on(prices),
-                names,
-                columns["price_list"],
-                dtype=float,
-            )
             is_given = is_set(columns["price"]) & (names == columns["gpu"])
-            return np.where(is_given, columns["price"], listed)
+            return np.where(is_given, columns["price"], listed_prices(columns, names))
 
         split = columns["serving"] == "disaggregated"
         return of(columns["gpu"]), of(np.where(split, prefill_gpus(columns), columns["gpu"]))

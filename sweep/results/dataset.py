@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sweep.evidence.coverage import calibrated
-from sweep.execution.points import look_up
+from sweep.execution.points import listed_prices, look_up
 from sweep.grids.columns import coordinate, is_set
 from sweep.grids.grid import DEPLOYMENT, Grid
 from sweep.inputs.gpus import FIGURES
@@ -61,12 +61,7 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
     figures = look_up(
         lambda gpu: {key: getattr(defined.gpus[gpu], key) for key in FIGURES}, gpus, dtype=float
     )
-    figures["price"] = look_up(
-        lambda gpu, prices: defined.gpus[gpu].price_on(prices),
-        gpus,
-        columns["price_list"],
-        dtype=float,
-    )
+    figures["price"] = listed_prices(columns, gpus)
     figures["peak_flops"] = look_up(peak_flops, gpus, models, columns["weight_dtype"], dtype=float)
     implied: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {}
     for name, values in (columns.values | {"model": models}).items():

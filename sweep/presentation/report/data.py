@@ -45,7 +45,8 @@ def packed_data(result: xr.Dataset, most_bytes: int) -> str:
     choices = summary.described(result)
     rows = rows.sort_values(_smooth_order(rows, choices)).reset_index(drop=True)
     table = facts(rows, columns_of(rows, definitions, config_keys(result)), choices)
-    ranks = [_ranks(own, table, goal_of(cases[n])) for n, own in enumerate(_by_case(rows, cases))]
+    by_case = _by_case(rows, cases)
+    ranks = [_ranks(own, table, goal_of(cases[n])) for n, own in enumerate(by_case)]
     table = table.join(pd.concat(ranks))
     gpus = sorted({*table["gpu"], *table["other_gpu"]})
     data = {
@@ -56,7 +57,7 @@ def packed_data(result: xr.Dataset, most_bytes: int) -> str:
         "allCases": math.prod(result.sizes[name] for name in offered),
         "cases": [
             _case(points, in_words(values_at(result, at)), is_empty=own.empty)
-            for points, at, own in zip(cases, places, _by_case(rows, cases), strict=True)
+            for points, at, own in zip(cases, places, by_case, strict=True)
         ],
         "isPlan": "plan_rank" in result,
         "warnings": same_price_warnings(result) if ranking.goal(result) in COSTS else [],

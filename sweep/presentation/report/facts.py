@@ -9,7 +9,7 @@ from sweep.evidence.coverage import EXTRAPOLATED, evidence_note, never_measured
 from sweep.evidence.error_bars import ERRORS
 from sweep.evidence.notes import cautions
 from sweep.evidence.variables import evidence_of
-from sweep.execution.points import look_up
+from sweep.execution.points import listed_prices
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns
 from sweep.grids.support import as_started, worded
@@ -35,10 +35,12 @@ def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFr
     trust = rows.filter(ERRORS).combine_first(evidence_of(columns))
     shares = pd.concat([trust[list(ERRORS)], rows.filter(like="compute_share")], axis=1)
     helps = gains(columns.replace(replicas=np.nan, users=np.nan, request_rate=np.nan))
+    others = prefill_gpus(rows)
+    other_prices = listed_prices(columns, others.to_numpy(object))
     found: dict[str, Any] = {
         "gpu": rows["gpu"],
-        "other_gpu": prefill_gpus(rows),
-        "other_price": _prefill_prices(rows, columns),
+        "other_gpu": others,
+        "other_price": rows["price"].where(others == rows["gpu"], other_prices),
         "name": _names(rows, fleet, choices),
         "engine": rows["engine"].map(titles),
         "batch": np.broadcast_to(columns["batch_size"], len(rows)),
@@ -52,7 +54,7 @@ def facts(rows: pd.DataFrame, columns: Columns, choices: list[str]) -> pd.DataFr
         **_fleet_range(rows, fleet, trust["throughput_error"]),
     }
     digits = 4 if len(rows) <= MAX_EXACT else 2
-    kept = rows.filter([*AS_THEY_ARE, "fleet_gpus", "plan_rank", "confirmed"])
+    kept = rows.filter([*AS_THEY_ARE, "fleet_gpus", "confirmed"])
     return pd.concat([kept, fleet, shares.astype(float).round(digits)], axis=1).assign(**found)
 
 
@@ -62,17 +64,6 @@ def _bounds(rows: pd.DataFrame) -> pd.Series:
     words = codes.map({int(bound): bound.meaning for bound in Bound})
     words = words.mask(rows["is_rung"], "tighter SLOs than those that were computed first")
     return words.mask(rows["arrivals"] == "trace", "the trace's bursts")
-
-
-def _prefill_prices(rows: pd.DataFrame, columns: Columns) -> pd.Series:
-    gpus, specs = prefill_gpus(rows), columns.definitions.gpus
-    listed = look_up(
-        lambda gpu, prices: specs[gpu].price_on(prices),
-        gpus.to_numpy(object),
-        columns["price_list"],
-        dtype=float,
-    )
-    return rows["price"].where(gpus == rows["gpu"], listed)
 
 
 def _names(rows: pd.DataFrame, fleet: pd.DataFrame, choices: list[str]) -> np.ndarray:

@@ -8,7 +8,7 @@ from sweep.execution.points import with_prefill_defaults
 from sweep.grids.columns import Columns, complete
 from sweep.grids.definitions import Definitions
 from sweep.grids.grid import restored
-from sweep.grids.shapes import shape_names
+from sweep.grids.support import worded
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, PARAMETERS
 from sweep.inputs.variables import computed
 
@@ -25,9 +25,14 @@ def columns_of(rows: pd.DataFrame, definitions: Definitions, config_keys: list[s
         given |= {name: np.where(given["trace"] == "", given[name], np.nan) for name in LENGTHS}
     if "disaggregated" not in given["serving"]:
         given = {name: values for name, values in given.items() if name not in DISAGGREGATED_ONLY}
+
+    def shape(model: str, *sizes: np.generic) -> str:
+        return definitions.shape(
+            model, {k: v.item() for k, v in zip(config_keys, sizes, strict=True)}
+        )
+
     if config_keys:
-        sizes = {key: rows[key].to_numpy() for key in config_keys}
-        given["model"] = shape_names(given["model"], sizes, definitions)
+        given["model"] = worded(shape, given["model"], *(rows[k].to_numpy() for k in config_keys))
     columns = complete(given, (len(rows),), definitions)
     return columns.replace(**{name: rows[name] for name in taken_as_is})
 
