@@ -74,3 +74,21 @@ def test_max_load_is_a_share_of_saturation():
     result = sweep.run(**POINT, arrivals="poisson", max_load=[0.3, 0.8])
     assert list(result.request_throughput.values / saturated) == approx([0.3, 0.8], rel=2e-3)
     assert (result.limited_by == LIMITED_BY.index("max_load")).all()
+
+
+def test_a_looser_slo_never_makes_matched_pools_cost_more():
+    limits = {"ttft_limit": [0.1, 0.15, 0.3, 1], "tpot_limit": [0.004, 0.006, 0.01, 0.02, 0.1]}
+    result = sweep.run(
+        model=["llama-3.1-8b", "llama-3.1-70b"],
+        gpu="b200",
+        tp=[1, 4],
+        input_tokens=1000,
+        output_tokens=200,
+        serving="disaggregated",
+        arrivals="poisson",
+        **limits,
+    )
+    cost = result.cost_per_million_tokens.where(result.status == 0)
+    assert cost.count() > 40
+    for limit in limits:
+        assert (cost / cost.shift({limit: 1})).max() < 1.001

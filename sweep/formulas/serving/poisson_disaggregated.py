@@ -37,8 +37,9 @@ from sweep.formulas.traffic.request import Request
 QUEUE_SHARE = 0.9
 """Of the slack in the TTFT SLO, what a matched prefill pool's queue may take. The rest is left
 for the wait for the KV cache."""
-MAX_SLOWDOWN = 5.0
-"""A matched pool allows for hand-off steps up to this many times as long as a lone request's."""
+MAX_SLOWDOWN, DECODE_SHARE = 5.0, 0.5
+"""Before that, a matched pool allows for hand-off steps so many times as long as a lone request's,
+with at most this share of the slack."""
 MAX_TTFT = 1e4
 MIN_IDLE = 1e-6
 """The share of its time that an overloaded prefill pool is taken to be idle."""
@@ -119,7 +120,10 @@ def _pace(deployment: Deployment, others: Array, gaps: Array, usual: Array) -> A
 
 
 def matched_odds(deployment: Deployment, features: Features) -> Array:
-    """The highest load of the prefill pool, up to `max_load`, that meets the TTFT SLO."""
+    """The highest load of the prefill pool, up to `max_load`, that meets the TTFT SLO.
+
+    It does not depend on the TPOT SLO, so a looser one never makes the pool larger.
+    """
     settings, passing = deployment.settings, handoff(deployment)
     server, _ = _prefill_server(deployment)
     percentile = settings.percentile if features.tails else None
@@ -128,12 +132,12 @@ def matched_odds(deployment: Deployment, features: Features) -> Array:
         waits = _prefill_wait(deployment, server, odds)
         return statistic(waits, waits.average(), percentile, limit)
 
-    lone_step = step_beside(deployment, jnp.zeros(())).time.total
-    step_limit = settings.tpot_limit / deployment.request.steps_per_token
-    passage = passing.seconds + passing.steps * smaller(step_limit, MAX_SLOWDOWN * lone_step)
-    left = smaller(settings.ttft_limit, MAX_TTFT) - passage
+    lone_steps = passing.steps * step_beside(deployment, jnp.zeros(())).time.total
+    left = smaller(settings.ttft_limit, MAX_TTFT) - passing.seconds - lone_steps
     unqueued, _ = through_prefill(jnp.asarray(IDLEST_ODDS), left)
-    allowed = larger(unqueued + QUEUE_SHARE * (left - unqueued), TINY)
+    slack = left - unqueued
+    for_decode = smaller((MAX_SLOWDOWN - 1) * lone_steps, DECODE_SHARE * slack)
+    allowed = larger(unqueued + QUEUE_SHARE * (slack - for_decode), TINY)
 
     def excess(log_odds: Array) -> Array:
         _, share_of_allowed = through_prefill(jnp.exp(log_odds), allowed)
