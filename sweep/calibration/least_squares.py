@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
 from sweep.calibration.residuals import HIGH, LOW, Residuals
 
@@ -158,15 +159,24 @@ class Problem:
 
     def _step(self, at: Unknowns, here: _Expansion, prior: "_Prior", damping: float) -> Unknowns:
         reduced = self._reduce(at, here, prior, damping)
-        shared = -linalg.cho_solve(
-            linalg.cho_factor(reduced.curvature.T, overwrite_a=True, check_finite=False),
-            reduced.gradient,
-        )
+        shared = -_solve(reduced.curvature, reduced.gradient)
         moved = np.array([loading @ shared[places] for places, loading in self.sums])
         gradients = reduced.own_gradients + _each(
             self.own_loadings.mT, _each(here.curvatures, moved)
         )
         return Unknowns(at.shared + shared, at.own - _each(reduced.own_covariances, gradients))
+
+
+def _solve(curvature: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """Most pairs of factors share no run, so the curvature is sparse. It is positive definite too,
+    and so needs no pivoting."""
+    factors = splu(
+        sparse.csc_array(curvature),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    return factors.solve(gradient)
 
 
 def _add_block(matrix: np.ndarray, places: np.ndarray, block: np.ndarray) -> None:
