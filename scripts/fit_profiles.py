@@ -36,12 +36,12 @@ def hierarchy_of(folder: Path) -> Hierarchy:
 
 
 def fit_without(folder: Path, batch: list[studies.Fold]) -> list[studies.HeldOut]:
-    """In a worker."""
+    """`studies.fit_without`, on this worker's own hierarchy."""
     return studies.fit_without(hierarchy_of(folder), batch)
 
 
 def check(folder: Path, sizes: bars.Sizes, held: studies.HeldOut) -> pd.DataFrame:
-    """In a worker."""
+    """`studies.checked`, likewise."""
     return studies.checked(hierarchy_of(folder).runs, held, sizes)
 
 

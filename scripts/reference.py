@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sweep
 from sweep.engines.constants import GROUPS
-from sweep.engines.registry import ENGINES, REAL_ENGINES
+from sweep.engines.registry import REAL_ENGINES
 from sweep.inputs.models.families import FAMILIES
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.variables import NEEDS, VARIABLES, Variable, unit_of
@@ -49,7 +49,7 @@ def constants() -> str:
 
 def engine_flags() -> str:
     """Each of our parameters that an engine has a flag for, with every engine's."""
-    engines, rows = [ENGINES[name] for name in REAL_ENGINES], []
+    engines, rows = list(REAL_ENGINES.values()), []
     for name in PARAMETERS:
         flags = [[f"`{f.name}`" for f in e.flags if f.parameter == name] for e in engines]
         if any(flags):
@@ -60,7 +60,7 @@ def engine_flags() -> str:
 def engine_rules() -> str:
     """A table for each engine."""
     parts = []
-    for engine in (ENGINES[name] for name in REAL_ENGINES):
+    for engine in REAL_ENGINES.values():
         rows = [f"| {rule.reason} | {rule.cure} | `{rule.source}` |" for rule in engine.rules]
         heading = f"### {engine.title} {engine.version}"
         parts += [heading, "\n".join(["| It | What follows | Source |", "|---|---|---|", *rows])]

@@ -17,6 +17,7 @@ from sweep.engines.fitted import METRICS, MODES, UNCERTAIN, Spreads, as_root, co
 from sweep.engines.profile import Profile
 from sweep.evidence.coverage import MEASURED
 from sweep.evidence.error_bars import COVERED
+from sweep.formulas.codes import Status
 
 Scale = dict[str, dict[str, float]]
 """By serving mode and metric."""
@@ -29,6 +30,9 @@ SHRINKAGE = 0.5
 """The prior's standard deviation of the logarithm of a noise, or of one constant's spread."""
 WITNESSES, SETUP_RUNS = 1500, 20
 """The runs count as so many independent ones, and those of one set-up as that many at most."""
+FACTORS, NOISES = 4, len(MODES) * len(METRICS)
+"""The optimiser's unknowns start with so many of each. Then comes one for each constant."""
+GUESSED_LEVEL, GUESSED_NOISE = 0.4, np.array([0.3, 0.06, 0.06])
 
 
 class Slopes(NamedTuple):
@@ -51,9 +55,11 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, logs: np.ndarray) -> "Sizes":
         """From the optimiser's unknowns, which are all 0 at a first guess."""
-        (level, family, fit, unmeasured), noise, each = np.split(np.exp(logs), [4, 10])
-        guessed_noise = np.array([0.3, 0.06, 0.06]) * noise.reshape(len(MODES), len(METRICS))
-        return cls(0.4 * level * each * SPREAD[PLACES], family, fit, unmeasured, guessed_noise)
+        factors, noise, each = np.split(np.exp(logs), [FACTORS, FACTORS + NOISES])
+        level, family, fit, unmeasured = factors
+        setup = GUESSED_LEVEL * level * each * SPREAD[PLACES]
+        noise = GUESSED_NOISE * noise.reshape(len(MODES), len(METRICS))
+        return cls(setup, family, fit, unmeasured, noise)
 
 
 def modes(runs: pd.DataFrame) -> np.ndarray:
@@ -63,7 +69,9 @@ def modes(runs: pd.DataFrame) -> np.ndarray:
 
 def learnt_sizes(runs: pd.DataFrame, slopes: Slopes) -> Sizes:
     """Those under which the runs' errors are the most likely."""
-    errors = np.log1p(runs[[f"error_{m}" for m in METRICS]].mask(runs["status"] != 0).to_numpy())
+    errors = np.log1p(
+        runs[[f"error_{m}" for m in METRICS]].mask(runs["status"] != Status.OK).to_numpy()
+    )
     in_setup = runs.groupby(["fold", "setup"])["run"].transform("size")
     weights = 1 / np.sqrt(runs.groupby("fold")["run"].transform("size")) / (SETUP_RUNS + in_setup)
     weights = (WITNESSES * weights / weights.sum()).to_numpy()[:, None]
@@ -77,9 +85,10 @@ def learnt_sizes(runs: pd.DataFrame, slopes: Slopes) -> Sizes:
         variance += sizes.fit**2 * slopes.fit_variance
         variance = variance * np.where(is_measured, 1, sizes.unmeasured**2) + sizes.noise[mode] ** 2
         each = np.log(variance) / 2 + (nu + 1) / 2 * np.log1p(errors**2 / variance / nu)
-        return float(np.nansum(weights * each) + np.sum((logs[4:] / SHRINKAGE) ** 2) / 2)
+        return float(np.nansum(weights * each) + np.sum((logs[FACTORS:] / SHRINKAGE) ** 2) / 2)
 
-    return Sizes.of(optimize.minimize(loss, np.zeros(10 + len(UNCERTAIN)), method="L-BFGS-B").x)
+    guess = np.zeros(FACTORS + NOISES + len(UNCERTAIN))
+    return Sizes.of(optimize.minimize(loss, guess, method="L-BFGS-B").x)
 
 
 def with_sizes(profile: Profile, sizes: Sizes) -> Profile:

@@ -22,7 +22,7 @@ def best_measured(runs: pd.DataFrame, tpot: float) -> float:
 
 
 def _comparable(runs: Runs) -> pd.DataFrame:
-    """Those with LENGTHS and no drafts, each with its throughput per GPU over both pools."""
+    """Those with LENGTHS and no speculative decoding, with the throughput per GPU of both pools."""
     names = ("tp", "pp", "prefill_tp", "prefill_pp", "prefill_workers", "decode_workers")
     frame = runs.frame.assign(
         **{name: runs.columns[name] for name in (*names, *LENGTHS, "weight_dtype", "kv_dtype")}
@@ -55,7 +55,7 @@ def promises(runs: Runs) -> pd.DataFrame:
 
 
 def show(runs: Runs) -> None:
-    """With the shipped profiles."""
+    """Print what plans promise with the shipped profiles, over the best measured."""
     cases = promises(runs)
     print(f"\nPlans, over the best measured\n{cases.round(3).to_string(index=False)}")
     for name in ("leader", "cheapest"):

@@ -81,7 +81,8 @@ def show(
     _table("Fitted", _by(fitted, "table") | {"2026": fitted[fitted["table"].isin(OF_2026)]})
     _table("Fitted, old engines", {"all": fitted[(fitted["table"] == FIELD) & fitted["is_old"]]})
 
-    energy = studies["gpu"].query("serving != 'disaggregated'")["error_energy_per_token"]
+    by_gpu = studies["gpu"]
+    energy = by_gpu["error_energy_per_token"][by_gpu["serving"] != "disaggregated"]
     print(f"\nEnergy, aggregated, each GPU held out: {energy.abs().median():.1%}")
     print(f"Energy of decode pools, which was not fitted: {decode_energy.abs().median():.1%}")
     tuned = fitted[fitted["table"] == TUNED]

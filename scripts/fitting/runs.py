@@ -63,16 +63,20 @@ def published_runs(folder: Path) -> Runs:
 
 def as_fitted(frame: pd.DataFrame) -> pd.DataFrame:
     """With the figures of a steady state on a plain server, and without those that are not."""
-    inferencex, split = frame["measurer"] == "inferencex", frame["serving"] == "disaggregated"
+    inferencex, disaggregated = (
+        frame["measurer"] == "inferencex",
+        frame["serving"] == "disaggregated",
+    )
     burst = frame["source"] == "cloudrift"  # Each user sent only a few requests.
     # Its SGLang servers on Blackwell hold new requests back, to gather prompts.
-    held_back = inferencex & ~split & frame.eval("engine == 'sglang' and generation == 'blackwell'")
+    gathers = (frame["engine"] == "sglang") & (frame["generation"] == "blackwell")
+    held_back = inferencex & ~disaggregated & gathers
     throughput = frame["measured_throughput"] * np.where(inferencex, 1 + RAMPS, 1)
     return frame.assign(
         measured_ttft=frame["measured_ttft"].mask(burst | held_back),
         measured_throughput=throughput.mask(burst & frame["measured_tpot"].notna()),
         # InferenceX counts the energy of a decode pool alone.
-        measured_energy_per_token=frame["measured_energy_per_token"].mask(split),
+        measured_energy_per_token=frame["measured_energy_per_token"].mask(disaggregated),
     )
 
 

@@ -21,7 +21,7 @@ from sweep.evidence.variables import evidence_of
 
 STUDIES = ("campaign", "gpu", "model")
 BATCHES = 2
-OWN_RUNS, FEWEST_RUNS = 3, 8
+OWN_RUNS, MIN_RUNS = 3, 8
 """A set-up is calibrated on so many of its runs, if it has at least that many."""
 
 
@@ -116,7 +116,7 @@ def _after_own_runs(runs: Runs, fitted: dict[str, Profile]) -> Iterator[pd.DataF
     """For each large set-up, its other runs once it is calibrated on a few, drawn at random."""
     recent = runs.frame[(runs.frame["table"] != EARLIER) & ~runs.frame["is_old"]]
     sizes = recent.groupby("setup")["measured_tpot"].count()
-    for setup in sizes.index[sizes >= FEWEST_RUNS]:
+    for setup in sizes.index[sizes >= MIN_RUNS]:
         own = runs.only((runs.frame["setup"] == setup).to_numpy())
         timed = np.flatnonzero(own.frame["measured_tpot"].notna())
         drawn = np.random.default_rng(setup).choice(timed, OWN_RUNS, replace=False)
@@ -139,8 +139,8 @@ def headlines(held: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def decode_energy_errors(runs: Runs, fitted: dict[str, Profile]) -> pd.Series:
     """Those of disaggregated runs as InferenceX counts energy: without the prefill pool's."""
     frame = runs.frame
-    is_split = frame["serving"] == "disaggregated"
-    split = runs.only((is_split & frame["measured_energy_per_token"].notna()).to_numpy())
+    is_disaggregated = frame["serving"] == "disaggregated"
+    split = runs.only((is_disaggregated & frame["measured_energy_per_token"].notna()).to_numpy())
     columns = split.columns.with_engines(fitted)
     gpus = columns.definitions.gpus
     unpowered = {f"{name}, off": gpu.model_copy(update={"power": 0}) for name, gpu in gpus.items()}

@@ -17,6 +17,7 @@ from scipy.sparse.linalg import splu
 from sweep.calibration.residuals import HIGH, LOW, Residuals
 
 MAX_STEPS = 40
+FIRST_DAMPING, DAMPING_FACTOR = 30.0, 3
 SETTLED = 2e-4
 """The fit ends when two steps gain less than this share of the loss. The formulas have kinks, so
 one short step is no sign of the end."""
@@ -99,7 +100,7 @@ class Problem:
         Marquardt's method. It ends sooner if it starts `near` the answer."""
         prior = self._prior(readings)
         own = np.zeros((len(self.sums), self.own_loadings.shape[2]))
-        at, damping = (near, 0.0) if near else (Unknowns(np.zeros(self.size), own), 30.0)
+        at, damping = (near, 0.0) if near else (Unknowns(np.zeros(self.size), own), FIRST_DAMPING)
         here = self._expand(at, weights)
         losses = [here.loss + prior.loss(at)]
         for _ in range(MAX_STEPS):
@@ -108,9 +109,9 @@ class Problem:
             if (loss := there.loss + prior.loss(trial)) >= losses[-1]:
                 if loss < losses[-1] * (1 + settled / 10):
                     break
-                damping = 3 * damping + 1
+                damping = DAMPING_FACTOR * damping + 1
                 continue
-            at, here, damping = trial, there, damping / 3
+            at, here, damping = trial, there, damping / DAMPING_FACTOR
             losses.append(loss)
             if len(losses) > 2 and losses[-3] - loss < settled * loss:
                 break

@@ -34,7 +34,9 @@ def explain(
 ) -> None:
     """Show where one point's time goes, and the commands that launch it."""
     destination, checked = Destination(form, out), flags.load_grid(grid, parameters)
-    from sweep.results.selection import label
+    import pandas as pd
+
+    from sweep.results.labels import label
     from sweep.studies import explain as explanation
 
     table = explanation.explain(checked)
@@ -60,9 +62,7 @@ def explain(
     )
     say(
         ", ".join(
-            f"{name} {label(name, facts[name])}"
-            for name in shown
-            if name in facts and facts[name] == facts[name]
+            f"{name} {label(name, facts[name])}" for name in shown if pd.notna(facts.get(name))
         )
     )
     for phase, rows in table.groupby("phase", sort=False):

@@ -34,7 +34,7 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
         target, notes = ranking.goal(result), []
         if points == 1 and target and "plan_rank" not in result:
             _show_point(result)
-            notes = _notes(result.squeeze())
+            notes = summary.notes_at(result.squeeze())
         elif target and "ok" in counts:
             notes = _show_cases(result)
         say()
@@ -43,7 +43,7 @@ def summarise(file: Annotated[Path, typer.Argument(help="A saved result.")]) -> 
 
 
 def _show_point(result: Any) -> None:
-    from sweep.results.selection import label
+    from sweep.results.labels import label
 
     rows = []
     for name, variable in result.data_vars.items():
@@ -53,12 +53,6 @@ def _show_point(result: Any) -> None:
             rows.append([name, text])
     say()
     show_table(["variable", "value"], rows)
-
-
-def _notes(point: Any) -> list[str]:
-    from sweep.results.summary import notes_at
-
-    return notes_at(point)
 
 
 def _show_cases(result: Any) -> list[str]:
@@ -78,7 +72,7 @@ def _show_cases(result: Any) -> list[str]:
             say("None is feasible and has a price." if "cost" in target else "None is feasible.")
         else:
             _show_best(best, case.points, target)
-            for note in _notes(summary.point_of(case.points, best.iloc[0])):
+            for note in summary.notes_at(summary.point_of(case.points, best.iloc[0])):
                 notes.setdefault(note, []).append(case.title)
     if count > len(cases):
         say(

@@ -15,6 +15,9 @@ from sweep.inputs.errors import InputError
 from sweep.inputs.outputs import check_writable, replacing
 from sweep.results.export import cells_of, form_of, table_text
 
+UNBROKEN_HEADING = 8
+"""A heading of up to so many characters stays on one line."""
+
 
 class Format(enum.StrEnum):
     """How a table goes out."""
@@ -71,7 +74,8 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     )
     for position, heading in enumerate(headings):
         cells = [row[position] for row in rows]
-        width = max(len(text) for text in [*cells, *heading.split(), "12345678"[: len(heading)]])
+        longest = max(map(len, [*cells, *heading.split()]), default=0)
+        width = max(longest, min(len(heading), UNBROKEN_HEADING))
         numeric = all(re.match(r"[-+]?\d|-$|none$", cell) for cell in cells)
         table.add_column(
             Text(printable(heading)),

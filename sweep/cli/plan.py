@@ -17,15 +17,9 @@ from sweep.cli.output import (
     tell,
 )
 from sweep.inputs.files import is_netcdf
+from sweep.planning.searched import SEARCHED
 
-_SEARCHED = (
-    *("gpu", "engine", "serving", "tp", "pp", "expert_parallel", "attention_dp"),
-    *("context_parallel", "expert_balancing", "batch_overlap", "max_batched_tokens"),
-    *("draft_tokens", "prefill_tp", "prefill_pp", "prefill_expert_parallel"),
-    *("prefill_attention_dp", "prefill_max_batched_tokens", "prefill_workers", "decode_workers"),
-    "host_cache",
-)
-_DEFAULTS = dict.fromkeys(_SEARCHED, "searched") | {
+_DEFAULTS = dict.fromkeys(SEARCHED, "searched") | {
     "input_tokens": "1,024",
     "output_tokens": "256",
     **flags.ASSUMED_SLOS,

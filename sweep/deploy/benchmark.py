@@ -20,8 +20,10 @@ from sweep.simulation.simulate import Simulation
 from sweep.simulation.workload import drawn_lengths
 
 SCRIPT, REQUESTS = "benchmark.sh", "requests.jsonl"
-FEWEST_REQUESTS, MOST_REQUESTS = 200, 20_000
-MOST_SECONDS = 1800
+MIN_REQUESTS, MAX_REQUESTS = 200, 20_000
+ROUNDS, MIN_ROUNDS = 10, 2
+"""The requests of each user."""
+MAX_SECONDS = 1800
 """Of a run at a steady rate."""
 SPREAD = 0.2
 """Of equal lengths in a closed loop, whose users would otherwise move in lockstep."""
@@ -106,10 +108,10 @@ def _load(point: Row, variables: Mapping[str, float], replicas: int) -> dict[str
     users, rate = point["users"], point["request_rate"]
     users = math.ceil(users if users > 0 else variables["concurrency"] * replicas)
     rate = rate if rate > 0 else variables["request_throughput"] * replicas
-    count = max(min(10 * users, MOST_REQUESTS), 2 * users, FEWEST_REQUESTS)
+    count = max(min(ROUNDS * users, MAX_REQUESTS), MIN_ROUNDS * users, MIN_REQUESTS)
     if point["arrivals"] == "closed" and not point["think_time"] > 0:
         return {"--max-concurrency": users, "--num-prompts": count}
-    count = min(count, math.ceil(rate * MOST_SECONDS))
+    count = min(count, math.ceil(rate * MAX_SECONDS))
     return {"--request-rate": f"{rate:.4g}", "--num-prompts": count}
 
 
@@ -132,7 +134,7 @@ def _equal(point: Row, context: int) -> dict[str, Any]:
 
 
 def _traced(columns: Columns) -> Listed:
-    simulation = Simulation(columns.scalar(), True, MOST_REQUESTS, busiest=True)
+    simulation = Simulation(columns.scalar(), traced=True, requests=MAX_REQUESTS, busiest=True)
     assert simulation.trace is not None
     rows, arrival = simulation.traced_requests()
     return Listed(

@@ -7,8 +7,9 @@ import numpy as np
 from sweep.execution import interpreter, points
 from sweep.execution.gather import predict_rows
 from sweep.formulas.traffic import lengths
-from sweep.grids.columns import Columns
-from sweep.grids.support import as_started, or_else, prefill_columns
+from sweep.grids.columns import Columns, or_else
+from sweep.grids.support import as_started, prefill_columns
+from sweep.inputs.models.spec import ModelSpec
 from sweep.inputs.parameters import MAX_COUNT
 
 AT_REST: dict[str, Any] = {
@@ -51,11 +52,16 @@ def served_context(columns: Columns) -> np.ndarray:
     return or_else(columns["max_context"], np.fmax(fitting, np.ceil(longest_request(columns))))
 
 
+def context_of(model: ModelSpec, max_context: float = np.nan) -> float:
+    """The longest request that a server accepts."""
+    return float(np.fmin(max_context, min(model.architecture.context, MAX_COUNT)))
+
+
 def _fitting_context(columns: Columns) -> np.ndarray:
     """The model's context, or safely less than what the cache holds."""
     models = columns.definitions.models
     names = np.broadcast_to(columns["model"], columns.shape)
-    high = np.array([min(models[name].architecture.context, MAX_COUNT) for name in names], float)
+    high = np.array([context_of(models[name]) for name in names])
     one = columns.replace(**AT_REST, output_tokens=1, max_context=np.nan, shared_prefix_tokens=0)
     one = one.replace(input_cv=0, output_cv=0, trace="")
     # The cache of a long request is a straight line in its length, but for windows at the start.

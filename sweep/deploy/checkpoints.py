@@ -43,7 +43,7 @@ def checkpoint(point: dict[str, Any], defined: Definitions) -> tuple[Checkpoint,
         if gpu.generation in WITHOUT_BF16 or point["weight_dtype"] == "fp16"
         else "bfloat16"
     )
-    kv_dtype = precision.kv_dtype if point["kv_dtype"] == "auto" else point["kv_dtype"]
+    kv_dtype = precision.cache_dtype(point["kv_dtype"])
     found = Checkpoint(
         name=name or MODEL,
         family=model.family,

@@ -63,6 +63,7 @@ def _server(service: Service, server: Server, name: str, devices: range) -> dict
     start = containers.start_of(process, _demanded)
     environment = start.environment | {"HF_TOKEN": "${HF_TOKEN:-}"}
     environment |= {name: _demanded(name) for name in DEMANDED if name in process.variables}
+    image = containers.image_of(service, server)
     volumes: list[Any] = [f"hub:{HUB_CACHE}"]
     if folder := containers.folder_of(server).replace("$", "$$"):
         volumes.append({"type": "bind", "source": folder, "target": folder, "read_only": True})
@@ -74,7 +75,7 @@ def _server(service: Service, server: Server, name: str, devices: range) -> dict
     if sees_all:
         environment[VISIBLE_DEVICES[server.gpu.maker]] = ",".join(map(str, devices))
     return {
-        **_container(containers.image_of(service, server), start, PORTS[server.role]),
+        **_container(image, start, PORTS[server.role]),
         "environment": environment,
         "volumes": volumes,
         "ipc": "host",

@@ -44,7 +44,7 @@ def server_pod(service: Service, name: str, server: Server) -> Manifest:
     """The only pod of a replica, or its leader."""
     process, first = _process(service, server), []
     if uses_mpi(service, server):
-        group, each = f"{name}-{server.role}", server.layout.gpus // server.hosts
+        group, each = f"{name}-{server.role}", server.gpus_per_host
         followers = [f"${{POD_NAME}}-{n}.{group}" for n in range(1, server.hosts)]
         process = process.filled(HOSTS=",".join(f"{h}:{each}" for h in ("localhost", *followers)))
         whole_names = {"OMPI_MCA_orte_keep_fqdn_hostnames": "true"}
@@ -118,12 +118,12 @@ def _gpu_pod(service: Service, server: Server, process: Process, first: list[str
     token = {"secretKeyRef": {"name": TOKEN_SECRET, "key": "token", "optional": True}}
     container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
     resource = f"{server.gpu.maker}.com/gpu"
-    container["resources"] = {"limits": {resource: str(server.layout.gpus // server.hosts)}}
+    container["resources"] = {"limits": {resource: str(server.gpus_per_host)}}
     if server.is_disaggregated or server.multi_host:  # RDMA pins memory.
         container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
 
     # vLLM keeps its host cache in shared memory.
-    offloaded = math.ceil(server.caching.host_bytes * server.layout.gpus / server.hosts / 2**30)
+    offloaded = math.ceil(server.caching.host_bytes * server.gpus_per_host / 2**30)
     shared = {"medium": "Memory", "sizeLimit": f"{_SHARED_GIB + offloaded}Gi"}
     if offloaded:
         container["resources"]["requests"] = {"memory": f"{offloaded}Gi"}

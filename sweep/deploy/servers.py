@@ -29,25 +29,26 @@ def servers(columns: Columns) -> list[list[Server]]:
     common = started.columns.replace(max_context=served_context(columns))
     derived = ("models_cache", "reuses_prefixes", "follows_cache")
     common = common.replace(**{name: getattr(common, name) for name in derived})
-    pools = [common.replace(max_batch_size=_chosen_cap(columns))]
+    pools = {"decode": common.replace(max_batch_size=_chosen_cap(columns))}
     if "disaggregated" in columns.traits:
         alone = {"serving": "continuous", "output_tokens": 1}
-        pools.append(common.replace(**prefill_columns(common), **alone))
-    sizes = [sizes_of(pool) for pool in pools]
+        pools["prefill"] = common.replace(**prefill_columns(common), **alone)
+    sizes = {name: sizes_of(pool) for name, pool in pools.items()}
 
     def of_point(place: int) -> list[Server]:
         asked = columns.row(place)
         # A stored result may be older than a rule.
         broken = [r for r in started.refusals if np.broadcast_to(r.where, columns.shape)[place]]
 
-        def server(role: str, pool: int) -> Server:
+        def server(role: str) -> Server:
+            pool = "prefill" if role == "prefill" else "decode"
             own = jax.tree.map(lambda size: float(size[place]), sizes[pool])
             found = _server(role, pools[pool].row(place), asked, own, columns.definitions)
             return replace(found, notes=(*map(str, broken), *found.notes))
 
         if asked["serving"] == "disaggregated":
-            return [server("prefill", 1), server("decode", 0)]
-        return [server("serve", 0)]
+            return [server("prefill"), server("decode")]
+        return [server("serve")]
 
     return [of_point(place) for place in range(columns.shape[0])]
 

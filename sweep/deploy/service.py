@@ -61,7 +61,7 @@ class Service:
 
     @property
     def router(self) -> Router:
-        """Its engine's."""
+        """The router that its engine provides."""
         return self.engine.router(self.pools[0].server)
 
     @property

@@ -4,7 +4,6 @@ from sweep.deploy import bash
 from sweep.deploy.service import (
     PORT_STEP,
     PORTS,
-    SIDE_PORTS,
     VISIBLE_DEVICES,
     Pool,
     Service,
@@ -46,7 +45,7 @@ def start_note(server: Server, count: int, copies: int = 1) -> str:
 
 
 def _notes(server: Server, process: Process) -> list[str]:
-    notes, each = list(server.notes), server.layout.gpus // server.hosts
+    notes, each = list(server.notes), server.gpus_per_host
     if "NODE_RANK" in process.variables:
         notes.append(
             f"Run this on each of its {server.hosts} hosts, with NODE_RANK from 0 and HEAD_HOST "
@@ -61,7 +60,7 @@ def _notes(server: Server, process: Process) -> list[str]:
 
 
 def _ports_of_replica(role: str, needed: list[str]) -> list[str]:
-    firsts = {"PORT": PORTS[role], "SIDE_PORT": SIDE_PORTS[role]}
+    firsts = ports(role)
     return [
         f"{name}=$(({firsts[name]} + {PORT_STEP} * replica))" for name in firsts if name in needed
     ]

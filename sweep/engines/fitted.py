@@ -26,8 +26,8 @@ def _keyed(keys: Any) -> BeforeValidator:
 
 def _complete(keys: tuple[str, ...]) -> AfterValidator:
     def check(table: dict[str, Any]) -> dict[str, Any]:
-        for key in set(keys) - table.keys():
-            raise InputError(f"{key} is missing. Copy it from a shipped profile.")
+        if missing := [key for key in keys if key not in table]:
+            raise InputError(f"{missing[0]} is missing. Copy it from a shipped profile.")
         return table
 
     return AfterValidator(check)

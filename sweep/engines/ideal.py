@@ -1,4 +1,4 @@
-"""The datasheet roofline: a bound that no real engine reaches. Its servers start as vLLM's."""
+"""The datasheet roofline, with no overheads. Its servers start as vLLM's."""
 
 from sweep.engines.spec import EngineSpec
 from sweep.engines.vllm import VLLM

@@ -102,7 +102,7 @@ class Profile(Record):
     pairings: dict[str, dict[str, ByConstant]] = {}  # for a generation and a family, run together
     setups: list[OwnSetup] = []  # for those that `calibrate` was given
     evidence: Evidence | None = None
-    # What release 6e35eeb had in place of `evidence`.
+    # Older profiles have these in place of `evidence`.
     error_bars: dict[str, ByMetric] = {}
     blocks: list[str] = []
 
@@ -110,6 +110,11 @@ class Profile(Record):
     def spec(self) -> EngineSpec:
         """What is known of its engine."""
         return engine_spec(self.engine)
+
+    @property
+    def general_limits(self) -> Limits:
+        """Those on any GPU that no other entry is for."""
+        return self.limits[-1]
 
     @property
     def basis(self) -> Evidence | None:

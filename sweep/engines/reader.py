@@ -24,7 +24,13 @@ _QUANTIZATIONS = {
     "gptq": "int4",
 }
 """Our dtype, by the first part that an engine's name of a quantisation contains."""
-_CACHE_DTYPES = {"auto": None, "bfloat16": "bf16", "bf16": "bf16", "float16": "fp16"}
+_CACHE_DTYPES = {
+    "auto": None,
+    "bfloat16": "bf16",
+    "bf16": "bf16",
+    "float16": "fp16",
+    "fp16": "fp16",
+}
 
 
 class Given:
@@ -68,7 +74,11 @@ class Given:
 
     def number(self, key: str) -> float | None:
         """It may be written as vLLM allows, such as 32k."""
-        if (value := self[key]) is None:
+        return self.as_number(key, self[key])
+
+    def as_number(self, key: str, value: Any) -> float | None:
+        """The same, of a value that stands somewhere in the table `key`."""
+        if value is None:
             return None
         if not (match := re.fullmatch(r"(-?\d*\.?\d+(?:e[-+]?\d+)?)([kmgKMG]?)", str(value))):
             raise self.fault(key, value, "a number")
@@ -122,7 +132,8 @@ class MetricNames(NamedTuple):
     cache_tokens: Callable[[dict[str, str], float, int], float]
     """Those of one attention rank, from a sample's labels and value and the number of samples."""
     labels: tuple[str, str] = ("", "")  # of that metric: `memory_utilization` and `kv_dtype`
-    accepted: tuple[str, ...] = ()  # a gauge of the tokens of a step, or accepted tokens and steps
+    accept_length: str = ""  # a gauge of the tokens of a step
+    accepted: tuple[str, str] | None = None  # or else counts of the accepted tokens, and of steps
 
 
 @dataclass(frozen=True)
@@ -154,7 +165,7 @@ def quantization_dtype(method: object) -> str | None:
 
 
 def kv_dtype(given: Given) -> str | None:
-    """Anything below 16 bits is taken as FP8."""
+    """Any other type is taken as FP8."""
     return _CACHE_DTYPES.get(given.text("kv_dtype") or "auto", "fp8")
 
 

@@ -9,7 +9,7 @@ from sweep.engines.trtllm import TRTLLM
 from sweep.engines.vllm import VLLM
 
 ENGINES = {spec.name: spec for spec in (VLLM, SGLANG, TRTLLM, IDEAL)}
-REAL_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.is_real)
+REAL_ENGINES = {name: spec for name, spec in ENGINES.items() if spec.is_real}
 
 
 def engine_spec(name: str) -> EngineSpec:
@@ -19,4 +19,6 @@ def engine_spec(name: str) -> EngineSpec:
 
 def engine_in(text: object) -> str | None:
     """The engine that a benchmark file's name of a back end or framework stands for."""
-    return next((name for name in REAL_ENGINES if ENGINES[name].marker in str(text).lower()), None)
+    return next(
+        (name for name, spec in REAL_ENGINES.items() if spec.marker in str(text).lower()), None
+    )

@@ -34,7 +34,7 @@ def _gateway(
     server: Server,
     program: tuple[str, ...],
     package: str,
-    split_flag: str,
+    disaggregated_flag: str,
     prefill: tuple[str, ...],
 ) -> Router:
     """SGLang's router and vLLM's, which is derived from it, take nearly the same flags."""
@@ -50,10 +50,10 @@ def _gateway(
     if server.caching.is_followed:  # A decode replica keeps no prefixes.
         start = (*start, "--prefill-policy", policy, "--decode-policy", "round_robin")
     return Router(
-        Process((*start, split_flag, Template("${PREFILL}"), Template("${DECODE}"))),
+        Process((*start, disaggregated_flag, Template("${PREFILL}"), Template("${DECODE}"))),
         {"prefill": ("--prefill", *prefill), "decode": ("--decode", URL)},
         package,
-        Process((*start, split_flag, *_DISCOVERY, *_SELECTORS)),
+        Process((*start, disaggregated_flag, *_DISCOVERY, *_SELECTORS)),
     )
 
 

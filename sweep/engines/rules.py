@@ -156,3 +156,13 @@ def sparse_mla_needs_hopper(source: str) -> Rule:
         source,
         lambda s: s.model_is(*SPARSE_MLA) & s.gpu_is_before("hopper"),
     )
+
+
+def no_mtp_for_minimax_m2(source: str) -> Rule:
+    """No engine loads its draft head."""
+    return ignores(
+        "draft_tokens",
+        "has no MTP for MiniMax-M2",
+        source,
+        lambda s: s.drafts & s.model_is("minimax_m2"),
+    )

@@ -121,6 +121,11 @@ class Server:
         return next(hosts for hosts in range(fewest, gpus + 1) if gpus % hosts == 0)
 
     @property
+    def gpus_per_host(self) -> int:
+        """Those that it takes on each of its hosts."""
+        return self.layout.gpus // self.hosts
+
+    @property
     def multi_host(self) -> bool:
         """Whether the replica spans several hosts."""
         return self.hosts > 1

@@ -100,7 +100,7 @@ def calibrated(columns: Columns) -> np.ndarray:
 def engine_caveats(name: str, profile: Profile, gpus: dict[str, GpuSpec]) -> Iterator[str]:
     """What to know of an engine on these GPUs."""
     if not profile.spec.is_real:
-        yield "The ideal engine is a datasheet roofline: a bound that no real engine reaches."
+        yield "The ideal engine is a datasheet roofline, without the overheads of any real one."
     elif strangers := [
         n for n, g in gpus.items() if profile.runs_on(g) and not profile.is_calibrated(g)
     ]:

@@ -10,6 +10,7 @@ So a bar is wide where the prediction leans on constants that few runs bear on.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,11 @@ SLOPES_EFFORT = 16
 """A point keeps about a hundred slopes, so its blocks are this many times smaller."""
 KIND = "uncertainty"
 """The label that numbers each point's entry of `ErrorBars`."""
+
+
+def interval(values: Any, errors: Any) -> list[Any]:
+    """Its two ends. They are the same factor from the prediction, so neither is negative."""
+    return [values / (1 + errors), values * (1 + errors)]
 
 
 @dataclass(frozen=True)
@@ -73,13 +79,13 @@ def error_bars(
 
     covariances = np.full((len(combinations), len(UNCERTAIN), len(UNCERTAIN)), np.nan, np.float32)
     noises, scales = np.full((2, len(combinations), len(METRICS)), np.nan, np.float32)
-    for kind, (engine, model, *gpus, split, is_measured) in enumerate(combinations):
+    for kind, (engine, model, *gpus, in_two_pools, is_measured) in enumerate(combinations):
         if basis := defined.engines[engine].basis:
             # Of two pools on unlike GPUs, the less certain one counts.
             pools = (of_pool(engine, model, gpu) for gpu in gpus)
             covariance, is_own = max(pools, key=lambda pool: np.trace(pool[0]))
             covariances[kind] = covariance * (1 if is_measured else basis.unmeasured**2)
-            mode, scale = MODES[int(split)], basis.own_scale if is_own else basis.scale
+            mode, scale = MODES[int(in_two_pools)], basis.own_scale if is_own else basis.scale
             noises[kind] = [basis.noise[mode][metric] for metric in METRICS]
             scales[kind] = [scale[mode][metric] for metric in METRICS]
     inputs = {

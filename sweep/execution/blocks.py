@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from sweep.execution import compiler, points
-from sweep.execution.kernel import CELL, COLUMN, ROW, SCALAR, Signature, interpreted, kernel
+from sweep.execution.kernel import CELL, COLUMN, KINDS, ROW, SCALAR, Signature, interpreted, kernel
 from sweep.execution.tiling import FLAT_UP_TO, Box, Tiling
 from sweep.grids.columns import Columns
 
@@ -127,7 +127,7 @@ class Blocks:
         self._signature = Signature(features, structure, outputs, kinds, rows, width)
         self._stacks = [
             _stacked(leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind == wanted)
-            for wanted in range(4)
+            for wanted in KINDS
         ]
         self._last_packs: dict[int, tuple[Box, np.ndarray]] = {}
 
@@ -141,7 +141,7 @@ class Blocks:
     def task(self, number: int) -> Task:
         """The inputs of one block."""
         box = self.boxes[number]
-        packs = [self._pack(kind, box) for kind in range(4)]
+        packs = [self._pack(kind, box) for kind in KINDS]
         return Task(
             self._signature,
             self.outputs,

@@ -29,6 +29,7 @@ _UNUSABLE = (OSError, ValueError, jax.errors.JaxRuntimeError)
 """An entry that cannot be read or written only costs the time to make it again."""
 _CACHED_SOURCES = (
     "formulas/**/*.py",
+    "execution/bins_first.py",
     "execution/compiler.py",
     "execution/kernel.py",
     "execution/primitives.py",

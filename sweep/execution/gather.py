@@ -16,10 +16,10 @@ from sweep.inputs.units import show
 from sweep.inputs.variables import VARIABLES, applicable
 
 
-def result_bytes(plan: Blocks) -> int:
-    """The size of a plan's variables."""
-    widths = (np.dtype(VARIABLES[name.partition(":")[0]].dtype).itemsize for name in plan.outputs)
-    return math.prod(plan.boxes.shape) * sum(widths)
+def result_bytes(blocks: Blocks) -> int:
+    """The size of the variables of all blocks."""
+    widths = (np.dtype(VARIABLES[name.partition(":")[0]].dtype).itemsize for name in blocks.outputs)
+    return math.prod(blocks.boxes.shape) * sum(widths)
 
 
 def free_memory() -> int:
@@ -29,29 +29,29 @@ def free_memory() -> int:
     return int(min(psutil.virtual_memory().available, int(text) if text.isdigit() else math.inf))
 
 
-def gather(plan: Blocks, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.ndarray]:
+def gather(blocks: Blocks, computed: Iterable[tuple[int, Block]]) -> dict[str, np.ndarray]:
     """Whole arrays by variable. They lie in memory in the order of the loops, and are viewed in
     the grid's, with `wrt` last."""
-    size, free = result_bytes(plan), free_memory()
+    size, free = result_bytes(blocks), free_memory()
     if size > 0.8 * free:
         raise InputError(
-            f"the result would take {show(size, 'bytes')} for {math.prod(plan.boxes.shape):,} "
+            f"the result would take {show(size, 'bytes')} for {math.prod(blocks.boxes.shape):,} "
             f"points, and {show(free, 'bytes')} of memory is free. Write it to a file with `out`, "
             "ask for fewer `outputs`, or give the grid to `pareto`, which stores nothing."
         )
-    order = plan.tiling.order
-    shape, back = [plan.boxes.shape[axis] for axis in order], np.argsort(order)
+    order = blocks.tiling.order
+    shape, back = [blocks.boxes.shape[axis] for axis in order], np.argsort(order)
     arrays: dict[str, np.ndarray] = {}
     parts: dict[str, np.ndarray] = {}
-    for variable in dict.fromkeys(name.partition(":")[0] for name in plan.outputs):
-        names = [name for name in plan.outputs if name.partition(":")[0] == variable]
+    for variable in dict.fromkeys(name.partition(":")[0] for name in blocks.outputs):
+        names = [name for name in blocks.outputs if name.partition(":")[0] == variable]
         stacked = np.empty([len(names), *shape], VARIABLES[variable].dtype).transpose(
             [*(back + 1), 0]
         )
         parts |= {name: stacked[..., position] for position, name in enumerate(names)}
         arrays[variable] = stacked if names != [variable] else parts[variable]
-    for number, block in blocks:
-        box = plan.boxes[number]
+    for number, block in computed:
+        box = blocks.boxes[number]
         for name, values in block.items():
             parts[name][box] = values
     return arrays
@@ -59,5 +59,5 @@ def gather(plan: Blocks, blocks: Iterable[tuple[int, Block]]) -> dict[str, np.nd
 
 def predict_rows(columns: Columns, variables: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
     """Some variables of some points, by default those that `run` would give."""
-    plan = Blocks(columns, flat_tiling(columns.shape), variables or applicable(columns.traits))
-    return gather(plan, stream(plan, range(len(plan.boxes))))
+    blocks = Blocks(columns, flat_tiling(columns.shape), variables or applicable(columns.traits))
+    return gather(blocks, stream(blocks, range(len(blocks.boxes))))

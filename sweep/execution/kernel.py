@@ -13,7 +13,7 @@ from sweep.formulas.fusion import together
 from sweep.formulas.point import predict
 from sweep.formulas.records import Features, Point
 
-SCALAR, ROW, COLUMN, CELL = range(4)
+SCALAR, ROW, COLUMN, CELL = KINDS = range(4)
 """What a leaf of the point varies over. The leaves of each kind travel as one stacked array."""
 
 

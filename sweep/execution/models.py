@@ -21,7 +21,7 @@ def _fill(kind: Any, source: object, **fields: Any) -> Numbers:
 def model_record(spec: ModelSpec, weight_dtype: str, kv_dtype: str) -> Numbers:
     """With None for each block that the model lacks, and for its drafts."""
     model, precision = spec.architecture, spec.precision(weight_dtype)
-    cache_width = CACHE_WIDTHS[precision.kv_dtype if kv_dtype == "auto" else kv_dtype]
+    cache_width = CACHE_WIDTHS[precision.cache_dtype(kv_dtype)]
     weights: dict[str, Any] = {name: Weights._make(w) for name, w in precision.weights.items()}
     kinds = model.kinds.items()
     dense = [(layer, count) for layer, count in kinds if layer.mlps]

@@ -24,8 +24,8 @@ from sweep.formulas.records import (
     TraceShape,
 )
 from sweep.formulas.step.pool import prefill_values
-from sweep.grids.columns import Columns, compact
-from sweep.grids.support import as_started, by_name, distinct, or_else
+from sweep.grids.columns import Columns, compact, or_else
+from sweep.grids.support import as_started, by_name, distinct
 from sweep.inputs.models.spec import ModelSpec
 from sweep.inputs.parameters import IF_UNSET, PARAMETERS
 from sweep.inputs.traffic.reuse import assumed_reuse

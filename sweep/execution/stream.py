@@ -1,4 +1,4 @@
-"""Compute a plan's blocks one after another, here or on a Dask cluster."""
+"""Compute blocks one after another, here or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,18 +17,20 @@ Reducer = Callable[[Box, Block], Any]
 
 
 def stream(
-    plan: Blocks, numbers: Sequence[int], client: Any = None, reduce: Reducer | None = None
+    blocks: Blocks, numbers: Sequence[int], client: Any = None, reduce: Reducer | None = None
 ) -> Iterator[tuple[int, Any]]:
     """Each block with its number, in any order. A cluster sends back `reduce` of it instead."""
-    blocks = _here(plan, numbers) if client is None else _on_cluster(plan, numbers, client, reduce)
-    return with_progress(blocks, len(numbers))
+    found = (
+        _here(blocks, numbers) if client is None else _on_cluster(blocks, numbers, client, reduce)
+    )
+    return with_progress(found, len(numbers))
 
 
-def _here(plan: Blocks, numbers: Iterable[int]) -> Iterator[tuple[int, Block]]:
+def _here(blocks: Blocks, numbers: Iterable[int]) -> Iterator[tuple[int, Block]]:
     """The next block is being computed while the caller handles this one."""
     running: list[tuple[int, Task, Any]] = []
     for number in numbers:
-        task = plan.task(number)
+        task = blocks.task(number)
         running.append((number, task, task.start()))
         if len(running) > 1:
             number, task, matrices = running.pop(0)
@@ -66,7 +68,7 @@ def connect(scheduler: Any) -> Iterator[Any]:
 
 
 def _on_cluster(
-    plan: Blocks, numbers: Iterable[int], client: Any, reduce: Reducer | None
+    blocks: Blocks, numbers: Iterable[int], client: Any, reduce: Reducer | None
 ) -> Iterator[tuple[int, Any]]:
     """A task carries its own inputs, so Dask can repeat it elsewhere when a worker dies."""
     from distributed import as_completed
@@ -78,7 +80,7 @@ def _on_cluster(
 
     def submit(count: int) -> None:
         for number in islice(waiting, count):
-            futures.add(client.submit(_work, number, plan.task(number), reduce, pure=False))
+            futures.add(client.submit(_work, number, blocks.task(number), reduce, pure=False))
 
     submit(window)
     for future in futures:

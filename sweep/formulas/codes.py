@@ -61,6 +61,10 @@ class Status(Code):
     )
 
 
+RUNNING = (Status.OK, Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET)
+"""Those of a point that starts and keeps up with its load."""
+
+
 class Bound(Code):
     """Each meaning completes "The load is bound by ..."."""
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sweep.formulas.arithmetic import is_set, smaller
+from sweep.formulas.arithmetic import TINY, is_set, smaller
 from sweep.formulas.codes import Bound
 from sweep.formulas.fusion import for_each
 from sweep.formulas.records import CLOSED, Engine, Features, Gpu, Machine, Point
@@ -148,7 +148,7 @@ def sensitivities(around: Expansion) -> Variables:
         values, tangents = jax.jvp(moved, (jnp.zeros(()),), (jnp.ones(()),))
         return {name: tangents[name] * (1 / values[name]) for name in values}
 
-    wanted = list(dict.fromkeys([*names, *["batch_size"] * around.is_solved]))
+    wanted = list(dict.fromkeys([*names, "batch_size"] if around.is_solved else names))
     if around.features.unroll and not around.is_solved:
         found = {name: along({name: jnp.ones(())}) for name in wanted}
     else:
@@ -171,4 +171,5 @@ def sensitivities(around: Expansion) -> Variables:
 
 
 def away_from_zero(slope: Array) -> Array:
-    return jnp.where(jnp.abs(slope) > 1e-12, slope, 1e-12)
+    """A slope that is safe to divide by."""
+    return jnp.where(jnp.abs(slope) > TINY, slope, TINY)

@@ -1,1 +1,1 @@
-"""Grids and tables of points, with names resolved and defaults filled in. Imports no JAX."""
+"""Grids and tables of points, with names resolved and defaults filled in."""

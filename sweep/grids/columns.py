@@ -13,7 +13,14 @@ import numpy as np
 from sweep.engines.profile import Profile
 from sweep.grids.definitions import NAMED, Definitions
 from sweep.inputs.errors import Faults, InputError, listing, place, warn
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, LENGTHS, OFFLOADS, PARAMETERS, REQUIRED
+from sweep.inputs.parameters import (
+    DISAGGREGATED_ONLY,
+    FLEET,
+    LENGTHS,
+    OFFLOADS,
+    PARAMETERS,
+    REQUIRED,
+)
 from sweep.inputs.traffic.slos import SLO_KEYS
 from sweep.inputs.traffic.traces import Trace
 from sweep.inputs.units import show
@@ -27,6 +34,11 @@ def blank(name: str) -> Any:
 def is_set(column: np.ndarray) -> np.ndarray:
     """Where a column has a value."""
     return np.asarray(column != "") if column.dtype == object else ~np.isnan(column)
+
+
+def or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`own` where it is set."""
+    return np.where(is_set(own), own, other)
 
 
 def as_column(name: str, values: object) -> np.ndarray:
@@ -44,7 +56,7 @@ def coordinate(name: str, values: np.ndarray) -> np.ndarray:
         return values.astype(str)
     if parameter.word and not present.any():
         return np.full(values.shape, parameter.word)
-    if parameter.kind == "switch":
+    if parameter.kind == "switch" and present.all():
         return values.astype(bool)
     whole = parameter.unit in ("count", "tokens") and bool((values == np.rint(values)).all())
     return values.astype(np.int64) if whole else values
@@ -77,6 +89,10 @@ class Columns:
     def with_engines(self, profiles: dict[str, Profile]) -> "Columns":
         """The same points, with some engines' names standing for other profiles."""
         return replace(self, definitions=self.definitions.with_engines(profiles))
+
+    def repeated(self, count: int = 1) -> "Columns":
+        """A list that has the first point so many times."""
+        return self.listing(np.zeros(count, int))
 
     def listing(self, places: np.ndarray) -> "Columns":
         """Some points as a list, by their places in the flattened shape."""
@@ -154,7 +170,7 @@ class Columns:
         """The keys of `variables.NEEDS` that hold."""
         traits = {
             "search": not is_set(self["batch_size"]).all(),
-            "fleet": any(map(self.uses, ("request_rate", "users", "replicas", "gpu_budget"))),
+            "fleet": any(map(self.uses, FLEET)),
             "load": self.uses("request_rate") or self.uses("users"),
             "sized": not self.uses("replicas"),
             "disaggregated": "disaggregated" in self.names("serving"),
@@ -318,9 +334,10 @@ def _check_offload(columns: Columns) -> None:
     if offloads and not columns.models_cache.any():
         warn(
             f"{offloads[0]} changes no prediction here: it needs prefix_reuse, or a trace with "
-            "sessions or block ids, and no prefix_hit_rate."
+            "sessions or block ids, and no prefix_hit_rate. A trace that counts its cached tokens "
+            "gives that rate, unless you give prefix_reuse."
         )
-    gpus = np.where(is_set(columns["prefill_gpu"]), columns["prefill_gpu"], columns["gpu"])
+    gpus = or_else(columns["prefill_gpu"], columns["gpu"])
     for name in sorted(set(gpus.flat)) if "host_cache" in offloads else ():
         most = float(np.nanmax(np.where(gpus == name, columns["host_cache"], 0)))
         if remark := columns.definitions.gpus[name].host_remark(name, most):
@@ -358,10 +375,10 @@ def _check_traffic(columns: Columns) -> None:
 
 
 def _check_pools(columns: Columns) -> None:
-    split_only = [name for name in DISAGGREGATED_ONLY if columns.uses(name)]
-    if split_only and "disaggregated" not in columns.traits:
+    of_pools = [name for name in DISAGGREGATED_ONLY if columns.uses(name)]
+    if of_pools and "disaggregated" not in columns.traits:
         raise InputError(
-            f'{split_only[0]}: it applies to serving = "disaggregated" alone. '
+            f'{of_pools[0]}: it applies to serving = "disaggregated" alone. '
             "Set that, or leave it out."
         )
     prefill, decode = is_set(columns["prefill_workers"]), is_set(columns["decode_workers"])

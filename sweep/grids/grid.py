@@ -80,9 +80,8 @@ class Grid:
             for name in settings:
                 table.pop(name, None)
         # A trace and lengths take each other's place.
-        replaced = (
-            LENGTHS if "trace" in settings else ("trace",) * (set(LENGTHS[:2]) <= set(settings))
-        )
+        gives_lengths = {"input_tokens", "output_tokens"} <= settings.keys()
+        replaced = LENGTHS if "trace" in settings else ("trace",) if gives_lengths else ()
         for table in (self.values, *self.workloads.values()):
             for name in replaced:
                 table.pop(name, None)
@@ -114,7 +113,7 @@ class Grid:
             )
 
     @property
-    def is_split(self) -> bool:
+    def is_disaggregated(self) -> bool:
         """Whether any point has a prefill pool."""
         chosen = [self.workloads[name] for name in np.ravel(self.values.get("workload", []))]
         servings = [table.get("serving") for table in (self.values, self.listed, *chosen)]
@@ -122,7 +121,7 @@ class Grid:
 
     def forget_prefill_pool(self, keep: Container[str] = ()) -> None:
         """Drop what was said of a prefill pool, once the grid is narrowed to points without one."""
-        if not self.is_split:
+        if not self.is_disaggregated:
             self.values = {
                 n: v for n, v in self.values.items() if n not in DISAGGREGATED_ONLY or n in keep
             }
@@ -181,6 +180,7 @@ class Grid:
             raise InputError("the grid has no [workloads] to pick from. Define them first.")
         wanted = read_values(PARAMETERS["model"], given)
         names = [choose(name, self.workloads, "workload") for name in wanted.flat]
+        check_distinct(np.array(names, dtype=object))
         self.values["workload"] = np.array(names, dtype=object).reshape(wanted.shape)
 
     @property
@@ -385,6 +385,11 @@ def one_point(grid: Grid, job: str) -> Grid:
     """A grid of one point, without dimensions."""
     if swept := [name for name, size in grid.sizes.items() if size > 1]:
         first = swept[0]
+        if first == DEPLOYMENT:
+            raise InputError(
+                f"{job} takes one point, and this plan has {grid.sizes[first]} deployments. "
+                "`sweep open FILE` describes one; in Python, pick it with .isel(deployment=0)."
+            )
         flag = (
             f"architecture {first}="
             if first in grid.architecture
@@ -393,4 +398,5 @@ def one_point(grid: Grid, job: str) -> Grid:
         raise InputError(
             f"{listing(swept)}: {job} takes one point. Give each one value, as in --{flag}VALUE."
         )
-    return grid.variant({name: grid.values[name].reshape(()) for name in grid.sizes})
+    axes = {name: values for name, values in (grid.values | grid.listed).items() if values.ndim}
+    return grid.variant({name: values.reshape(()) for name, values in axes.items()})

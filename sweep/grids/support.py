@@ -11,7 +11,7 @@ import pandas as pd
 from sweep.engines.rules import WITHOUT_BF16, Rule, Setup
 from sweep.engines.spec import EngineSpec
 from sweep.formulas.step.pool import prefill_values
-from sweep.grids.columns import Columns, compact, is_set
+from sweep.grids.columns import Columns, compact, is_set, or_else
 from sweep.inputs.models.spec import ModelSpec
 
 SHAPE = "This shape"
@@ -89,20 +89,15 @@ def prefill_columns(columns: Columns) -> dict[str, np.ndarray]:
     return prefill_values(columns.values, or_else)
 
 
-def or_else(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """`own` where it is set."""
-    return np.where(is_set(own), own, other)
-
-
 def _pools(columns: Columns) -> list[Setup]:
     """The pool that decodes, and the prefill pool if any point has one."""
-    split = compact(columns["serving"] == "disaggregated")
-    never = np.zeros((1,) * split.ndim, bool)
-    decode = _setup(columns, exists=~never, prefills=never, decodes=split)
-    if not split.any():
+    disaggregated = compact(columns["serving"] == "disaggregated")
+    never = np.zeros((1,) * disaggregated.ndim, bool)
+    decode = _setup(columns, exists=~never, prefills=never, decodes=disaggregated)
+    if not disaggregated.any():
         return [decode]
     own = columns.replace(**prefill_columns(columns))
-    prefill = _setup(own, exists=split, prefills=split, decodes=never)
+    prefill = _setup(own, exists=disaggregated, prefills=disaggregated, decodes=never)
     return [replace(decode, other=prefill), replace(prefill, other=decode)]
 
 
@@ -188,7 +183,7 @@ def _of_weights(model: ModelSpec, dtype: str, cache: str) -> dict[str, Any]:
         "dtype": precision.main.dtype,
         "block_fp8": precision.main.block > 0,
         "quantizer": "" if precision.converted else model.quantizer,
-        "fp8_cache": (precision.kv_dtype if cache == "auto" else cache) == "fp8",
+        "fp8_cache": precision.cache_dtype(cache) == "fp8",
     }
 
 

@@ -15,7 +15,7 @@ from sweep.grids.row_shapes import key_columns, row_sizes, shape_columns
 from sweep.grids.shapes import check_shapes
 from sweep.inputs.errors import InputError, find, place, quote
 from sweep.inputs.files import PathLike, as_path
-from sweep.inputs.parameters import LENGTHS, PARAMETERS, REQUIRED
+from sweep.inputs.parameters import FLEET, LENGTHS, PARAMETERS, REQUIRED
 from sweep.inputs.sheets import BLANKS, find_header, read_rows, sheet_text, split_unit
 from sweep.inputs.units import AS_TYPED, decimal_mark, plain_number
 from sweep.inputs.variables import STATUS, VARIABLES
@@ -26,6 +26,8 @@ MEASURED: tuple[str, ...] = ("measured_ttft", "measured_tpot", "measured_through
 MEASURED += ("measured_energy_per_token", "measured_ttft_p99", "measured_tpot_p99")
 KNOWN = (*PARAMETERS, *MEASURED, "exclude")
 NUMERIC = (*(name for name, parameter in PARAMETERS.items() if not parameter.is_text), *MEASURED)
+TYPO = 0.86
+"""A column's name that is so like a known one is taken for a slip."""
 _LOOKS_MEANT = re.compile(
     r"(?i)engine_version|(predicted|error)_.*|measured_.*_(p[\d._]+|median|mean|std|min|max)"
 )
@@ -72,16 +74,13 @@ def _header(names: list[Any]) -> list[Any]:
     for name in header:
         if header.count(name) > 1:
             raise InputError(f"the column {quote(name)} is there twice. Remove one.")
-        if (
-            name not in KNOWN
-            and not find(name, VARIABLES)
-            and not _LOOKS_MEANT.fullmatch(str(name))
-        ):
-            for nearest in difflib.get_close_matches(str(name).lower(), KNOWN, 1, 0.86):
-                raise InputError(
-                    f'no column is named {quote(name)}. Did you mean "{nearest}"? If it is your '
-                    "own, give it a less similar name."
-                )
+        if name in KNOWN or find(name, VARIABLES) or _LOOKS_MEANT.fullmatch(str(name)):
+            continue
+        if nearest := difflib.get_close_matches(str(name).lower(), KNOWN, 1, TYPO):
+            raise InputError(
+                f'no column is named {quote(name)}. Did you mean "{nearest[0]}"? If it is your '
+                "own, give it a less similar name."
+            )
     return header
 
 
@@ -134,7 +133,7 @@ def _cells(name: str, cells: dict[int, str], unit: str, mark: str) -> list[Any]:
     for line, cell in cells.items():
         if cell in read:
             continue
-        if cell.lower() in BLANKS[: None if name in KNOWN else 1]:
+        if not cell or (name in KNOWN and cell.lower() in BLANKS):
             read[cell] = None
         elif name not in NUMERIC:
             read[cell] = cell
@@ -210,8 +209,10 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
     common = Grid()
     common.definitions.folder = Path(frame.attrs.get("folder", "."))
     common.update(parameters)
-    for name in common.sizes:
-        raise InputError(f"{name}: with a table it takes one value. Put several in its rows.")
+    if common.workloads:
+        raise InputError("workloads: a table takes none. Put their values in its rows.")
+    if swept := list(common.sizes):
+        raise InputError(f"{swept[0]}: with a table it takes one value. Put several in its rows.")
     given = {name: values.reshape(1) for name, values in common.values.items()}
     own = PARAMETERS.keys() - common.values.keys()
     if _has_sized_fleets(frame):
@@ -228,7 +229,7 @@ def table_columns(frame: pd.DataFrame, parameters: Mapping[str, Any]) -> tuple[C
                         blank(name) if is_empty(cell) else read_one(name, cell, common.definitions)
                     )
         given[name] = as_column(name, [read[key] for key in keys])
-    has_other_load = common.values.keys() & {"request_rate", "users", "replicas", "gpu_budget"}
+    has_other_load = common.values.keys() & set(FLEET)
     if is_plan and _has_sized_fleets(frame) and not has_other_load:
         given["replicas"] = _planned_fleets(frame, given)
 

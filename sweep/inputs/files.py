@@ -1,6 +1,7 @@
 """Read text files as people save them, within fixed limits."""
 
 import bz2
+import codecs
 import gzip
 import json
 import lzma
@@ -48,9 +49,9 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: cannot be read ({cause or error}). {cure}") from None
 
 
-def _read_bytes(path: Path, most: int) -> bytes:
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
     with opened(path) as file:
-        return file.read(most)
+        return file.read(max_bytes)
 
 
 def _decode(raw: bytes, path: Path) -> tuple[str, str]:
@@ -62,13 +63,14 @@ def _decode(raw: bytes, path: Path) -> tuple[str, str]:
     return text.replace("\r\n", "\n").replace("\r", "\n"), decoded.original_encoding or "utf-8"
 
 
-def read_text(path: Path, most: int = MAX_DATA_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_DATA_BYTES) -> str:
     """The text of a file, with plain line ends."""
-    raw = _read_bytes(path, most + 1)
-    if len(raw) > most:
+    raw = _read_bytes(path, max_bytes + 1)
+    if len(raw) > max_bytes:
+        size = max(path.stat().st_size, max_bytes)
         raise InputError(
-            f"{path}: too large: {max(path.stat().st_size, most) / 2**20:,.0f} MiB, over the limit "
-            f"of {most // 2**20} MiB. Check that it is the right file; write long lists as ranges."
+            f"{path}: too large: {size / 2**20:,.0f} MiB, over the limit of {max_bytes // 2**20} "
+            "MiB. Check that it is the right file; write long lists as ranges."
         )
     return _decode(raw, path)[0]
 
@@ -77,6 +79,8 @@ def read_head(file: IO[bytes], path: Path) -> tuple[str, str]:
     """The start of a file of any size, and its encoding. The file is left at its start."""
     head = file.read(2**16)
     file.seek(0)
+    with suppress(UnicodeDecodeError):  # Drop a last character of UTF-8 that was cut in two.
+        head = codecs.getincrementaldecoder("utf-8")().decode(head).encode()
     return _decode(head, path)
 
 

@@ -257,10 +257,14 @@ DIFFERENTIABLE = (
     *("price", "prefix_hit_rate", "acceptance_rate"),
 )
 SCALES = ("compute_scale", "bandwidth_scale", "capacity_scale", "link_scale")
+ROOM_FOR_ALL = 1e6
+"""The `capacity_scale` at which memory limits nothing."""
 DISAGGREGATED_ONLY = (
     *(name for name in PARAMETERS if name.startswith("prefill_")),
     *("decode_workers", "kv_transfer_bandwidth"),
 )
+FLEET = ("request_rate", "users", "replicas", "gpu_budget")
+"""Each of these asks for a fleet."""
 OFFLOADS = ("host_cache", "disk_cache")
 IF_UNSET = dict.fromkeys(("think_time", "prefix_reuse", *OFFLOADS), 0.0)
 IF_UNSET["disk_bandwidth"] = 3e9

@@ -85,10 +85,8 @@ def _read_number(parameter: Parameter, given: object) -> float:
     has_unit = False
     if isinstance(given, str):
         word = given.strip().casefold()
-        if (parameter.word and word == parameter.word) or (word, parameter.default) == (
-            "inf",
-            math.inf,
-        ):
+        is_unlimited = word == "inf" and parameter.default == math.inf
+        if is_unlimited or (parameter.word and word == parameter.word):
             return float(parameter.default)  # type: ignore[arg-type]
         text = word.removeprefix("p") if parameter.unit == "percent" else given
         if parameter.word and text.strip()[:1].isalpha():
@@ -129,16 +127,16 @@ def _implausible(parameter: Parameter, value: float) -> str:
 
 
 def _check_length(parameter: Parameter, given: Any) -> None:
-    length = len(given[: MAX_VALUES * 1000])
+    length = len(given[: MAX_VALUES * 1000])  # That of a huge `range` would overflow.
     if length == 0:
         raise InputError("the list is empty. Give at least one value, or leave it out.")
     _check_count(length, MAX_NAMES if parameter.is_text else MAX_VALUES)
 
 
-def _check_count(count: float, most: int = MAX_VALUES) -> None:
-    if count > most:
+def _check_count(count: float, max_count: int = MAX_VALUES) -> None:
+    if count > max_count:
         raise InputError(
-            f"{count:,.0f} values are more than the {most:,} that one axis may have. "
+            f"{count:,.0f} values are more than the {max_count:,} that one axis may have. "
             "Use a coarser step, or split the sweep."
         )
 
@@ -165,7 +163,13 @@ def _read_range(parameter: Parameter, given: dict[str, object], fractional: bool
         values = (np.geomspace if log else np.linspace)(start, stop, int(count))
     else:
         kind = Parameter(
-            "step", "", "number", parameter.unit, low=1e-300, plausible=parameter.plausible
+            "step",
+            "",
+            "number",
+            parameter.unit,
+            low=1e-300,
+            high=parameter.high if parameter.unit == "share" else math.inf,
+            plausible=parameter.plausible,
         )
         step = _part(kind, spec, "step")
         if stop < start:

@@ -75,7 +75,7 @@ _TABLE = (
     Variable(
         "utilization",
         "1",
-        "Load over the most that the fleet can carry within its limits",
+        "Load over the most that the fleet can carry within its SLOs",
         ("load",),
         on_request=True,
     ),

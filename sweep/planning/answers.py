@@ -8,12 +8,12 @@ import pandas as pd
 from sweep.grids.columns import Columns
 from sweep.inputs.units import show_number
 from sweep.planning.space import Case
-from sweep.results.selection import in_words
+from sweep.results.labels import in_words
 
 
 @dataclass(frozen=True)
 class Answer:
-    """That for one combination of conditions."""
+    """The deployments and the advice for one combination of conditions."""
 
     case: Case
     table: pd.DataFrame  # its deployments, best first

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,25 +12,7 @@ from sweep.grids.grid import Grid
 from sweep.inputs.errors import warn
 from sweep.inputs.gpus import GPUS_IN_A_HOST as HOST
 from sweep.inputs.gpus import GpuSpec
-
-
-class Layout(NamedTuple):
-    """How a replica is spread over its GPUs."""
-
-    tp: int
-    pp: int
-    expert_parallel: int
-    attention_dp: int
-
-
-LAYOUT = Layout._fields
-SWITCHES = ("context_parallel", "expert_balancing", "batch_overlap")
-PREFILL = tuple(f"prefill_{name}" for name in (*LAYOUT, "max_batched_tokens"))
-WORKERS = ("prefill_workers", "decode_workers")
-SEARCHED = (
-    *("gpu", "engine", "serving", *LAYOUT, *SWITCHES),
-    *("max_batched_tokens", "draft_tokens", *PREFILL, *WORKERS, "host_cache"),
-)
+from sweep.planning.searched import LAYOUT, SEARCHED, SWITCHES, Layout
 
 WIDE = (16, 24, 32, 48, 64, 72, 96, 144)
 """Widths beyond a host, for experts alone: whole hosts, or whole trays of a rack."""
@@ -64,7 +46,7 @@ class Options:
         """Pairs of GPU and engine. A GPU that was not named must be priced, and unless the plan
         explores, calibrated."""
         defined, pairs = self.definitions, []
-        engines = [defined.name("engine", name) for name in self.of("engine", REAL_ENGINES)]
+        engines = [defined.name("engine", name) for name in self.of("engine", list(REAL_ENGINES))]
         for name, engine in product(self.of("gpu", defined.gpus), engines):
             gpu, profile = defined.gpus[name], defined.engines[engine]
             calibrated = profile.is_calibrated(gpu) or not profile.generations
@@ -84,8 +66,8 @@ class Options:
         return pairs
 
     def offload(self, gpu: str) -> float:
-        """`most_offload`, by the GPU's name."""
-        return most_offload(self.definitions.gpus[gpu])
+        """`max_offload`, by the GPU's name."""
+        return max_offload(self.definitions.gpus[gpu])
 
     def with_offload(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Each row without offload and, if its prefix cache is modelled, with all there can be."""
@@ -129,7 +111,9 @@ class Options:
         if name not in self.given:
             # Some engines divide the figure among the attention ranks.
             engines = self.definitions.engines
-            divides = {n: bool(profile.limits[-1].shares_budget) for n, profile in engines.items()}
+            divides = {
+                n: bool(profile.general_limits.shares_budget) for n, profile in engines.items()
+            }
             divided = rows["engine"].map(divides).astype(bool) & (rows["attention_dp"] > 0)
             rows["max_batched_tokens"] *= rows["tp"].where(divided, 1)
         return rows
@@ -144,7 +128,7 @@ class Options:
         return self.with_offload(rows)
 
 
-def most_offload(gpu: GpuSpec) -> float:
+def max_offload(gpu: GpuSpec) -> float:
     """The most `host_cache` to try, in whole gigabytes; NaN if the GPU's host is not known."""
     return float(np.floor(HOST_SHARE * gpu.host_memory / 1e9) * 1e9)
 

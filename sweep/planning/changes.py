@@ -19,6 +19,8 @@ Change = dict[str, Any]
 """Values of parameters."""
 
 QUALITY = "Check the model's quality first."
+MUCH_SMALLER = 0.75
+"""A type is worth naming if its weights take less than this share of the present bytes."""
 _OWN_4_BIT = {"nvidia": "nvfp4", "amd": "mxfp4"}
 
 
@@ -58,11 +60,13 @@ def smaller_weights(point: Columns, listed: Container[str] = ()) -> list[Change]
         return []
     gpu = point.definitions.gpus[point.row()["gpu"]]
     four_bit = _OWN_4_BIT.get(gpu.maker, "int4") if "fp4" in gpu.flops else "int4"
-    width = FORMATS[wording.precision(point)[0]].width
-    return [{"weight_dtype": t} for t in ("fp8", four_bit) if FORMATS[t].width < 0.75 * width]
+    weight_dtype, _ = wording.precision(point)
+    width = MUCH_SMALLER * FORMATS[weight_dtype].width
+    return [{"weight_dtype": t} for t in ("fp8", four_bit) if FORMATS[t].width < width]
 
 
 def smaller_cache(point: Columns, listed: Container[str] = ()) -> list[Change]:
     """FP8, if that is less."""
-    is_wide = CACHE_WIDTHS[wording.precision(point)[1]] > 1
+    _, kv_dtype = wording.precision(point)
+    is_wide = CACHE_WIDTHS[kv_dtype] > 1
     return [{"kv_dtype": "fp8"}] if is_wide and "kv_dtype" not in listed else []

@@ -20,7 +20,7 @@ TRIALS, TRACED_TRIALS, TRACED_REQUESTS = 16, 200, 1_500_000
 SIMULATED = ("verdict", "confirmed", "simulated_ttft", "simulated_tpot", "needed_room")
 """The columns that a simulation fills."""
 STRIDES = 200
-"""Of many sizes of fleet, the first step takes this share."""
+"""Of many sizes of fleet, the first step skips one in so many."""
 TIED = 1 - 1e-4
 """Scores are rounded, which must not give a fleet of the same cost another replica."""
 
@@ -42,7 +42,7 @@ class Confirmation:
         rows = self._predicted.assign(unrounded=unrounded_score(self._predicted))
         # The formulas know nothing of a trace's bursts, which fill any fleet.
         keys = ["unrounded"] if self._case.is_traced else ["score", "unrounded"]
-        passed, best, most = [self._predicted.iloc[:0]], math.inf, self._most_trials()
+        passed, best, most = [self._predicted.iloc[:0]], math.inf, self._max_trials()
         for number, score in rows.sort_values(keys, kind="stable")["score"].items():
             if self._trials >= most:
                 break
@@ -51,7 +51,7 @@ class Confirmation:
                 best = found["score"].item()
         return pd.concat(passed)
 
-    def _most_trials(self) -> float:
+    def _max_trials(self) -> float:
         if not self._case.is_traced:
             return TRIALS
         columns = self._space.columns(self._predicted.iloc[:1])

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.formulas.codes import Status
+from sweep.formulas.codes import RUNNING, Status
 from sweep.inputs.traffic.slos import SLO_KEYS
 from sweep.planning import wording
 from sweep.planning.changes import QUALITY, Change, outcomes, smaller_cache, smaller_weights
 from sweep.planning.obstacles import fitting_spread
 from sweep.planning.space import Case, Space
-from sweep.results.selection import label
+from sweep.results.labels import label
 
 LOOSER = (1, 1.1, 1.25, 1.5, 2, 3, 5, 10)
 """The factors on an SLO that are tried."""
@@ -21,7 +21,7 @@ LATE = (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED)
 
 def cures(space: Space, case: Case, tried: pd.DataFrame) -> str:
     """In words, from the rows that were tried."""
-    running = tried[tried["status"].isin([Status.OK, Status.OVER_BUDGET, *LATE])]
+    running = tried[tried["status"].isin(RUNNING)]
     nearest = _nearest(space, running) if len(running) else tried[:1]
     point = space.columns(nearest) if len(nearest) else case.stand_in
     offers = _first_that_works(space, case, fitting_spread(point))

@@ -9,10 +9,10 @@ from sweep.evidence.draws import overestimates
 from sweep.evidence.error_bars import ERRORS
 from sweep.evidence.slopes import SLOPES, with_slopes
 from sweep.formulas.codes import Status
-from sweep.planning.candidates import SEARCHED, WORKERS
 from sweep.planning.confirmation import SIMULATED, Confirmation
 from sweep.planning.fleets import at_load, fleets_if_wrong, with_needs
 from sweep.planning.odds import Odds
+from sweep.planning.searched import SEARCHED, WORKERS
 from sweep.planning.space import Space
 from sweep.results.ranking import complexity, ranked
 
@@ -103,12 +103,13 @@ def _with_simulated_lead(
         if (untried := leaders[leaders["verdict"] == ""]).empty:
             break
         rows = _after_simulating(space, confirmation, rows, untried[:1])
+    trials_ran_out = not untried.empty
     if (rows["verdict"] == "").all():  # Every finalist failed, so any that passes will do.
         rows = confirmation.cheapest()
         rows = _assessed(space, rows) if len(rows) else rows
     if case.is_traced or rows.empty:
         return _as_simulated(space, rows[rows["verdict"] != ""])
-    while len(untried) and (first := _odds(space, rows).leaders(1))["verdict"].item() == "":
+    while trials_ran_out and (first := _odds(space, rows).leaders(1))["verdict"].item() == "":
         rows = rows[~_untried_like(rows, first)]
     return rows
 

@@ -31,13 +31,13 @@ def with_needs(space: Space, rows: pd.DataFrame) -> pd.DataFrame:
     needed = rows["utilization"] * np.fmin(decoders, prefills / ratio)
     prices = np.array(space.prices(rows))
     prices = np.where(np.isnan(prices).any(axis=0), UNPRICED, prices)
-    decode_gpus, prefill_gpus = _replica_gpus(rows)
+    (decode_gpus, prefill_gpus), (decode_price, prefill_price) = _replica_gpus(rows), prices
     return rows.assign(
         prefill_replicas=prefills,
         decoders_needed=needed,
         prefills_needed=needed * ratio,
-        decoder_score=prices[0] * decode_gpus,
-        prefill_score=prices[1] * prefill_gpus,
+        decoder_score=decode_price * decode_gpus,
+        prefill_score=prefill_price * prefill_gpus,
     )
 
 
@@ -111,8 +111,10 @@ def grown(space: Space, rows: pd.DataFrame, growth: np.ndarray) -> pd.DataFrame:
     )
     if space.fixes_workers:
         return rows
-    split = rows["serving"] == "disaggregated"
-    return rows.assign(decode_workers=decoders.where(split), prefill_workers=prefills.where(split))
+    disaggregated = rows["serving"] == "disaggregated"
+    return rows.assign(
+        decode_workers=decoders.where(disaggregated), prefill_workers=prefills.where(disaggregated)
+    )
 
 
 def with_more_room(space: Space, row: pd.DataFrame) -> pd.DataFrame:

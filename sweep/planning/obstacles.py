@@ -10,7 +10,7 @@ from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns
 from sweep.grids.support import SHAPE, as_started
 from sweep.planning.space import Space
-from sweep.results.selection import label
+from sweep.results.labels import label
 
 CV_STEP = 0.05
 
@@ -81,6 +81,6 @@ def fitting_spread(columns: Columns) -> list[dict[str, Any]]:
     spreads = np.arange(1, int(point["input_cv"] / CV_STEP + 1e-9) + 1) * CV_STEP
     if point["trace"] or not len(spreads) or longest_request(columns)[0] <= context:
         return []
-    tried = columns.listing(np.zeros(len(spreads), int)).replace(input_cv=spreads)
+    tried = columns.repeated(len(spreads)).replace(input_cv=spreads)
     fitting = spreads[longest_request(tried) <= context]
     return [{"input_cv": round(float(spread), 2)} for spread in fitting[-1:]]

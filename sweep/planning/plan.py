@@ -8,6 +8,7 @@ import pandas as pd
 
 from sweep.deploy.folder import TARGETS, LaunchFolder
 from sweep.execution.progress import announced
+from sweep.formulas.codes import Status
 from sweep.grids.grid import merged_grid
 from sweep.inputs.errors import InputError, choose, place, warn
 from sweep.inputs.files import PathLike, as_path
@@ -16,7 +17,6 @@ from sweep.inputs.parameters import Parameter
 from sweep.inputs.values import read_value
 from sweep.planning import saved
 from sweep.planning.answers import Answer, Plan
-from sweep.planning.candidates import SEARCHED
 from sweep.planning.cures import cures
 from sweep.planning.decision import Decision, decide
 from sweep.planning.defaults import with_defaults
@@ -24,6 +24,7 @@ from sweep.planning.obstacles import obstacle
 from sweep.planning.remarks import remarks
 from sweep.planning.savings import offload, savings
 from sweep.planning.search import Searched, search
+from sweep.planning.searched import SEARCHED
 from sweep.planning.space import Case, Space
 from sweep.planning.tables import as_table
 from sweep.results.export import cells_of, form_of, table_text
@@ -110,7 +111,7 @@ def make_plan(
         with replacing(out) as scratch:
             scratch.write_text(text, encoding="utf-8")
         planned.written.append(out)
-    elif out and (len(planned.table) or (searched.tried["status"] != 0).any()):
+    elif out and (len(planned.table) or (searched.tried["status"] != Status.OK).any()):
         saved.save(space, searched.tried, decisions, out)
         planned.written.append(out)
     if folder:

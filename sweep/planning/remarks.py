@@ -20,7 +20,7 @@ WORTH_A_WORD, MUCH = 0.03, 0.15
 """The shares that a more complex and an extrapolated deployment must save to be mentioned."""
 CLOSE = 0.25
 """A rival with this chance to be the cheaper makes a close call."""
-PRICE_STEPS = 200
+PRICE_STEPS = FLEET_STEPS = 200
 
 
 def remarks(space: Space, decision: Decision) -> list[str]:
@@ -106,8 +106,8 @@ def _load_to_win(space: Space, row: pd.DataFrame, score: float) -> str:
     if "decoders_needed" not in row:
         return f"{show_number(own['throughput_per_gpu'] * own['score'] / score)} output tokens/s"
     smallest = row.assign(replicas=0, prefill_replicas=0)
-    growth = np.linspace(0, score / unrounded_score(row).item(), PRICE_STEPS + 1)[1:]
-    fleets = grown(space, smallest.iloc[np.zeros(PRICE_STEPS, int)], growth)
+    growth = np.linspace(0, score / unrounded_score(row).item(), FLEET_STEPS + 1)[1:]
+    fleets = grown(space, smallest.iloc[np.zeros(FLEET_STEPS, int)], growth)
     if math.isnan(most := fleets["fleet_gpus"][fleets["score"].to_numpy() < score].max()):
         return ""
     if point["users"] > 0:

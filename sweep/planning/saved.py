@@ -23,9 +23,9 @@ from sweep.inputs.models.sources import local_path
 from sweep.inputs.outputs import replacing
 from sweep.inputs.parameters import DISAGGREGATED_ONLY
 from sweep.inputs.variables import OF_A_PLAN, applicable, attributes
-from sweep.planning.candidates import SEARCHED
 from sweep.planning.decision import Decision
 from sweep.planning.fleets import copies
+from sweep.planning.searched import SEARCHED
 from sweep.planning.space import ROOM, Space
 from sweep.results.lock import NETCDF
 from sweep.results.reader import open_lazily
@@ -80,7 +80,8 @@ def _others(space: Space, tried: pd.DataFrame, decisions: list[Decision]) -> lis
     formulas say nothing of a trace's bursts, so there none that works is added."""
     failed = [number for number, decision in enumerate(decisions) if decision.odds is None]
     parts = [tried[tried["case"].isin(failed) & (tried["status"] != Status.OK)]]
-    for odds, admitted, *_ in decisions:
+    for decision in decisions:
+        odds, admitted = decision.odds, decision.admitted
         if odds and not space.case_of(admitted).is_traced:
             parts.append(admitted[admitted["score"] > odds.rows["score"].min()])
     return parts

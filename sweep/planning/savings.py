@@ -9,8 +9,8 @@ from sweep.planning import wording
 from sweep.planning.changes import QUALITY, Outcome, outcomes, smaller_cache, smaller_weights
 from sweep.planning.fleets import unrounded_score
 from sweep.planning.space import Space
+from sweep.results.labels import in_words, label
 from sweep.results.ranking import complexity
-from sweep.results.selection import in_words, label
 
 WORTH_A_WORD = 0.05
 

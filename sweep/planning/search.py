@@ -14,7 +14,8 @@ import pandas as pd
 from sweep.deploy.capacity import AT_REST
 from sweep.formulas.codes import Status
 from sweep.grids.support import as_started
-from sweep.planning.candidates import LAYOUT, MAX_BATCHED_TOKENS, PREFILL, SWITCHES, WORKERS
+from sweep.planning.candidates import MAX_BATCHED_TOKENS
+from sweep.planning.searched import LAYOUT, PREFILL, SWITCHES, WORKERS
 from sweep.planning.space import Case, Space
 from sweep.planning.workers import with_workers
 

@@ -19,7 +19,8 @@ from sweep.grids.columns import Columns, as_column, is_set
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import VARIABLES, computed
-from sweep.planning.candidates import SEARCHED, WORKERS, Options
+from sweep.planning.candidates import Options
+from sweep.planning.searched import SEARCHED, WORKERS
 from sweep.results.ranking import goal_of_each, score
 from sweep.results.selection import is_condition
 
@@ -147,8 +148,10 @@ class Space:
             is_given = is_set(columns["price"]) & (names == columns["gpu"])
             return np.where(is_given, columns["price"], listed_prices(columns, names))
 
-        split = columns["serving"] == "disaggregated"
-        return of(columns["gpu"]), of(np.where(split, prefill_gpus(columns), columns["gpu"]))
+        disaggregated = columns["serving"] == "disaggregated"
+        return of(columns["gpu"]), of(
+            np.where(disaggregated, prefill_gpus(columns), columns["gpu"])
+        )
 
     def doubts(self, rows: pd.DataFrame) -> np.ndarray:
         """For each row, how many of its traits no measured run of its engine had."""

@@ -7,8 +7,8 @@ from sweep.grids.columns import Columns, is_set
 from sweep.grids.row_shapes import shape_columns
 from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.inputs.variables import OF_A_PLAN, applicable
-from sweep.planning.candidates import SEARCHED
 from sweep.planning.odds import Odds
+from sweep.planning.searched import SEARCHED
 from sweep.planning.space import Case, Space
 
 _WHOLE_TYPES = {"switch": "bool", "count": "int64"}

@@ -10,7 +10,7 @@ from sweep.grids.columns import Columns
 from sweep.grids.support import as_started
 from sweep.planning.fleets import copies
 from sweep.planning.space import Space
-from sweep.results.selection import label
+from sweep.results.labels import label, statistic
 from sweep.simulation.settling import settled
 from sweep.simulation.simulate import Simulation
 
@@ -20,7 +20,7 @@ ROUNDS = {"closed": 20, "poisson": 40}
 """A run has at least so many requests, and so many times those in flight. Users who think
 come at random, and count as Poisson arrivals."""
 FOLLOWED_COPIES = 4
-FEWEST_ROUNDS = 5
+MIN_ROUNDS = 5
 """A shorter run could not settle, and is not made."""
 CLOSED_SLACK = 1.05
 """A closed loop without given users is grown to its very SLO, so chance would fail half of them."""
@@ -48,8 +48,9 @@ def trial(space: Space, row: pd.DataFrame) -> Trial:
     slack = CLOSED_SLACK if simulation.closed and not point["users"] > 0 else 1
     for metric, seconds in seen.items():
         if seconds > slack * point[f"{metric}_limit"]:
-            statistic = f"p{percentile:g}" if percentile > 0 else "mean"
-            return Trial(f"the {statistic} {metric.upper()} was {label(metric, seconds)}")
+            return Trial(
+                f"the {statistic(percentile)} {metric.upper()} was {label(metric, seconds)}"
+            )
     has_settled = requests.attrs["settled"]
     if not has_settled and not simulation.closed:
         return Trial("the TTFT did not settle")
@@ -60,7 +61,7 @@ def simulation_name(space: Space, row: pd.DataFrame) -> str:
     """In words, the simulation that a row gets."""
     if not space.case_of(row).is_traced:
         return "the simulation"
-    if Simulation(space.columns(row).scalar(), True, MAX_TRACED).omitted:
+    if Simulation(space.columns(row).scalar(), traced=True, requests=MAX_TRACED).omitted:
         return f"the simulation of the trace's busiest {MAX_TRACED:,} requests"
     return "the simulation of the trace's own bursts"
 
@@ -77,7 +78,7 @@ def _simulation(space: Space, row: pd.DataFrame) -> Simulation | None:
     rate = rate if rate > 0 else count * decoders * predicted["request_throughput"]
     if space.case_of(row).is_traced:
         fleet = columns.replace(request_rate=rate, replicas=count)
-        return Simulation(fleet.scalar(), True, MAX_TRACED, busiest=True)
+        return Simulation(fleet.scalar(), traced=True, requests=MAX_TRACED, busiest=True)
 
     simulated = _copies_simulated(columns, count)
     in_flight = math.ceil(predicted["concurrency"] * decoders * simulated)
@@ -85,19 +86,17 @@ def _simulation(space: Space, row: pd.DataFrame) -> Simulation | None:
         in_flight = math.ceil(point["users"] / count * simulated)
     elif point["arrivals"] == "closed" and point["think_time"] > 0:  # Little's law
         in_flight = round(rate / count * simulated * (predicted["latency"] + point["think_time"]))
-    if FEWEST_ROUNDS * in_flight > MAX_REQUESTS:
+    if MIN_ROUNDS * in_flight > MAX_REQUESTS:
         return None
     kind = "poisson" if point["think_time"] > 0 else point["arrivals"]
     requests = int(np.clip(ROUNDS[kind] * in_flight, REQUESTS[kind], MAX_REQUESTS))
     part = columns.replace(replicas=simulated)
     if point["arrivals"] == "closed":
-        return Simulation(
-            part.replace(users=in_flight, request_rate=np.nan).scalar(), False, requests
-        )
+        part = part.replace(users=in_flight, request_rate=np.nan)
+        return Simulation(part.scalar(), traced=False, requests=requests)
+    part = part.replace(request_rate=rate / count * simulated)
     one_of = 1 if columns.models_cache.any() else count
-    return Simulation(
-        part.replace(request_rate=rate / count * simulated).scalar(), False, requests, one_of=one_of
-    )
+    return Simulation(part.scalar(), traced=False, requests=requests, one_of=one_of)
 
 
 def _copies_simulated(columns: Columns, count: int) -> int:

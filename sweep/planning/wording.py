@@ -8,8 +8,8 @@ import pandas as pd
 from sweep.grids.columns import Columns
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
+from sweep.results.labels import configuration, label
 from sweep.results.ranking import GOAL_WORDS
-from sweep.results.selection import configuration, label
 
 CODES = {
     "expert_parallel": "EP",
@@ -29,13 +29,13 @@ def _pool(row: pd.Series, prefix: str = "") -> str:
         return 0 if pd.isna(found) else float(found)
 
     tokens = value("max_batched_tokens")
-    budget = f"{tokens:.0f}" if tokens % 1024 else f"{tokens / 1024:.0f}k"
+    in_a_step = f"{tokens:.0f}" if tokens % 1024 else f"{tokens / 1024:.0f}k"
     words = [
         f"TP{value('tp'):.0f}",
         *([f"PP{value('pp'):.0f}"] if value("pp") > 1 else []),
         *(code for name, code in CODES.items() if value(name)),
         *([f"MTP{value('draft_tokens'):.0f}"] if value("draft_tokens") else []),
-        *([budget] if tokens else []),
+        *([in_a_step] if tokens else []),
     ]
     return " ".join(words)
 
@@ -73,8 +73,8 @@ def gpus(row: pd.Series) -> float:
 
 def size(row: pd.Series) -> str:
     """Such as `12 h100-sxm`."""
-    split = row["serving"] == "disaggregated"
-    if split and (other := row.get("prefill_gpu") or row["gpu"]) != row["gpu"]:
+    disaggregated = row["serving"] == "disaggregated"
+    if disaggregated and (other := row.get("prefill_gpu") or row["gpu"]) != row["gpu"]:
         decoders = row["replicas"] if row.get("fleet_gpus", 0) > 0 else row["decode_workers"]
         own = decoders * row["tp"] * row["pp"]
         return f"{own:,.0f} {row['gpu']} and {gpus(row) - own:,.0f} {other} for prefill"
@@ -98,4 +98,4 @@ def precision(columns: Columns) -> tuple[str, str]:
     """The types of the weights and of the KV cache at a list's first point."""
     point = columns.row()
     stored = columns.definitions.models[point["model"]].precision(point["weight_dtype"])
-    return stored.main.dtype, stored.kv_dtype if point["kv_dtype"] == "auto" else point["kv_dtype"]
+    return stored.main.dtype, stored.cache_dtype(point["kv_dtype"])

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from sweep.planning.candidates import SEARCHED, WORKERS, crossed
+from sweep.planning.candidates import crossed
+from sweep.planning.searched import SEARCHED, WORKERS
 from sweep.planning.space import Space
 
 DECODE_STEPS = (-2, -1, 0, 1, 2)

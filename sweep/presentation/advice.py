@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sweep.formulas.codes import Bound
+from sweep.formulas.codes import Bound, Status
 from sweep.inputs.errors import InputError, listing
 from sweep.inputs.parameters import SCALES
 from sweep.inputs.units import show_number
@@ -20,8 +20,8 @@ from sweep.presentation.plots.files import draw
 from sweep.presentation.plots.point import operations
 from sweep.presentation.wording import HARDWARE_WORDS, demand, readable
 from sweep.results import summary
+from sweep.results.labels import configuration, is_percentile, label
 from sweep.results.ranking import GOAL_WORDS
-from sweep.results.selection import configuration, label
 
 MAX_ROWS = 8
 
@@ -79,7 +79,7 @@ def _starting_point(points: xr.Dataset, best: pd.Series) -> pd.Series:
     for name in summary.swept_hardware(points):
         values = points[name].values
         start[name] = values[np.abs(values - (1 if name in SCALES else np.median(values))).argmin()]
-    return start if summary.point_of(points, start)["status"] == 0 else best
+    return start if summary.point_of(points, start)["status"] == Status.OK else best
 
 
 def _overviews(points: xr.Dataset, target: str) -> list[Callable[..., Any]]:
@@ -117,7 +117,7 @@ def _experience(row: pd.Series) -> str:
         percentile = row.get("percentile")
         who = (
             f"For {percentile:g}% of requests or more"
-            if isinstance(percentile, float) and percentile > 0
+            if is_percentile(percentile)
             else "On average"
         )
         words.append(

@@ -11,10 +11,10 @@ from sweep.inputs.errors import listing
 from sweep.inputs.gpus import DEFAULT_LINK, GpuSpec
 from sweep.inputs.units import show
 from sweep.inputs.variables import STATUS
-from sweep.results.pareto import COSTS, price_warnings
+from sweep.results.labels import label
+from sweep.results.prices import COSTS, price_warnings
 from sweep.results.ranking import goal
 from sweep.results.recorded import definitions_of
-from sweep.results.selection import label
 from sweep.results.sources import DatasetSource
 
 _NEAREST = {

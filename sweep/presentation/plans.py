@@ -3,6 +3,7 @@
 import pandas as pd
 
 from sweep.deploy.capacity import served_context
+from sweep.evidence.error_bars import interval
 from sweep.evidence.notes import EQUAL_LENGTHS, point_notes
 from sweep.formulas.codes import Bound
 from sweep.grids.columns import Columns
@@ -11,10 +12,11 @@ from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.units import show_number
 from sweep.planning import wording
 from sweep.planning.answers import Answer, Plan
-from sweep.planning.candidates import SEARCHED
+from sweep.planning.searched import SEARCHED
 from sweep.planning.space import ROOM
 from sweep.presentation.wording import demand
-from sweep.results.selection import is_condition, label
+from sweep.results.labels import label
+from sweep.results.selection import is_condition
 
 MAX_GPUS = 5
 HEADINGS = {
@@ -50,11 +52,11 @@ def recommendation(answer: Answer) -> list[str]:
     """The leader: what to buy, how to set it up, and what its users get."""
     best, goal = answer.table.iloc[0], answer.case.goal
     weights, cache = wording.precision(answer.leader)
-    split = best["serving"] == "disaggregated"
-    copies = best.get("replicas", 1) / (best["decode_workers"] if split else 1)
+    disaggregated = best["serving"] == "disaggregated"
+    copies = best.get("replicas", 1) / (best["decode_workers"] if disaggregated else 1)
     amount, error = wording.amount(best, goal), best["throughput_error"]
     if goal != "fleet_cost_per_hour" and error > 0 and best[goal] > 0:
-        low, high = (show_number(best[goal] * (1 + error) ** power) for power in (-1, 1))
+        low, high = map(show_number, interval(best[goal], error))
         amount += f" ({low} to {high})"
     return [
         f"Serve {best['model']} on {wording.size(best)}{_range(best)}, for {amount}.",

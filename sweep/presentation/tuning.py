@@ -7,7 +7,7 @@ import pandas as pd
 from sweep.formulas.codes import Bound
 from sweep.inputs.units import show_number
 from sweep.planning.tuning.findings import gain_in_words
-from sweep.results.selection import label
+from sweep.results.labels import label
 
 _FIGURES = {
     "ttft": "mean TTFT",

@@ -1,4 +1,4 @@
-"""Goals, traffic and tables of points as people read them."""
+"""Traffic and tables of points as people read them."""
 
 from typing import Any
 
@@ -8,15 +8,18 @@ import pandas as pd
 from sweep.inputs.errors import listing
 from sweep.inputs.parameters import HARDWARE
 from sweep.results.export import with_flag_names
-from sweep.results.selection import label
+from sweep.results.labels import label, statistic
 
-HEADINGS = {
+_WITH_UNITS = {
     "cost_per_million_tokens": "USD per 1M tokens",
     "fleet_cost_per_hour": "USD per hour",
     "throughput": "tokens/s",
     "throughput_per_gpu": "tokens/s per GPU",
     "request_throughput": "requests/s",
     "fleet_request_throughput": "fleet requests/s",
+}
+"""The headings that name a unit, which their cells then leave out."""
+HEADINGS = _WITH_UNITS | {
     "prefill_replicas_per_decode": "prefill per decode",
     "concurrency": "in flight",
     "ttft": "TTFT",
@@ -25,7 +28,6 @@ HEADINGS = {
     "prefill_gpu": "prefill GPU",
     "fleet_gpus": "GPUs",
 }
-"""Those that name a unit stand for variables whose cells then leave it out."""
 
 
 HARDWARE_WORDS = dict(
@@ -43,11 +45,8 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
             and row.get("serving", "disaggregated") != "disaggregated"
         ):
             return "-"
-        in_heading = "/s" in HEADINGS.get(name, "") or "USD" in HEADINGS.get(name, "")
-        return label(
-            "" if in_heading else name.removeprefix("measured_").removeprefix("predicted_"),
-            row[name],
-        )
+        variable = name.removeprefix("measured_").removeprefix("predicted_")
+        return label("" if name in _WITH_UNITS else variable, row[name])
 
     rows = with_flag_names(table).to_dict("records")
     return pd.DataFrame(
@@ -58,6 +57,12 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def stated_slos(row: pd.Series) -> dict[str, float]:
+    """The finite ones, by metric."""
+    limits = {metric: row[f"{metric}_limit"] for metric in ("ttft", "tpot")}
+    return {m: limit for m, limit in limits.items() if isinstance(limit, float) and limit < np.inf}
+
+
 def demand(row: pd.Series, with_slos: bool = True) -> str:
     """The traffic and the SLOs."""
     varying = row.get("input_cv", 0) > 0 or row.get("output_cv", 0) > 0
@@ -65,16 +70,9 @@ def demand(row: pd.Series, with_slos: bool = True) -> str:
     words = [
         f"Requests to {row['model']} have {lengths}{' on average' if varying else ', all alike'}."
     ]
-    percentile = row["percentile"]
-    statistic = f"p{percentile:g}" if isinstance(percentile, float) and percentile > 0 else "mean"
-    limits = {m: row[f"{m}_limit"] for m in ("ttft", "tpot")}
-    stated = [
-        f"{m.upper()} {label(m, v)}"
-        for m, v in limits.items()
-        if isinstance(v, float) and v < np.inf
-    ]
+    stated = [f"{m.upper()} {label(m, limit)}" for m, limit in stated_slos(row).items()]
     if stated and with_slos:
-        words.append(f"SLOs on the {statistic}: {listing(stated)}.")
+        words.append(f"SLOs on the {statistic(row['percentile'])}: {listing(stated)}.")
     if row.get("request_rate", 0) > 0:
         words.append(f"The load is {label('request_rate', row['request_rate'])}.")
     if row.get("users", 0) > 0:

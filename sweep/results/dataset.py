@@ -7,7 +7,7 @@ import xarray as xr
 
 from sweep.evidence.coverage import calibrated
 from sweep.execution.points import listed_prices, look_up
-from sweep.grids.columns import coordinate, is_set
+from sweep.grids.columns import coordinate, is_set, or_else
 from sweep.grids.grid import DEPLOYMENT, Grid
 from sweep.inputs.gpus import FIGURES
 from sweep.inputs.parameters import LENGTHS, PARAMETERS
@@ -67,7 +67,7 @@ def _implied(grid: Grid) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
     for name, values in (columns.values | {"model": models}).items():
         present = is_set(values)
         if name in figures and not present.all():
-            implied[name] = (np.where(present, values, figures[name]), ("gpu",))
+            implied[name] = (or_else(values, figures[name]), ("gpu",))
         elif present.any() or name in ("batch_size", "percentile", "prefix_hit_rate"):
             gives = {"workload": by_workload, "trace": LENGTHS}
             sources = tuple(source for source, names in gives.items() if name in names)

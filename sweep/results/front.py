@@ -24,6 +24,8 @@ MAX_BUCKETS = 2**14
 MERGE_POINTS = 2**13
 MAX_FRONT_POINTS = 2_000_000
 FEW_POINTS = 20_000
+INFINITY_BITS = 0x7F800000
+"""Those of a float32."""
 
 
 class Candidates(NamedTuple):
@@ -175,7 +177,7 @@ class Front:
         edges = []
         for values in raw[:-1]:
             bits = np.maximum(values.view(np.int32), 0)
-            low, high = max(int(bits.min()) - 1, 0), min(int(bits.max()) + 1, 0x7F800000)
+            low, high = max(int(bits.min()) - 1, 0), min(int(bits.max()) + 1, INFINITY_BITS)
             edges.append((low, high, ((high - low) // buckets).bit_length()))
         table = _Table(np.full(groups * buckets**bucketed, np.inf, np.float32), buckets, edges)
         np.minimum.at(table.cells, self._cell(table, front.group, raw), raw[-1] * self._signs[-1])

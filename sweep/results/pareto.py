@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from sweep.execution.stream import connect
 from sweep.inputs.errors import InputError, choose, find, listing, place, quote, warn
-from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import VARIABLES
 from sweep.results.front import Candidates, Front, Question
-from sweep.results.recorded import record_of
+from sweep.results.prices import COSTS, price_warnings
 from sweep.results.selection import compared_sizes, is_condition
 from sweep.results.sources import Source, open_source
 
 Names = str | Sequence[str] | None
-
-COSTS = ("cost_per_million_tokens", "fleet_cost_per_hour", "price")
 
 
 def pareto(
@@ -96,46 +92,6 @@ def read_objectives(source: Source, minimize: Names, maximize: Names) -> dict[st
     return objectives
 
 
-def price_warnings(result: xr.Dataset) -> list[str]:
-    """What makes a comparison by cost incomplete or unfair."""
-    return unpriced_warnings(result) + same_price_warnings(result)
-
-
-def unpriced_warnings(result: xr.Dataset) -> list[str]:
-    """That of the GPUs without a price, if there are any."""
-    record, messages = record_of(result), []
-    unpriced = set()
-    if "price" in result.coords and "gpu" in result.coords:
-        price, gpus = xr.broadcast(
-            result["price"].isnull().any(set(result["price"].dims) - set(result["gpu"].dims)),
-            result["gpu"],
-        )
-        unpriced = set(gpus.values[price.values].tolist())
-    if "prefill_gpu" in result.coords:
-        others = set(result["prefill_gpu"].values.flat) & set(record.get("gpus", ()))
-        unpriced |= {str(name) for name in others if "price" not in record["gpus"][name]}
-    if unpriced:
-        messages.append(
-            f"No price is known for {listing(sorted(unpriced), 100)}, so they are left out of "
-            "comparisons by cost. Give one under [gpus.NAME], as price = 2.5."
-        )
-    return messages
-
-
-def same_price_warnings(result: xr.Dataset) -> list[str]:
-    """That of designs which differ in their hardware and not in their price, if there are any."""
-    given, messages = record_of(result).get("parameters", {}), []
-    changed = [name for name in (*HARDWARE, *SCALES) if given.get(name, 1) not in (1, [1])]
-    swept = [name for name in changed if isinstance(given[name], list | str)]
-    priced = result["price"].dims if "price" in result.coords else ()  # as assigned in xarray
-    if changed := [name for name in (swept if "price" in given else changed) if name not in priced]:
-        messages.append(
-            f"The hardware is changed ({listing(changed)}) at an unchanged price, so by cost the "
-            "most hardware always wins. To find the best buy, give each design its price in xarray."
-        )
-    return messages
-
-
 def front_table(
     source: Source, objectives: dict[str, int], by: Names = None, all_ties: bool = False
 ) -> pd.DataFrame:
@@ -176,7 +132,7 @@ def _groupings(source: Source, by: Names, pooled: list[str]) -> list[tuple[np.nd
     names = [name for name in source.sizes if is_condition(name) and name not in pooled]
     if by is not None:
         with place("by"):
-            known = [*source.sizes, *map(str, source.frame.coords)]
+            known = [*source.sizes, *(str(name) for name in source.frame.coords if name != "wrt")]
             cure = f"The dimensions are {listing(source.sizes) or 'none'}."
             names = list(
                 dict.fromkeys(choose(name, known, "coordinate", cure) for name in _names(by))

@@ -30,6 +30,8 @@ WITHOUT_PRICE = {
 UNPRICED = 1e15
 """The factor that puts the scores of points without a price behind all others."""
 
+TWO_POOLS, MORE_PARTS = 4, 2
+"""Disaggregation is as hard to run as so many features, and a pipeline or more hosts as that."""
 FEATURES = (
     *("expert_parallel", "attention_dp", "context_parallel", "expert_balancing"),
     *("batch_overlap", "draft_tokens", "prefill_expert_parallel", "prefill_attention_dp"),
@@ -107,7 +109,7 @@ def complexity(rows: pd.DataFrame) -> pd.Series:
     features = sum(exceeds(name, 0) for name in FEATURES)
     pipelined = exceeds("pp", 1) | exceeds("prefill_pp", 1)
     multi_host = rows["tp"] * rows["pp"] > rows.get("per_host", GPUS_IN_A_HOST)
-    return features + 4 * disaggregated + 2 * pipelined + 2 * multi_host
+    return features + TWO_POOLS * disaggregated + MORE_PARTS * pipelined + MORE_PARTS * multi_host
 
 
 def ranked(rows: pd.DataFrame, goal: str) -> pd.DataFrame:

@@ -17,6 +17,8 @@ from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
 from sweep.results.dataset import skeleton
 from sweep.version import FORMAT_VERSION, __version__
 
+TOLERANCE = 0.02
+"""Within this share, a joined result's coordinates must give back its values."""
 MAX_CHECKED = 64
 
 
@@ -164,7 +166,11 @@ def _reconciled(grid: Grid, result: xr.Dataset) -> Grid:
         for name, parameter in PARAMETERS.items():
             if name not in result.coords or name in result.dims or parameter.is_text == figures:
                 continue
-            if name in DISAGGREGATED_ONLY and not grid.is_split and "serving" not in changes:
+            if (
+                name in DISAGGREGATED_ONLY
+                and not grid.is_disaggregated
+                and "serving" not in changes
+            ):
                 continue
             found = result[name].variable
             wanted = (
@@ -210,7 +216,7 @@ def _check_joined(grid: Grid, result: xr.Dataset) -> None:
     again = predict_rows(grid.columns.listing(places), names)
     stored = result[list(names)].isel({n: xr.Variable("point", i) for n, i in at.items()})
     for name in names:
-        if (np.abs(again[name] / stored[name].values - 1) > 0.02).any():
+        if (np.abs(again[name] / stored[name].values - 1) > TOLERANCE).any():
             raise InputError(
                 f"{name}: the result's coordinates do not give back its values, since joining "
                 "keeps only the first part's definitions and settings. Use that part's own file, "

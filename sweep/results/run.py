@@ -28,8 +28,8 @@ from sweep.results import reader
 from sweep.results.dataset import assemble
 from sweep.results.export import form_of
 
-SEARCH_EFFORT = 3
-"""A search keeps so many times the values. In larger blocks they would pass the 32 MB up to which
+SEARCH_EFFORT, SENSITIVITIES_EFFORT = 3, 8
+"""These keep so many times the values. In larger blocks they would pass the 32 MB up to which
 freed memory is kept, and each block would wait for fresh pages."""
 
 
@@ -71,6 +71,8 @@ def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
         work = max(work, SEARCH_EFFORT)
     elif work == 1 and few:
         work = 1 / 2  # Such points cost so little that the time to start a block would show.
+    if grid.sensitivities:
+        work = max(work, SENSITIVITIES_EFFORT)
     if set(grid.variables) & set(ERRORS):
         work = max(work, SLOPES_EFFORT)
     tiles = flat_tiling(grid.columns.shape) if grid.listed else tiling(grid.sizes, work)
@@ -79,9 +81,9 @@ def blocks_for(grid: Grid, variables: tuple[str, ...]) -> Blocks:
 
 def compute(grid: Grid, scheduler: Any = None) -> xr.Dataset:
     """The grid's result in memory."""
-    plan = blocks_for(grid, grid.variables)
+    blocks = blocks_for(grid, grid.variables)
     with connect(scheduler) as client:
-        return assemble(grid, gather(plan, stream(plan, range(len(plan.boxes)), client)))
+        return assemble(grid, gather(blocks, stream(blocks, range(len(blocks.boxes)), client)))
 
 
 def save(grid: Grid, out: PathLike, scheduler: Any, compress: bool) -> None:
@@ -115,10 +117,10 @@ def evaluate(table: TableLike, **parameters: Any) -> pd.DataFrame:
     columns, options = table_columns(frame, parameters)
     refuse_overwriting(frame)
     variables = options.select_variables(columns)
-    plan = blocks_with_evidence(
+    blocks = blocks_with_evidence(
         columns, flat_tiling(columns.shape), variables, options.sensitivities
     )
-    arrays = gather(plan, stream(plan, range(len(plan.boxes))))
+    arrays = gather(blocks, stream(blocks, range(len(blocks.boxes))))
     predicted = _flatten_sensitivities(arrays, options.sensitivities)
     return with_parameters(frame, options, columns).assign(**predicted)
 

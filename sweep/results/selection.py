@@ -1,21 +1,22 @@
-"""Pick points of a result by the values of its coordinates, and put them into words."""
+"""Pick points of a result by the values of its coordinates."""
 
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.errors import InputError, as_table, choose, listing, place, quote
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS, Parameter
-from sweep.inputs.units import show
+from sweep.inputs.parameters import PARAMETERS, Parameter
 from sweep.inputs.values import read_value
-from sweep.inputs.variables import PARAMETER_COUNTS, unit_of
+from sweep.inputs.variables import PARAMETER_COUNTS
+from sweep.results.labels import label
 from sweep.results.recorded import config_keys
 
+MAX_SHOWN = 12
+_ANY_SWITCH = Parameter("value", "", "switch")
 _ANY_NUMBER = Parameter("value", "", "number", "count")
 
 
@@ -76,7 +77,7 @@ def positions(result: xr.Dataset, select: object) -> dict[str, Any]:
 def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
     name, values = str(coordinate.name), coordinate.values.reshape(-1)
     if values.dtype == bool:
-        wanted = bool(read_value(PARAMETERS["expert_parallel"], wanted))
+        wanted = bool(read_value(_ANY_SWITCH, wanted))
     if values.dtype.kind in "UO":
         return np.flatnonzero(
             values == choose(str(wanted), map(str, np.unique(values)), "value")
@@ -89,10 +90,11 @@ def _matches(coordinate: xr.DataArray, wanted: Any) -> list[int]:
     # A value as it is printed, to three digits, stands for the nearest one of a fine axis.
     tolerance = 0 if values.dtype.kind in "ib" or not np.isfinite(number) else 5e-3 * abs(number)
     if not distance[nearest] <= tolerance:
-        options = listing(label(name, value) for value in values[:13])
+        options = listing(label(name, value) for value in values[:MAX_SHOWN])
+        further = f" and {len(values) - MAX_SHOWN:,} more" if len(values) > MAX_SHOWN else ""
         raise InputError(
             f"{quote(wanted)} is not in the result. The nearest is {label(name, values[nearest])}; "
-            f"it has {options}{'...' if len(values) > 13 else ''}."
+            f"it has {options}{further}."
         )
     return np.flatnonzero(values == values[nearest]).tolist()
 
@@ -126,48 +128,6 @@ def _typical_shape(result: xr.Dataset) -> dict[Hashable, int]:
     return dict(zip(counts.dims, possible[distances.argmin()].tolist(), strict=True))
 
 
-def label(name: str, value: Any) -> str:
-    """A coordinate's value as a person would write it."""
-    if name in PARAMETER_COUNTS and np.isfinite(value):
-        return f"{show(float(value) / 1e9)}B"
-    return show(value.item() if isinstance(value, np.generic) else value, unit_of(name))
-
-
-def in_words(point: Mapping[str, Any]) -> str:
-    """Such as `gpu = h100-sxm, tpot_limit = 50 ms`."""
-    return ", ".join(f"{name} = {label(name, value)}" for name, value in point.items())
-
-
 def values_at(result: xr.Dataset, picked: Mapping[str, int]) -> dict[str, Any]:
     """The coordinates' values at some positions."""
     return {name: result[name].values[index] for name, index in picked.items()}
-
-
-_SHORT = {
-    "batch_size": "batch",
-    "prefill_gpu": "prefill on",
-    "kv_dtype": "kv",
-}
-_NONE = {"pp": 1, "prefill_pp": 1, "draft_tokens": 0}
-"""Values at which a feature is off, and not worth a word."""
-
-
-def configuration(point: Mapping[str, Any], choices: Iterable[str]) -> str:
-    """A short label, such as `h100-sxm, tp 4, batch 64`."""
-    words = []
-    for name in choices:
-        value, word = point[name], _SHORT.get(name, name.replace("_", " "))
-        if (
-            pd.isna(value)
-            or value == _NONE.get(name)
-            or (name in DISAGGREGATED_ONLY and point.get("serving") != "disaggregated")
-        ):
-            continue
-        if name in PARAMETERS and PARAMETERS[name].kind == "switch":
-            if value:
-                words.append(word)
-        elif isinstance(value, str) and name not in _SHORT:
-            words.append(value)
-        else:
-            words.append(f"{word} {label(name, value)}")
-    return ", ".join(words)

@@ -109,8 +109,8 @@ class GridSource(Source):
 
     def __init__(self, grid: Grid, client: Any) -> None:
         self.grid, self.client, self.frame, self.sizes = grid, client, skeleton(grid), grid.sizes
-        plan = blocks_for(grid, grid.variables)
-        self.variables, self.boxes = list(plan.outputs), plan.boxes
+        blocks = blocks_for(grid, grid.variables)
+        self.variables, self.boxes = list(blocks.outputs), blocks.boxes
 
     def read(
         self, names: Sequence[str], numbers: Sequence[int], reduce: Reducer | None = None

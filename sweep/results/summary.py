@@ -14,11 +14,12 @@ from sweep.grids.columns import Columns
 from sweep.grids.grid import DEPLOYMENT
 from sweep.inputs.parameters import HARDWARE, SCALES
 from sweep.inputs.variables import STATUS
+from sweep.results.labels import in_words
 from sweep.results.pareto import front_table, points_table
 from sweep.results.ranking import goal, ranked, sign
 from sweep.results.recorded import grid_of, record_of
 from sweep.results.run import compute
-from sweep.results.selection import cases, dimensions, in_words, is_condition, values_at
+from sweep.results.selection import cases, dimensions, is_condition, values_at
 from sweep.results.sources import DatasetSource
 
 MAX_CASES = 6
@@ -120,7 +121,8 @@ def slopes_at(point: xr.Dataset) -> pd.DataFrame:
     names = {f"{metric}_sensitivity": metric for metric in ("ttft", "tpot", "throughput")}
     if not all(name in point for name in names):
         point = compute(replace(grid_of(point), outputs=None, sensitivities=HARDWARE))
-    return pd.DataFrame({metric: point[name].to_series() for name, metric in names.items()})
+    slopes = {metric: np.ravel(point[name]) for name, metric in names.items()}
+    return pd.DataFrame(slopes, pd.Index(np.ravel(point["wrt"]), name="wrt"))
 
 
 def gains(columns: Columns) -> np.ndarray:
@@ -132,7 +134,7 @@ def gains(columns: Columns) -> np.ndarray:
 
 
 def gains_at(point: xr.Dataset) -> pd.Series:
-    """Those of a result's one point."""
+    """`gains` at a result's one point, by hardware figure."""
     return pd.Series(gains(grid_of(point).columns).ravel(), HARDWARE)
 
 
@@ -141,7 +143,9 @@ def described(result: xr.Dataset) -> list[str]:
     listed = [
         n for n in record_of(result).get("listed", ()) if n in result.coords and result[n].ndim
     ]
-    unsaid = [DEPLOYMENT, "max_load"] + ["replicas"] * ("replicas" in listed)
+    unsaid = [DEPLOYMENT, "max_load"]
+    if "replicas" in listed:
+        unsaid.append("replicas")
     if listed:  # A plan's worker counts show which deployments are disaggregated.
         unsaid.append("serving")
     return [name for name in (*listed, *choices(result)) if name not in unsaid]

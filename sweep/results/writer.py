@@ -44,11 +44,11 @@ INDEX_BYTES = 2**20
 log = logging.getLogger("sweep")
 
 
-def write(grid: Grid, plan: Blocks, path: Path, compress: bool, client: Any) -> None:
+def write(grid: Grid, blocks: Blocks, path: Path, compress: bool, client: Any) -> None:
     """Write the result to `path`, going on from an earlier attempt at the same one."""
     target = make_room(path)
     with _exclusive(path, target.with_name(f".{target.name}.lock")):
-        partial = _Partial(grid, plan, target, compress)
+        partial = _Partial(grid, blocks, target, compress)
         try:
             finished = partial.resume()
             partial.check_space(path)
@@ -103,13 +103,13 @@ def _write_coordinate(file: netCDF4.Dataset, name: str, coordinate: xr.Variable)
 class _Partial:
     """The unfinished file."""
 
-    def __init__(self, grid: Grid, plan: Blocks, target: Path, compress: bool) -> None:
-        self.grid, self.plan, self.target, self.compress = grid, plan, target, compress
+    def __init__(self, grid: Grid, blocks: Blocks, target: Path, compress: bool) -> None:
+        self.grid, self.blocks, self.target, self.compress = grid, blocks, target, compress
         self.path = target.with_name(f".{target.name}.partial")
         self.frame = skeleton(grid)
-        self.room = result_bytes(plan) // grid.points * math.prod(plan.boxes.tile) + INDEX_BYTES
+        self.room = result_bytes(blocks) // grid.points * math.prod(blocks.boxes.tile) + INDEX_BYTES
         identity = hashlib.sha256(
-            f"{__version__}{source_digest()}{plan.digest()}{compress}".encode()
+            f"{__version__}{source_digest()}{blocks.digest()}{compress}".encode()
         )
         identity.update(self.frame.attrs["grid"].encode())
         for values in grid.values.values():  # The record leaves long axes out.
@@ -126,16 +126,15 @@ class _Partial:
                 # such a file. It trims whatever is too much.
                 os.truncate(self.path, self.path.stat().st_size + self.room)
                 with self._open("r+"):
-                    log.info(
-                        f"Resuming: {len(finished):,} of {len(self.plan.boxes):,} blocks are done."
-                    )
+                    total = len(self.blocks.boxes)
+                    log.info(f"Resuming: {len(finished):,} of {total:,} blocks are done.")
         except (OSError, RuntimeError, KeyError):
             return {}
         return finished
 
     def check_space(self, path: Path) -> None:
         """Refuse a result that the disk cannot hold."""
-        size = result_bytes(self.plan)
+        size = result_bytes(self.blocks)
         free = shutil.disk_usage(self.path.parent).free
         reused = self.path.stat().st_size if self.path.exists() else 0
         if size / (BEST_COMPRESSION if self.compress else 1) > free + reused:
@@ -150,7 +149,7 @@ class _Partial:
         self.journal.start(finished)
         if not finished:
             self._create()
-        count = len(self.plan.boxes)
+        count = len(self.blocks.boxes)
         missing = np.setdiff1d(np.arange(count), list(finished), assume_unique=True)
         unflushed: dict[int, int] = {}
         with self._open("r+") as file:
@@ -163,7 +162,7 @@ class _Partial:
 
             last = -np.inf
             try:
-                for number, block in stream(self.plan, missing, client):  # type: ignore[arg-type]
+                for number, block in stream(self.blocks, missing, client):  # type: ignore[arg-type]
                     if shutil.disk_usage(self.path.parent).free < self.room:
                         checkpoint()  # Stop while there is room to leave the index whole.
                         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -216,13 +215,15 @@ class _Partial:
             for name, coordinate in self.frame.variables.items():
                 _write_coordinate(file, str(name), coordinate)
             for name in self.grid.variables:
-                extra = ("wrt",) * name.endswith("_sensitivity")
+                extra = ("wrt",) if name.endswith("_sensitivity") else ()
                 dimensions = (*self.grid.sizes, *extra)
                 variable = file.createVariable(
                     name,
                     VARIABLES[name].dtype,
                     dimensions,
-                    chunksizes=(*self.plan.boxes.tile, *(1 for _ in extra)) if dimensions else None,
+                    chunksizes=(*self.blocks.boxes.tile, *(1 for _ in extra))
+                    if dimensions
+                    else None,
                     compression="zlib" if self.compress and dimensions else None,
                     complevel=1,
                     fill_value=False,
@@ -249,8 +250,8 @@ class _Partial:
     ) -> tuple[Any, tuple[Any, ...]]:
         name, _, parameter = output.partition(":")
         wrt = (self.grid.sensitivities.index(parameter),) if parameter else ()
-        return file[name], (*self.plan.boxes[number], *wrt) or (...,)
+        return file[name], (*self.blocks.boxes[number], *wrt) or (...,)
 
     def _read(self, file: netCDF4.Dataset, number: int) -> Block:
-        places = {name: self._place(file, name, number) for name in self.plan.outputs}
+        places = {name: self._place(file, name, number) for name in self.blocks.outputs}
         return {name: np.asarray(variable[index]) for name, (variable, index) in places.items()}

@@ -134,7 +134,8 @@ class Fleet:
         if self._caching:
             cached = min(self._shared, prompt.tokens - 1)
         length, sent = float(prompt.tokens), (now, prompt.tokens, steps)
-        job = Job(number, length, cached, steps, prompt.tokens + output, user, home, sent, cached)
+        job = Job(number, length, ready=cached, steps=steps, final_length=prompt.tokens + output)
+        job.user, job.home, job.sent, job.cached = user, home, sent, cached
         if self._caching:
             scheduler = self._caching.route(job, prompt, 0 if self._prefills else output)
         elif self._prefills:

@@ -13,7 +13,7 @@ Lengths = tuple[np.ndarray, np.ndarray]
 
 
 class Senders:
-    """For one point."""
+    """Chooses the kind of users of one point, and their requests' lengths."""
 
     def __init__(self, columns: Columns, trace: Requests | None) -> None:
         self._columns, self._point, self._trace = columns, columns.row(), trace

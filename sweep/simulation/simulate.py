@@ -9,7 +9,7 @@ import pandas as pd
 
 from sweep.execution import interpreter, points
 from sweep.execution.gather import predict_rows
-from sweep.formulas.codes import Status
+from sweep.formulas.codes import RUNNING, Status
 from sweep.formulas.tables import Tables, tabulate
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import Grid, merged_grid, one_point
@@ -148,11 +148,7 @@ class Simulation:
         lone = {"batch_size": 1, "arrivals": "closed", "percentile": np.nan}
         lone |= {"request_rate": np.nan, "users": np.nan}
         status = Status(predict_rows(columns.replace(**lone), ("status",))["status"].item())
-        if status and status not in (
-            Status.TTFT_LIMIT_MISSED,
-            Status.TPOT_LIMIT_MISSED,
-            Status.OVER_BUDGET,
-        ):
+        if status not in RUNNING:
             cure = " ".join(reasons(columns)) if status == Status.UNSUPPORTED else status.cure
             raise InputError(
                 f"this point cannot run: {status.name.lower()}. {cure or 'Use shorter requests.'}"
@@ -266,6 +262,11 @@ class Simulation:
             warn(
                 f"Only the trace's first {self.requests:,} requests were simulated. Raise requests "
                 f"to take in the other {self.omitted:,}."
+            )
+        if self.closed and self.users > self.requests:
+            warn(
+                f"Only {self.requests:,} of the {self.users:,} users sent a request. Raise "
+                "requests to several for each user."
             )
         if not table.attrs["settled"]:
             warn(

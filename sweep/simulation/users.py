@@ -14,7 +14,7 @@ from sweep.inputs.traffic.sessions import turns_in_order
 
 
 class Prompt(NamedTuple):
-    """One request's."""
+    """A request's prompt, and the parts of it that other requests may have too."""
 
     row: int  # of the traffic, which has its output
     tokens: int
@@ -80,7 +80,8 @@ class SteadySessions(Users):
         """That of the simulation's request of this number."""
         tokens = self._prompts[int(_evenly(user, 3**0.5) * len(self._prompts))]
         kept = round(self._reuse * tokens)
-        return Prompt(number, tokens, [Span(user, self._shared, kept)] * (kept > self._shared))
+        own = [Span(user, self._shared, kept)] if kept > self._shared else []
+        return Prompt(number, tokens, own)
 
     def first_pause(self, user: int) -> Pause:
         """With their context in a cache."""

@@ -92,7 +92,7 @@ def explain_grid(grid: Grid) -> pd.DataFrame:
     roofs = {phase: (step.peak_flops, step.memory_bandwidth) for phase, step in steps.items()}
     command = ""
     if not np.isnan(variables["tpot"]):
-        command = as_command(servers(columns.listing(np.zeros(1, int)))[0])
+        command = as_command(servers(columns.repeated())[0])
     table.attrs = (
         variables
         | coded

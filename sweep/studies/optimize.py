@@ -14,15 +14,18 @@ from scipy import optimize as solvers
 from scipy.stats import qmc
 
 from sweep.execution import compiler, points
+from sweep.formulas.codes import Status
 from sweep.formulas.records import Point
+from sweep.grids.columns import Columns
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError, as_table, choose, listing, place, quote, warn
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import VARIABLES, computed
+from sweep.results.labels import label
 from sweep.results.reader import GridLike, load_grid
 from sweep.results.run import compute
-from sweep.results.selection import is_condition, label
+from sweep.results.selection import is_condition
 from sweep.studies.predictor import NUMERIC, features_with, with_values
 
 MAX_POINTS = 20_000
@@ -163,43 +166,44 @@ class _Design:
 
         self.samples = qmc.Sobol(len(bounds), seed=0).random(SAMPLES)
         self.samples[:2] = [[0], [1]]
-        if price is not None:
-            self._check(price, "price", positive=True)
-        elif "cost" in objective and "price" not in bounds:
+        self._check_price(columns)
+        self._constrain(constraints)
+        self._scored = compiler.jit(
+            jax.jacfwd(lambda at, p: (self._score(at, p),) * 2, has_aux=True)
+        )
+        self.scores = np.array([self.per_condition(at) for at in self.samples])
+        if not (self.scores < UNSERVED).all(axis=1).any():
+            raise self._nothing_serves(grid)
+
+    def _check_price(self, columns: Columns) -> None:
+        if self.price is not None:
+            self._check(self.price, "price", positive=True)
+        elif "cost" in self.objective and "price" not in self.bounds:
             if np.isnan(self._points.decode.gpu.price).all() and not columns.uses("price"):
                 raise InputError(
                     "price: the GPU has none. Give a price function, or another objective."
                 )
             warn("Without a price function every design costs the same, so the most hardware wins.")
+
+    def _constrain(self, constraints: list[Formula]) -> None:
+        """Scale each constraint by its typical size, and move the samples into what all allow."""
         sizes = [
             np.median(np.abs(self._check(c, f"constraint {n}"))) or 1
             for n, c in enumerate(constraints, 1)
         ]
 
         def margins(at: Array) -> Array:
-            return jnp.array(
-                [
-                    -jnp.asarray(c(**self.values(at))).reshape(()) / size
-                    for c, size in zip(constraints, sizes, strict=True)
-                ]
-            )
+            excesses = [jnp.asarray(c(**self.values(at))).reshape(()) for c in constraints]
+            return jnp.array([-excess / size for excess, size in zip(excesses, sizes, strict=True)])
 
         self.margins, self._margin_slopes = jax.jit(margins), jax.jit(jax.jacfwd(margins))
-        self._scored = compiler.jit(
-            jax.jacfwd(lambda at, p: (self._score(at, p),) * 2, has_aux=True)
-        )
-        self.samples = np.array(
-            [self._nearest_allowed(at) for at in self.samples] if constraints else self.samples
-        )
-        self.samples = self.samples[[self._allowed(at) for at in self.samples]]
+        moved = [self._nearest_allowed(at) if constraints else at for at in self.samples]
+        self.samples = np.array([at for at in moved if self._allowed(at)])
         if not len(self.samples):
             raise InputError(
                 "nothing is feasible: no design within the bounds keeps the constraints. "
                 "Loosen either."
             )
-        self.scores = np.array([self.per_condition(at) for at in self.samples])
-        if not (self.scores < UNSERVED).all(axis=1).any():
-            raise self._nothing_serves(grid)
 
     def values(self, at: Any) -> dict[str, Any]:
         """The parameters at a place in the cube."""
@@ -231,7 +235,7 @@ class _Design:
             where = listing(f"{n} = {label(n, float(value))}" for n, value in at.items())
             raise InputError(
                 f"{name}: the function returns {float(found[np.argmax(bad)]):g} at {where}. "
-                f"Make it {'positive and ' * positive}finite over all the bounds."
+                f"Make it {'positive and ' if positive else ''}finite over all the bounds."
             )
         return np.asarray(found)
 
@@ -241,7 +245,7 @@ class _Design:
         if self.price is not None:
             values["price"] = jnp.asarray(self.price(**values), float).reshape(())
         found = jax.vmap(lambda point: with_values(point, self._features, values))(listed)
-        usable = (found["status"] == 0) & (found[self.objective] > 0)
+        usable = (found["status"] == Status.OK) & (found[self.objective] > 0)
         logs = self.sign * jnp.log(jnp.where(usable, found[self.objective], 1.0))
         return (
             jnp.where(usable, logs, UNSERVED)

@@ -16,7 +16,7 @@ from sweep.formulas.records import Features, Point, Settings
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import one_point
 from sweep.inputs.errors import InputError, choose, listing, place
-from sweep.inputs.parameters import DISAGGREGATED_ONLY, PARAMETERS
+from sweep.inputs.parameters import DISAGGREGATED_ONLY, FLEET, PARAMETERS
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import computed
 from sweep.results.reader import GridLike, load_grid
@@ -26,7 +26,7 @@ NUMERIC = tuple(
     for name, parameter in PARAMETERS.items()
     if name in Settings._fields and parameter.kind in ("count", "number")
 )
-_NEEDS_SETTING = ("percentile", "request_rate", "users", "replicas", "gpu_budget")
+_NEEDS_SETTING = ("percentile", *FLEET)
 """The code for these is there only if the point itself has them."""
 
 _MAX_HALVINGS = np.array(24, np.int32)
@@ -76,11 +76,17 @@ def features_with(columns: Columns, names: Any) -> Features:
             raise InputError(
                 f"{name}: give it a first value beside the model, so that it can change."
             )
+        if name == "prefix_reuse" and not columns.models_cache.all():
+            raise InputError(
+                "prefix_reuse: give it a first value above 0 beside the model, and no "
+                "prefix_hit_rate, so that it can change."
+            )
         if name in DISAGGREGATED_ONLY and "disaggregated" not in columns.traits:
             raise InputError(f'{name}: it needs a prefill pool. Set serving = "disaggregated".')
     features = points.features(columns)
     return features._replace(
         varying=features.varying or bool({"input_cv", "output_cv"} & set(names)),
+        thinking=features.thinking or "think_time" in names,
         search=features.search and "batch_size" not in names,
     )
 

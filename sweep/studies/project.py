@@ -6,17 +6,18 @@ import numpy as np
 import xarray as xr
 
 from sweep.execution.gather import predict_rows
-from sweep.formulas.codes import Bound
+from sweep.formulas.codes import Bound, Status
 from sweep.grids.grid import Grid, one_point
 from sweep.inputs.errors import InputError, listing, place, warn
-from sweep.inputs.parameters import MEASURED_THROUGHPUT, PARAMETERS
+from sweep.inputs.parameters import MEASURED_THROUGHPUT, ROOM_FOR_ALL, Parameter
 from sweep.inputs.values import read_value
 from sweep.inputs.variables import STATUS
 from sweep.results.dataset import skeleton, variable_attributes
 from sweep.results.reader import GridLike, load_grid
 
 PHASES = {"decode": "tpot", "prefill": "ttft"}
-_NO_ROOM = [STATUS.index("kv_cache_does_not_fit"), STATUS.index("batch_too_large")]
+_NO_ROOM = [Status.KV_CACHE_DOES_NOT_FIT, Status.BATCH_TOO_LARGE]
+_SHARE = Parameter("share", "", "number", "share", high=1)
 
 
 def project(
@@ -59,7 +60,7 @@ def project(
     for phase, given in (("decode", decode_compute_share), ("prefill", prefill_compute_share)):
         if given is not None:
             with place(f"{phase}_compute_share"):
-                shares[phase] = read_value(PARAMETERS["acceptance_rate"], given)
+                shares[phase] = read_value(_SHARE, given)
 
     target = source.on_gpus(gpus)
     here = predict_rows(source.columns)
@@ -121,7 +122,7 @@ def _by_amdahl(
     return found | {
         "concurrency": batch,
         "throughput": np.where(too_slow, exact, batch) / here["concurrency"],
-        "status": too_slow * STATUS.index("tpot_limit_missed"),
+        "status": np.where(too_slow, Status.TPOT_LIMIT_MISSED, Status.OK),
     }
 
 
@@ -136,13 +137,13 @@ def _by_model(source: Grid, target: Grid, here: dict[str, Any]) -> dict[str, Any
         there = {name: np.where(shrinks, smaller[name], values) for name, values in there.items()}
         limited_by = np.where(
             shrinks,
-            np.where(smaller["status"] == 0, smaller["limited_by"], Bound.MEMORY),
+            np.where(smaller["status"] == Status.OK, smaller["limited_by"], Bound.MEMORY),
             limited_by,
         )
 
     # The phases apart, at the measured batch, whether or not it fits.
-    apart = {"serving": "static", "arrivals": "closed", "percentile": np.nan, "capacity_scale": 1e6}
-    apart["batch_size"] = np.ceil(here["concurrency"])
+    apart = {"serving": "static", "arrivals": "closed", "percentile": np.nan}
+    apart |= {"capacity_scale": ROOM_FOR_ALL, "batch_size": np.ceil(here["concurrency"])}
     before, after = (predict_rows(grid.columns.replace(**apart)) for grid in (source, target))
     return {
         **{f"{phase}_slowdown": after[metric] / before[metric] for phase, metric in PHASES.items()},

@@ -8,10 +8,12 @@ import numpy as np
 import xarray as xr
 
 from sweep.execution.gather import predict_rows
+from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns, is_set
 from sweep.grids.grid import Grid
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.gpus import gpu_catalog
+from sweep.inputs.parameters import ROOM_FOR_ALL
 from sweep.inputs.variables import STATUS, attributes
 from sweep.results.dataset import skeleton
 from sweep.results.reader import GridLike, load_grid
@@ -21,6 +23,8 @@ CAPACITIES = (1e8, 1e15)
 PROBES, ROUNDS = 48, 3
 MARGIN = 1.005
 """On the bandwidth, so that a finite memory is enough under random arrivals."""
+ROUNDING = 1.0001
+"""On the capacity, so that float32 does not leave it just short."""
 
 MAX_POINTS = 20_000
 
@@ -74,7 +78,7 @@ def least_hardware(grid: Grid) -> xr.Dataset:
     )
     axis = list(grid.sizes).index("peak_flops")
     counted = ~np.isnan(bandwidth) | np.isnan(bandwidth).all(axis, keepdims=True)
-    capacity = np.fmax.reduce(np.where(counted, capacity, np.nan), axis) * 1.0001
+    capacity = np.fmax.reduce(np.where(counted, capacity, np.nan), axis) * ROUNDING
 
     frame = skeleton(grid).drop_vars(["memory_bandwidth", "memory_capacity"])
     others = [name for name in grid.sizes if name != "peak_flops"]
@@ -100,7 +104,7 @@ def clearing_gpus(grid: Grid) -> list[str]:
 def _meets(columns: Columns) -> np.ndarray:
     fleet = "fleet" in columns.traits
     result = predict_rows(columns, ("status", "replicas") if fleet else ("status",))
-    ok = result["status"] == 0
+    ok = result["status"] == Status.OK
     return ok & ~(_has_load(columns) & (result["replicas"] > 1)) if fleet else ok
 
 
@@ -145,7 +149,7 @@ def _check(grid: Grid) -> None:
         raise InputError("require needs an SLO to meet. Give ttft_limit, tpot_limit or slo.")
     if "disaggregated" in columns.traits:
         raise InputError('serving: require sizes one replica. Use "continuous" or "static".')
-    status = predict_rows(columns.replace(capacity_scale=1e6), ("status",))["status"]
+    status = predict_rows(columns.replace(capacity_scale=ROOM_FOR_ALL), ("status",))["status"]
     for fault in ("invalid_parallelism", "context_too_long", "batch_too_large"):
         if (status == STATUS.index(fault)).all():
             raise InputError(

@@ -94,3 +94,10 @@ def test_a_report_of_nothing_feasible_says_why(cli):
 def test_eight_gpus_of_ones_own_can_be_told_apart():
     styles = [gpu_style(f"chip-{number}") for number in range(8)]
     assert len({(style["color"], style["marker"]) for style in styles}) == 8
+
+
+def test_wrt_can_be_selected_but_makes_no_groups(result):
+    select = {"gpu": "b200", "tp": 8, "batch_size": 4, "input_tokens": 512, "wrt": "peak_flops"}
+    assert len(sweep.plot.sensitivities(result, select=select).patches) == 3
+    with pytest.raises(sweep.InputError, match="The dimensions are gpu"):
+        sweep.pareto(result, by="wrt")

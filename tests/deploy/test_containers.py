@@ -164,3 +164,8 @@ def test_a_snapshot_in_the_hubs_cache_is_mounted_with_what_it_links_to():
     (service,) = composed(SMALL, model=snapshot)["services"].values()
     assert str(snapshot) in service["command"]
     assert service["volumes"][-1]["source"] == str(repository)
+
+
+def test_a_gpu_without_an_image_is_refused_in_words():
+    with pytest.raises(sweep.InputError, match="image"):
+        composed(SPLIT, gpu="gaudi3")

@@ -134,3 +134,22 @@ def test_paths_start_beside_the_grid_file():
     assert (
         load_grid("study/grid.toml", {}).definitions.models["mine.json"].describe()["layers"] == 3
     )
+
+
+def test_a_step_of_a_share_may_not_be_over_the_whole():
+    with pytest.raises(sweep.InputError, match='Did you mean "10%"'):
+        values("prefix_hit_rate", {"start": "50%", "stop": "90%", "step": 10})
+
+
+def test_workloads_are_neither_repeated_nor_ignored():
+    workloads = {"a": {"tp": 2}}
+    with pytest.raises(sweep.InputError, match="twice"):
+        load_grid(POINT | {"workloads": workloads, "workload": ["a", "A"]}, {})
+    with pytest.raises(sweep.InputError, match="a table takes none"):
+        sweep.evaluate([POINT], workloads=workloads, workload="a")
+
+
+def test_a_switch_that_one_workload_leaves_unset_is_not_shown_as_on():
+    workloads = {"a": {"prefill_attention_dp": False}, "b": {"tp": 2}}
+    result = sweep.run(POINT, serving="disaggregated", batch_size=4, workloads=workloads)
+    assert result.prefill_attention_dp.isnull().values.tolist() == [False, True]

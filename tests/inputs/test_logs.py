@@ -180,3 +180,10 @@ def test_compressed_piped_and_excel_logs_are_read_whole():
     pd.DataFrame({"timestamp": times, "isl": [12000, 5], "osl": 7}).to_excel("log.xlsx")
     found = read_requests(Path("log.xlsx"), {})
     assert (list(found.input_tokens), list(found.arrival)) == ([12000, 5], [0, 90])
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_utf_8_is_known_wherever_the_first_piece_of_a_file_ends(shift):
+    rows = f"100,10,{'x' * shift}\n" + f"100,10,{'你好' * 500}\n" * 30
+    requests = read(f"输入,输出,文本\n{rows}", input_tokens="输入", output_tokens="输出")
+    assert requests.input_tokens.tolist() == [100] * 31

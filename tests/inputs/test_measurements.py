@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import sweep
+from tests.inputs.test_models import TINY
 
 CSV = """model,gpu,tp,batch_size,input_tokens,output_tokens,measured_tpot,measured_throughput
 llama-3.1-8b,h100-sxm,1,8,1024,128,0.0085,850.5
@@ -14,6 +15,7 @@ llama-3.1-8b,l40s,2,32,8192,1000,0.05,600
 SEMICOLONS = CSV.replace(",", ";").replace("0.0", "0,0").replace("850.5", "850,5")
 READ = ["tp", "measured_tpot", "measured_throughput", "predicted_tpot", "predicted_throughput"]
 SETUP = {"gpu": "h100-sxm", "tp": 1, "engine": "vllm"}
+NGRAM = {"speculative_algorithm": "NGRAM", "speculative_num_draft_tokens": 12}
 VLLM = {
     "model_id": "meta-llama/Llama-3.1-8B-Instruct",
     "backend": "openai",
@@ -130,6 +132,7 @@ def test_no_more_are_in_flight_than_were_sent():
     [
         ({"request_rate": 7.5, "burstiness": "inf"}, "constant"),
         ({"server_info": {"speculative_algorithm": "EAGLE"}}, "--draft-tokens"),
+        ({"server_info": NGRAM}, "n-grams"),
         ({"server_info": {"disaggregation_mode": "decode"}}, "was disaggregated"),
         ({"server_info": {"kv_cache_dtype": "fp4_e2m1"}}, "4-bit"),
     ],
@@ -190,3 +193,27 @@ def test_replicas_behind_a_router_share_the_users():
     row = validated(json.dumps(both), "run.json", **SETUP, replicas=2).iloc[0]
     for name in ("error_ttft", "error_tpot", "error_throughput"):
         assert row[name] == approx(alone[name], abs=1e-3)
+
+
+def test_a_run_that_was_broken_off_lends_the_next_no_settings():
+    result = """============ Serving Benchmark Result ============
+Successful requests: 100
+Benchmark duration (s): 20
+Total input tokens: 102400
+Total generated tokens: 20000
+Mean TPOT (ms): 10
+==================================================
+"""
+    log = f"Maximum request concurrency: 64\n^C\nMaximum request concurrency: 8\n{result}"
+    assert validated(log, "run.log", model="llama-3.1-8b", **SETUP).batch_size.tolist() == [8]
+
+
+def test_each_of_several_tables_names_the_files_beside_it():
+    for folder, layers in (("a", 4), ("b", 8)):
+        Path(folder).mkdir()
+        Path(folder, "config.json").write_text(json.dumps(TINY | {"num_hidden_layers": layers}))
+        Path(folder, "runs.csv").write_text(CSV.replace("llama-3.1-8b", "config.json"))
+    apart = pd.concat(sweep.validate(f"{folder}/runs.csv") for folder in "ab")
+    together = sweep.validate(["a/runs.csv", "b/runs.csv"])
+    assert together.predicted_tpot.tolist() == approx(apart.predicted_tpot.tolist(), nan_ok=True)
+    assert together.predicted_tpot[2] > together.predicted_tpot[0]

@@ -266,3 +266,22 @@ def test_a_chain_of_bases_works_in_any_order(order):
     point = {"gpu": "h100-sxm", "input_tokens": 99, "output_tokens": 1, "batch_size": 1}
     result = sweep.run(**point, model="narrow", models=dict(chain[::order]), serving="static")
     assert result.kv_memory == 100 * 16 * 2 * 2 * 128 * 2
+
+
+@pytest.mark.parametrize(
+    ("base", "key", "usual", "value"),
+    [
+        ("mixtral-8x7b", "moe_top_k", "num_experts_per_tok", 4),
+        ("llama-3.1-8b", "n_embed", "hidden_size", 2048),
+    ],
+)
+def test_any_name_of_a_size_takes_the_place_of_the_inherited_one(base, key, usual, value):
+    models = {name: {"base": base, name: value} for name in (key, usual)}
+    tpot = sweep.run(ONE, model=[key, usual, base], models=models, input_tokens=9).tpot.values
+    assert tpot[0] == tpot[1] != tpot[2]
+
+
+def test_a_depth_that_the_pattern_of_layers_contradicts_is_refused():
+    models = {"short": {"base": "nemotron-h-56b", "num_hidden_layers": 10}}
+    with pytest.raises(sweep.InputError, match="pattern of layers has 118"):
+        sweep.run(ONE, model="short", models=models, input_tokens=9)

@@ -9,8 +9,8 @@ import pytest
 from pytest import approx
 
 import sweep
-from sweep.planning.candidates import SEARCHED
 from sweep.planning.odds import Odds
+from sweep.planning.searched import SEARCHED
 from sweep.results.ranking import ranked
 
 QWEN = {"model": "qwen3-32b", "input_tokens": 1024, "output_tokens": 256}

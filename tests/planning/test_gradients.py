@@ -129,3 +129,11 @@ def test_a_chip_of_sram_and_thousands_of_peers():
     chip |= {"tp": 64, "pp": 16, "batch_size": 1, "max_batched_tokens": 256}
     result = sweep.run(**POINT | chip, overhead_scale=[1, 0.01])
     assert (result.status == 0).all() and result.tpot[1] < result.tpot[0] / 3
+
+
+def test_a_predictor_ignores_neither_think_time_nor_prefix_reuse():
+    point = POINT | {"batch_size": 8}
+    predict, thinking = sweep.predictor(point), sweep.run(point, think_time=20)
+    assert predict(think_time=20)["throughput"] == approx(thinking.throughput.item(), rel=1e-3)
+    with pytest.raises(sweep.InputError, match="first value above 0"):
+        predict(prefix_reuse=0.9)

@@ -134,3 +134,8 @@ def test_the_analytical_model_against_the_simulation_on_real_traces(reference):
     medians = np.nanmedian(np.abs(np.array(errors) - 1), axis=0)
     print(medians)
     assert (medians < [0.06, 0.06, 0.1, 0.1]).all(), medians
+
+
+def test_users_who_never_sent_a_request_are_warned_of():
+    with pytest.warns(UserWarning, match="Only 50 of the 200 users"):
+        sweep.simulate(**IDEAL, users=200, requests=50)

@@ -8,6 +8,7 @@ import pytest
 
 import sweep
 from sweep import InputError
+from sweep.deploy.reading.command import command_in
 from tests.deploy import launched
 from tests.tuning.servers import LLAMA, LOAD, SMALL, read, settings, tune
 
@@ -344,3 +345,47 @@ def test_an_awkward_folder_reads_back_from_every_target():
     for target in ("shell", "compose", "kubernetes"):
         sweep.plan(**launched.SMALL | {"model": folder}, launch=target, target=target)
         assert settings(target, "model") == (folder,)
+
+
+@pytest.mark.parametrize(
+    "condition", ['[ "$BIG" = 1 ] &&', 'test -z "$BIG" ||', "[[ $A ]] && : &&"]
+)
+def test_an_assignment_after_a_test_is_a_branch(condition):
+    found = read(f"cd /srv && TP=2\n{condition} TP=8\nvllm serve {LLAMA} -tp $TP")
+    assert found.parameters["tp"] == 2 and found.notes[0].endswith(": TP.")
+
+
+@pytest.mark.parametrize("order", [("own", "other"), ("other", "own")])
+def test_a_pod_reads_the_file_of_the_config_map_that_it_mounts(order):
+    widths = {"own": 8, "other": 2}
+    maps = [
+        f"kind: ConfigMap\nmetadata: {{name: {name}}}\n"
+        f'data: {{config.yaml: "tensor-parallel-size: {widths[name]}"}}'
+        for name in order
+    ]
+    pod = f"""kind: Pod
+spec:
+  volumes: [{{name: options, configMap: {{name: own}}}}]
+  containers: [{{image: vllm/vllm-openai, args: [{LLAMA}, --config, /etc/config.yaml]}}]"""
+    assert settings("\n---\n".join([*maps, pod]), "tp") == (8,)
+
+
+def test_only_a_servers_own_replicas_must_be_known():
+    server = f"{{image: vllm/vllm-openai, command: [{SMALL}]}}"
+    services = f"services:\n  web: {{image: nginx}}\n  llm: {server}"
+    assert settings(services.replace("nginx", "nginx, scale: $N"), "replicas") == (1,)
+    with pytest.raises(InputError, match="llm: replicas: expected a whole number"):
+        read(services.replace("command", "scale: $N, command"))
+
+
+@pytest.mark.parametrize("option", ["-e X=1", "--env X=1", "--env=X=1"])
+def test_a_variable_of_docker_is_changed_or_removed_with_its_option(option):
+    command = command_in(f"docker run {option} vllm/vllm-openai {SMALL}".split())
+    for value, left in (("0", option.replace("1", "0").split()), (None, [])):
+        start = command.with_variable("X", value).start
+        assert start == ("docker", "run", *left, "vllm/vllm-openai")
+
+
+def test_aggregated_servers_cannot_be_tuned_as_disaggregated():
+    with pytest.raises(InputError, match="starts aggregated servers"):
+        tune(f"vllm serve {SMALL}", serving="disaggregated")

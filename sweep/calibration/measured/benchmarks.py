@@ -15,6 +15,8 @@ from sweep.inputs.values import read_value
 
 SMALLEST_CAP = 256
 """No engine's default `max_batch_size` is below this, so a smaller burst runs all at once."""
+MIN_RATE_SHARE = 0.8
+"""A run that completed less of the rate that it was offered was overloaded."""
 FEW_REQUESTS = 30
 """A run of fewer may fall short of its rate just by starting and ending."""
 
@@ -135,7 +137,7 @@ def _at_a_rate(run: Run, where: str, decoders: float) -> dict[str, Any]:
         }
     if run.pattern == "ramp-up":
         row["exclude"] = "its rate was ramped up"
-    elif run.achieved_rate and run.achieved_rate < 0.8 * rate:
+    elif run.achieved_rate and run.achieved_rate < MIN_RATE_SHARE * rate:
         shortfall = f"it completed {run.achieved_rate:.3g} of the {rate:g} requests/s offered"
         rate = run.achieved_rate
         if run.completed < FEW_REQUESTS:

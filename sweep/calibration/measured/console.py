@@ -5,12 +5,13 @@ from typing import Any
 
 BANNER = "Serving Benchmark Result"
 
+_ROUNDED_RATE = "request rate configured (rps)"
 _KEYS = {
     "successful requests": "completed",
     "failed requests": "failed",
     "backend": "backend",
     "traffic request rate": "request_rate",
-    "request rate configured (rps)": "request_rate",
+    _ROUNDED_RATE: "request_rate",
     "burstiness factor": "burstiness",
     "maximum request concurrency": "max_concurrency",
     "max request concurrency": "max_concurrency",
@@ -30,13 +31,15 @@ _ARGUMENTS = {"model": "model_id", "backend": "backend", "num_prompts": "num_pro
 
 
 def printed_runs(text: str) -> list[dict[str, Any]]:
-    """One for each result in a log. The settings of a run are printed before its result."""
+    """One for each result in a log. The settings of a run are printed before its result, and
+    take the place of those of a run that was broken off."""
     runs: list[dict[str, Any]] = [{}]
     for line in map(str.strip, text.split("\n")):
         label, _, value = line.partition(":")
         if label.lower() in _KEYS and value.split():
-            word = value.split()[0]
-            runs[-1].setdefault(_KEYS[label.lower()], None if word in ("None", "not") else word)
+            key, word = _KEYS[label.lower()], value.split()[0]
+            if label.lower() != _ROUNDED_RATE or key not in runs[-1]:
+                runs[-1][key] = None if word in ("None", "not") else word
         elif "Namespace(" in line:
             given = dict(re.findall(r"\b(\w+)='?([^',)]*)", line))
             runs[-1] |= {

@@ -29,6 +29,8 @@ SCORED = METRICS | {
     "ttft_p99": METRICS["ttft"],
     "tpot_p99": replace(METRICS["tpot"], plausible=(0, 5)),
 }
+ENOUGH_RUNS, USUAL_TTFT = 10, 30
+"""So many bare TTFTs with a median below this are in seconds."""
 
 
 def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFrame:
@@ -43,7 +45,7 @@ def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFra
     frame = frames[0]
     if len(frames) > 1:
         places = [row_place(part, row) for part in frames for row in range(len(part))]
-        frame = pd.concat(frames, ignore_index=True)
+        frame = pd.concat(map(_with_whole_paths, frames), ignore_index=True)
         frame.attrs = {"places": Places(enumerate(places))}
     for metric, parameter in SCORED.items():
         frame[f"measured_{metric}"] = _in_base_units(frame, f"measured_{metric}", parameter)
@@ -55,11 +57,23 @@ def read_measurements(source: Measurements, given: dict[str, Any]) -> pd.DataFra
     return frame
 
 
+def _with_whole_paths(frame: pd.DataFrame) -> pd.DataFrame:
+    """Where a cell names a file beside its table, with that folder in front."""
+    folder = frame.attrs.get("folder", "")
+
+    def whole(cell: Any) -> Any:
+        is_beside = isinstance(cell, str) and cell and os.path.exists(os.path.join(folder, cell))
+        return os.path.join(folder, cell) if is_beside else cell
+
+    names = [name for name in ("model", "engine", "trace") if name in frame]
+    return frame.assign(**{name: frame[name].map(whole) for name in names})
+
+
 def _in_base_units(frame: pd.DataFrame, column: str, parameter: Parameter) -> np.ndarray:
     values, cells = np.full(len(frame), np.nan), list(frame.get(column, ()))
     bare = [cell for cell in cells if isinstance(cell, int | float) and not is_empty(cell)]
     # An overloaded run waits for minutes. Among enough others that are in seconds, so is it.
-    if "ttft" in column and len(bare) >= 10 and np.median(bare) < 30:
+    if "ttft" in column and len(bare) >= ENOUGH_RUNS and np.median(bare) < USUAL_TTFT:
         parameter = replace(parameter, plausible=(0, parameter.high))
     for row, cell in enumerate(cells):
         if not is_empty(cell):
@@ -79,7 +93,7 @@ def _read(source: Any, given: dict[str, Any]) -> pd.DataFrame:
     if not is_benchmark(text, path):
         return table_in(text, path)
     frame = read_table(read_benchmarks(text, path, given))
-    frame.attrs = {"places": Places(frame["source"].items()), "benchmark": True}
+    frame.attrs = {"places": Places(frame["source"].items())}
     for name, default in (("tp", 1), ("engine", "vllm")):
         if frame[name].isna().any() and not find(name, given):
             warn(f"{path} does not record {name}, so {default} is assumed. Set it with --{name}.")

@@ -3,14 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from sweep.calibration.measured.clients import aiperf, guidellm, inference_perf, llmperf
 from sweep.calibration.measured.run import Run
 from sweep.engines.registry import engine_in
 from sweep.engines.sglang.server_info import read_server_info
-from sweep.execution import interpreter
-from sweep.formulas.traffic.request import accepted_tokens
+from sweep.execution.acceptance import acceptance_rate
 from sweep.inputs.documents import figure, section
 from sweep.inputs.errors import InputError, as_table, find
 from sweep.inputs.parameters import PARAMETERS
@@ -57,9 +54,7 @@ def _drafts(drafts: float | None, emitted: float | None) -> dict[str, float]:
         return {}
     found = {"draft_tokens": float(round(drafts))}
     if emitted:
-        rates = np.linspace(0, 1, 1001)
-        lengths = interpreter.call(accepted_tokens, found["draft_tokens"], rates)
-        found["acceptance_rate"] = round(float(np.interp(emitted, lengths, rates)), 3)
+        found["acceptance_rate"] = acceptance_rate(found["draft_tokens"], emitted)
     return found
 
 
@@ -87,10 +82,8 @@ def _vllm_or_sglang(run: dict[str, Any]) -> Run:
         pattern = "constant"
     errors = sum(map(bool, run["errors"])) if isinstance(run.get("errors"), list) else 0
     duration = figure(run, "duration")
-    doubts, speculates = (
-        server.doubts,
-        server.speculates or any("spec_decode" in key for key in run),
-    )
+    doubts = server.doubts
+    speculates = server.speculates or any("spec_decode" in key for key in run)
     if speculates and "draft_tokens" not in settings | own:
         doubts.append(_DRAFTS_UNKNOWN)
     return Run(
@@ -151,13 +144,13 @@ def _inferencex(run: dict[str, Any], given: dict[str, Any]) -> Run:
     )
     return Run(
         settings,
-        math.inf,
-        0,
-        prompt,
-        output,
-        users,
-        None,
-        None,
+        completed=math.inf,
+        failed=0,
+        input_tokens=prompt,
+        output_tokens=output,
+        users=users,
+        offered_rate=None,
+        achieved_rate=None,
         throughput=produced,
         doubts=tuple(doubts),
         **times,

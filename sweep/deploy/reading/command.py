@@ -95,14 +95,19 @@ class Command:
 
     def with_variable(self, name: str, value: str | None) -> "Command":
         """In its environment. Docker passes on only what it is told to."""
-        start = [word for word in self.start if value or not word.startswith(f"{name}=")]
-        places = [n for n, word in enumerate(start) if word.startswith(f"{name}=")]
-        if places:
-            start[places[0]] = f"{name}={value}"
-        elif value and _is_docker(start):
-            start = list(_for_docker(start, f"--env={name}={value}"))
-        elif value:
-            start.insert(0, f"{name}={value}")
+        start: list[str] = []
+        was_set = False
+        for word in self.start:
+            if not (setting := re.match(rf"(--env=|-e)?{name}=", word)):
+                start.append(word)
+            elif value:
+                start.append(setting[0] + value)
+                was_set = True
+            elif start[-1:] in (["-e"], ["--env"]):
+                start.pop()
+        if value and not was_set:
+            new = f"{name}={value}"
+            start = list(_for_docker(start, f"--env={new}")) if _is_docker(start) else [new, *start]
         return replace(self, start=tuple(start))
 
     def on_other_gpus(self) -> "Command":
@@ -175,9 +180,8 @@ def command_in(words: list[str]) -> Command | None:
         return None
     if words[0] == "exec":  # Pasted, it would close the terminal.
         words = words[1:]
-    engines = [ENGINES[name] for name in REAL_ENGINES]
     for find_end in (_end_of_program, _end_of_image):
-        for engine in engines:
+        for engine in REAL_ENGINES.values():
             if end := find_end(engine, words):
                 if set(words[end : end + 1]) & set(_NO_SERVER):
                     return None

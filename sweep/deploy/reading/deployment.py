@@ -50,7 +50,8 @@ def read_deployment(source: PathLike, asked: Grid) -> Deployment:
     """What `asked` sets takes the place of what the commands say, and is left out here."""
     found = launches_in(source)
     launches = _of_one_model(found.servers, asked)
-    *prefill, decode = pools = _pools([_pool(launch, asked) for launch in launches])
+    pools = _pools([_pool(launch, asked) for launch in launches])
+    decode = pools[-1]
     launch, engine = decode.launch, decode.launch.command.engine
     with place(launch.where):
         parameters = _model(decode, asked)
@@ -200,7 +201,7 @@ def _model(pool: _Pool, asked: Grid) -> dict[str, Any]:
 
 
 def _as_copies(pool: _Pool) -> _Pool:
-    """Where its ranks are whole copies of the model."""
+    """The pool with each of its ranks counted as a replica, as it is for a dense model."""
     settings, ranks = pool.settings, pool.settings.get("ranks", 1)
     shared = {n: settings[n] / ranks for n in ("tp", "max_batch_size") if settings.get(n)}
     alone = {"ranks": 1, "copies": ranks, "attention_dp": False}

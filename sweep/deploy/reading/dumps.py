@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from sweep.engines.registry import ENGINES, REAL_ENGINES
+from sweep.engines.registry import REAL_ENGINES
 from sweep.engines.spec import EngineSpec
 from sweep.inputs.errors import InputError, find, listing
 
@@ -78,7 +78,7 @@ def _samples(text: str, start: str) -> list[Sample]:
 
 
 def _what_else(text: str, engine: EngineSpec) -> str:
-    for other in (ENGINES[name] for name in REAL_ENGINES):
+    for other in REAL_ENGINES.values():
         if re.search(rf"(?m)^{other.reader.metrics.prefix}[:_]", text):
             return (
                 f"these are the metrics of {other.title}, and the command starts {engine.title}. "

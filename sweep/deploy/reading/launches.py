@@ -83,12 +83,15 @@ def _launches(
     container: Container, comments: Comments, folder: Path, file: str
 ) -> Iterator[Launch]:
     where = f"{file}: {container.name}" if container.name else file
-    replicas, statements = container.replicas * comments.replicas, container.script.statements
+    statements = container.script.statements
     for statement in statements:
-        if not (container.replicas and (command := command_in(statement.words))):
+        if container.replicas == 0 or not (command := command_in(statement.words)):
             continue
         with place(where):
+            if container.replicas is None:
+                raise InputError("replicas: expected a whole number. Write it in its place.")
             command = _with_options(command, statement, folder)
+        replicas = container.replicas * comments.replicas
         around = container.name, statement.exported, statement.within
         is_alone = len(statements) == 1 and not any(around)
         if not command.engine.reader.is_follower(command.given):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sweep.engines.registry import ENGINES, REAL_ENGINES
+from sweep.engines.registry import REAL_ENGINES
 from sweep.inputs.documents import section
 from sweep.inputs.errors import InputError, place
 from sweep.inputs.shell.script import Script, file_key
@@ -25,7 +25,7 @@ class Container(NamedTuple):
 
     name: str
     script: Script
-    replicas: int
+    replicas: int | None  # if it is a whole number
 
 
 def is_manifest(text: str) -> bool:
@@ -69,10 +69,8 @@ def _name(document: dict[str, Any]) -> str:
     return str(section(document, "metadata").get("name", ""))
 
 
-def _count(replicas: Any) -> int:
-    if not str(replicas).isdigit():
-        raise InputError("replicas: expected a whole number. Write it in its place.")
-    return int(replicas)
+def _count(replicas: Any) -> int | None:
+    return int(replicas) if str(replicas).isdecimal() else None
 
 
 def _text(value: Any) -> str:
@@ -81,7 +79,7 @@ def _text(value: Any) -> str:
 
 def _started(image: Any, program: list[str], arguments: list[str]) -> list[str]:
     """An image may bring its own program."""
-    for reader in (ENGINES[name].reader for name in REAL_ENGINES):
+    for reader in (engine.reader for engine in REAL_ENGINES.values()):
         own = reader.programs[0].split()
         if reader.image and reader.image in str(image) and arguments[:2] != own:
             program = program or own
@@ -131,7 +129,7 @@ def _of_workload(document: dict[str, Any], maps: dict[str, dict[str, Any]]) -> I
     group = section(spec, "leaderWorkerTemplate")
     template = section(group, "leaderTemplate") or section(group, "workerTemplate")
     template = template or section(spec, "template") or document
-    files = {file_key(key): _text(text) for data in maps.values() for key, text in data.items()}
+    files = _files(section(template, "spec"), maps)
     for container in _tables(section(template, "spec").get("containers")):
         variables = _environment(container, maps)
         program, arguments = (
@@ -140,6 +138,17 @@ def _of_workload(document: dict[str, Any], maps: dict[str, dict[str, Any]]) -> I
         )
         script = Script(variables, files).run(_started(container.get("image"), program, arguments))
         yield Container(_name(document), script, _count(spec.get("replicas", 1)))
+
+
+def _files(pod: dict[str, Any], maps: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """Those of the ConfigMaps. Where several have a file of one name, the pod's own counts."""
+    volumes = _tables(pod.get("volumes"))
+    volumes += [
+        each for own in volumes for each in _tables(section(own, "projected").get("sources"))
+    ]
+    mounted = [maps.get(str(section(own, "configMap").get("name")), {}) for own in volumes]
+    tables = (*maps.values(), *mounted)
+    return {file_key(key): _text(text) for data in tables for key, text in data.items()}
 
 
 def _environment(container: dict[str, Any], maps: dict[str, dict[str, Any]]) -> dict[str, str]:

@@ -203,9 +203,9 @@ def _number(text: str | None) -> float:
 
 
 def _tokens_per_step(window: _Window, names: MetricNames) -> float:
-    if len(names.accepted) == 2:
+    if names.accepted:
         return 1 + window.ratio(*names.accepted)
-    gauges = [v for name in names.accepted for v in window.after.series(name).values() if v >= 1]
+    gauges = [v for v in window.after.series(names.accept_length).values() if v >= 1]
     return sum(gauges) / len(gauges) if gauges else math.nan
 
 

@@ -137,6 +137,6 @@ READER = Reader(
         hits=(("cached_tokens_total", "prompt_tokens_total"),),
         cache="max_total_num_tokens",
         cache_tokens=lambda labels, value, samples: value,
-        accepted=("spec_accept_length",),
+        accept_length="spec_accept_length",
     ),
 )

@@ -10,6 +10,7 @@ from sweep.engines.rules import (
     Setup,
     disk_needs_host,
     ignores,
+    no_mtp_for_minimax_m2,
     sparse_mla_needs_hopper,
     takes_turns,
 )
@@ -101,12 +102,7 @@ _EXPERTS = (
         "batch_overlap/operations_strategy.py:66",
         lambda s: s.batch_overlap & s.model_is(*DEEPSEEK_V4),
     ),
-    ignores(
-        "draft_tokens",
-        "has no MTP for MiniMax-M2",
-        "models/minimax_m2.py:1236",
-        lambda s: s.drafts & s.model_is("minimax_m2"),
-    ),
+    no_mtp_for_minimax_m2("models/minimax_m2.py:1236"),
 )
 
 _PRECISIONS = (

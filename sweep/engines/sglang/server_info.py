@@ -51,6 +51,8 @@ def read_server_info(info: dict[str, Any]) -> ServerInfo:
         doubts.append(
             "its attention ranks span several GPUs each, and are scored as one for each GPU"
         )
+    if str(arguments.get("speculative_algorithm")).upper() == "NGRAM":
+        doubts.append("it drafted by n-grams, which are not modelled")
     speculates = bool(arguments.get("speculative_algorithm"))
     drafts = figure(arguments, "speculative_num_steps")
     drafts = drafts or (figure(arguments, "speculative_num_draft_tokens") or 1) - 1

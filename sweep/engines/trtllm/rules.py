@@ -9,6 +9,7 @@ from sweep.engines.rules import (
     OTHER_WEIGHTS,
     Rule,
     ignores,
+    no_mtp_for_minimax_m2,
     takes_turns,
 )
 
@@ -90,12 +91,7 @@ _FAMILIES = (
         f"{_MODELS}, note 12",
         lambda s: s.model_is("qwen3_next", *MINIMAX_M3) & s.drafts,
     ),
-    ignores(
-        "draft_tokens",
-        "has no MTP for MiniMax-M2",
-        _MODELS,
-        lambda s: s.drafts & s.model_is("minimax_m2"),
-    ),
+    no_mtp_for_minimax_m2(_MODELS),
 )
 
 _SWITCHES = (

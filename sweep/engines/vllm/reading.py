@@ -46,7 +46,7 @@ def _offloading(given: Given) -> dict[str, Any]:
 
 def _host_cache(given: Given) -> float | None:
     size = (given.number("host_cache") or 0) * 2**30
-    size = size or Given({"size": _offloading(given)}, (), {}).number("size.cpu_bytes_to_use") or 0
+    size = size or given.as_number("serving", _offloading(given).get("cpu_bytes_to_use")) or 0
     return size / (given.count("tp") * given.count("pp")) if size else None
 
 

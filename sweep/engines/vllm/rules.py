@@ -11,6 +11,7 @@ from sweep.engines.rules import (
     Setup,
     disk_needs_host,
     ignores,
+    no_mtp_for_minimax_m2,
     sparse_mla_needs_hopper,
     takes_turns,
 )
@@ -129,12 +130,7 @@ _SWITCHES = (
         "model_executor/layers/fused_moe/layer.py:124",
         lambda s: s.expert_balancing & s.model_is(*_WITHOUT_BALANCING),
     ),
-    ignores(
-        "draft_tokens",
-        "has no MTP for MiniMax-M2",
-        "config/speculative.py",
-        lambda s: s.drafts & s.model_is("minimax_m2"),
-    ),
+    no_mtp_for_minimax_m2("config/speculative.py"),
 )
 
 _PRECISIONS = (

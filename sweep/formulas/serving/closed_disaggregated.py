@@ -60,11 +60,8 @@ def disaggregated(deployment: Deployment, batch: Array, features: Features) -> T
     The decode batch sets the step time, that sets the rate, and Little's law gives the batch back:
     solve decoding = rate(step(decoding)) x holding(step(decoding)).
     """
-    settings, replica, counts = (
-        deployment.settings,
-        deployment.replica,
-        workers(deployment.settings),
-    )
+    settings, replica = deployment.settings, deployment.replica
+    counts = workers(settings)
     pool = _prefill_pool(deployment, batch, settings.think_time * features.thinking)
 
     def decode_step(decoding: Array) -> Step:

@@ -29,11 +29,11 @@ def counts(deployment: Deployment, full: Timing) -> tuple[Array, Array]:
     most that the GPU budget buys. With worker counts, they are whole copies of the two pools."""
     settings, decode = deployment.settings, deployment.replica
     prefill, ratio = deployment.prefill or decode, jnp.asarray(full.prefill_replicas)
-    split, budget = ratio > 0, given(settings.gpu_budget, ENDLESS)
+    disaggregated, budget = ratio > 0, given(settings.gpu_budget, ENDLESS)
 
     # A budget's best split rounds one pool's balanced size down or up; the other has the rest.
     balanced = budget / (decode.gpus + ratio * prefill.gpus)
-    most = jnp.floor(balanced) * ~split
+    most = jnp.where(disaggregated, 0.0, jnp.floor(balanced))
     for rounded in (jnp.floor, jnp.ceil) if deployment.prefill else ():
         replicas, prefills = rounded(balanced), rounded(balanced * ratio)
         by_decode = _fed(
@@ -42,17 +42,19 @@ def counts(deployment: Deployment, full: Timing) -> tuple[Array, Array]:
         by_prefill = _fed(
             ratio, jnp.floor((budget - prefills * prefill.gpus) / decode.gpus), prefills
         )
-        most = jnp.where(split, larger(most, larger(by_decode, by_prefill)), most)
+        most = jnp.where(disaggregated, larger(most, larger(by_decode, by_prefill)), most)
     has_load = is_set(settings.request_rate) | is_set(settings.users)
     load = jnp.where(has_load, needed(settings, full), most)
     load = given(settings.replicas, load)
-    matched = _whole(load), _whole(load * ratio) * split
+    matched = _whole(load), jnp.where(disaggregated, _whole(load * ratio), 0.0)
     if deployment.prefill is None:
         return matched
     pools = workers(settings)
     fitting = jnp.floor(budget / (pools.decode * decode.gpus + pools.prefill * prefill.gpus))
     copies = given(settings.replicas, _whole(jnp.where(has_load, load / pools.decode, fitting)))
-    return pick(split & pools.given, (copies * pools.decode, copies * pools.prefill), matched)
+    return pick(
+        disaggregated & pools.given, (copies * pools.decode, copies * pools.prefill), matched
+    )
 
 
 def fleet(deployment: Deployment, full: Timing) -> dict[str, Array]:

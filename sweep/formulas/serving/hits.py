@@ -111,8 +111,8 @@ def _caching(deployment: Deployment, read: Callable[[Replica], Array]) -> Array:
     """A figure of the replica that prefills, and so keeps the prefixes."""
     if deployment.prefill is None:
         return read(deployment.replica)
-    split = deployment.settings.serving == DISAGGREGATED
-    return jnp.where(split, read(deployment.prefill), read(deployment.replica))
+    disaggregated = deployment.settings.serving == DISAGGREGATED
+    return jnp.where(disaggregated, read(deployment.prefill), read(deployment.replica))
 
 
 def prefill_seconds(deployment: Deployment) -> Array:
@@ -156,8 +156,8 @@ def _life(
     if deployment.prefill is None:
         return aggregated
     all_prefills = counts.given * (batch - 1) * prefilling * counts.decode / counts.prefill
-    split = decoding if arrivals == POISSON else larger(decoding + own, all_prefills)
-    return jnp.where(settings.serving == DISAGGREGATED, split, aggregated)
+    in_two_pools = decoding if arrivals == POISSON else larger(decoding + own, all_prefills)
+    return jnp.where(settings.serving == DISAGGREGATED, in_two_pools, aggregated)
 
 
 def _replicas(deployment: Deployment, batch: Array, life: Array, arrivals: int) -> Array:

@@ -15,6 +15,9 @@ from sweep.formulas.serving.serve import timing
 from sweep.formulas.serving.solver import Solution, batch_for_users, keeps_up, level_for_rate, solve
 from sweep.formulas.serving.timing import Timing
 
+NEARLY = 0.998
+"""Within this share of an SLO that binds, a latency is taken to be on it."""
+
 
 class Operating(NamedTuple):
     """A replica at the load that is reported, and at its full load: `batch_size`, or "max"."""
@@ -63,7 +66,7 @@ def _on_the_limit(deployment: Deployment, solution: Solution, times: Timing) -> 
     would take that noise for a trade-off."""
 
     def met(code: Bound, value: Array, limit: Array) -> Array:
-        binds = (solution.limited_by == code) & (value > 0.998 * limit) | (value > limit)
+        binds = (solution.limited_by == code) & (value > NEARLY * limit) | (value > limit)
         # float32 may round a limit up.
         return jnp.where(solution.meets_slos & binds, limit * (1 - 1e-6), value)
 

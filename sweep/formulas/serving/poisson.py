@@ -12,16 +12,10 @@ from jax import Array
 from sweep.formulas.arithmetic import TINY, clipped, is_set, larger
 from sweep.formulas.records import Features
 from sweep.formulas.serving.closed import most_decoding
-from sweep.formulas.serving.crowding import (
-    decode_steps_by_bin,
-)
+from sweep.formulas.serving.crowding import decode_steps_by_bin
 from sweep.formulas.serving.demand import gaps_at_one_of, in_turn
 from sweep.formulas.serving.latency import Latency, late_share, statistic
-from sweep.formulas.serving.queues import (
-    Arrivals,
-    first_token,
-    shifted,
-)
+from sweep.formulas.serving.queues import Arrivals, first_token, shifted
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.stalls import paces, stalls_of
 from sweep.formulas.serving.step_mix import StepMix, step_mix

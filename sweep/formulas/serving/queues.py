@@ -6,15 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.formulas.arithmetic import (
-    ENDLESS,
-    INSTANT,
-    TINY,
-    clipped,
-    larger,
-    smaller,
-    soft_cap,
-)
+from sweep.formulas.arithmetic import ENDLESS, INSTANT, TINY, clipped, larger, smaller, soft_cap
 from sweep.formulas.serving.latency import Latency
 from sweep.formulas.serving.timing import Step
 from sweep.formulas.traffic.lengths import Bins, mean

@@ -29,7 +29,9 @@ STEP_BACK = 1.1
 it is given as a number. It costs up to 0.06% of the rate."""
 FINE_HALVINGS = 10
 """Of one request, where users think: a fraction of a batch then stands for many of them."""
-USERS_HALVINGS, FEWEST_OTHERS = 18, 1e-5
+REACHED = 0.999
+"""The share of a given rate that the search must find."""
+USERS_HALVINGS, MIN_OTHERS = 18, 1e-5
 
 
 class Solution(NamedTuple):
@@ -204,7 +206,7 @@ def batch_for_users(deployment: Deployment, features: Features, users: Array) ->
     def passes(log_others: Array, _: None) -> tuple[Array, None]:
         return timing(deployment, features, CLOSED, 1 + jnp.exp(log_others)).users <= users, None
 
-    fewest = jnp.asarray(FEWEST_OTHERS)
+    fewest = jnp.asarray(MIN_OTHERS)
     if cliff := deployment.cliff:
         fewest = jnp.where(users > cliff.load, larger(cliff.batch - 1, fewest), fewest)
     low, high = together((jnp.log(fewest), jnp.log(larger(users - 1, fewest))))
@@ -215,6 +217,6 @@ def batch_for_users(deployment: Deployment, features: Features, users: Array) ->
 def keeps_up(deployment: Deployment, at: Timing, rate: Array) -> Array:
     """Whether no queue grows without end, if `at` is the nearest that a replica comes to `rate`."""
     assert deployment.places is not None
-    reached = (at.request_rate > 0.999 * rate) & (rate < deployment.places.rate)
+    reached = (at.request_rate > REACHED * rate) & (rate < deployment.places.rate)
     pools = larger(at.link_use, at.prefill_use) * deployment.settings.max_load
     return reached & (pools < 1) & (smaller(at.full_use, at.waiting_share / RARE) < 1)

@@ -6,16 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from sweep.formulas.arithmetic import INSTANT, TINY, larger, smaller, soft_cap
-from sweep.formulas.serving.crowding import (
-    crowded_step,
-    decode_steps_by_bin,
-    luck_of_drafts,
-)
+from sweep.formulas.serving.crowding import crowded_step, decode_steps_by_bin, luck_of_drafts
 from sweep.formulas.serving.demand import peakedness, share_met
 from sweep.formulas.serving.latency import Latency, deviate, late_share
-from sweep.formulas.serving.queues import (
-    prompt_bins,
-)
+from sweep.formulas.serving.queues import prompt_bins
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.step_mix import StepMix
 from sweep.formulas.traffic.lengths import Bins, mean

@@ -7,14 +7,8 @@ from jax import Array
 
 from sweep.formulas.arithmetic import INSTANT, larger, soft_cap
 from sweep.formulas.serving.closed import request_tokens
-from sweep.formulas.serving.crowding import (
-    step_beside,
-)
-from sweep.formulas.serving.queues import (
-    PromptServer,
-    prompt_bins,
-    prompt_server,
-)
+from sweep.formulas.serving.crowding import step_beside
+from sweep.formulas.serving.queues import PromptServer, prompt_bins, prompt_server
 from sweep.formulas.serving.replica import Deployment
 from sweep.formulas.serving.timing import Step
 from sweep.formulas.traffic.lengths import mean

@@ -1,7 +1,7 @@
 """The OPs and Bytes of each operation of a step, on one GPU and over all layers.
 
 Each count is a sum of terms, `amount * quantity`, written as `{Per.QUANTITY: amount}`. The amounts
-depend on the model and the layout alone; `step.amounts` says how much of each quantity a step has.
+depend on the model and the layout alone; `roofline.amounts` says how much of each a step has.
 """
 
 from typing import NamedTuple

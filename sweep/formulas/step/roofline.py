@@ -126,7 +126,8 @@ def amounts(costs: Costs, request: Request, load: Load) -> list[Terms]:
         step |= _expert_amounts(costs.routing, step)
         if costs.draft_tokens is not None and decoding is not None:
             drafted = larger(decoding * load.ranks * costs.draft_tokens, 1.0)
-            step[Per.DRAFT_EXPERT] = step[Per.DECODE_STEP] * expert_load(costs.routing, drafted)[0]
+            read, _ = expert_load(costs.routing, drafted)
+            step[Per.DRAFT_EXPERT] = step[Per.DECODE_STEP] * read
     return [step, *(step | reach.amounts(request, decoding, chunk) for reach in request.reaches)]
 
 

@@ -62,15 +62,20 @@ def _sigma(cv: Array) -> Array:
     return jnp.sqrt(larger(jnp.log1p(cv * cv), 1e-14))
 
 
-def _lognormal(cv: Array) -> tuple[Array, Array, Array]:
-    """The bins' ends and means, and the length that stands for the longest, over the mean."""
+class _Relative(NamedTuple):
+    """One length's bins, over its mean."""
+
+    ends: Array
+    means: Array
+
+    def times(self, tokens: Array) -> Bins:
+        return Bins(tokens * self.ends[:-1], tokens * self.means, tokens * self.ends[1:])
+
+
+def _lognormal(cv: Array) -> _Relative:
     beyond = normal_tail(_DEVIATES[1:-1] - _sigma(cv))  # the share of the tokens above each end
     shares = -jnp.diff(jnp.concatenate([jnp.ones(1), beyond, jnp.zeros(1)]))
-    return (
-        lognormal_length(cv, _DEVIATES),
-        jnp.where(cv > 0, shares / WEIGHTS, 1.0),
-        lognormal_length(cv, NormalDist().inv_cdf(LONGEST)),
-    )
+    return _Relative(lognormal_length(cv, _DEVIATES), jnp.where(cv > 0, shares / WEIGHTS, 1.0))
 
 
 def lengths(point: Point, vary: bool) -> Lengths:
@@ -79,23 +84,22 @@ def lengths(point: Point, vary: bool) -> Lengths:
     prompt, output = settings.input_tokens, settings.output_tokens
     if not vary:
         return Lengths(Bins(*[prompt] * 3), Bins(*[output] * 3), prompt, prompt + output)
-    (*inputs, longest_input), (*outputs, longest_output) = map(
-        _lognormal, (settings.input_cv, settings.output_cv)
-    )
-    shape = (inputs, outputs, jnp.ones(()), prompt * longest_input + output * longest_output)
+
+    inputs, outputs = _lognormal(settings.input_cv), _lognormal(settings.output_cv)
+    rare, coupling = NormalDist().inv_cdf(LONGEST), jnp.ones(())
+    longest = prompt * lognormal_length(settings.input_cv, rare)
+    longest += output * lognormal_length(settings.output_cv, rare)
     if trace := point.trace:
         traced = (
-            [jnp.stack(trace.input_ends), jnp.stack(trace.input_means)],
-            [jnp.stack(trace.output_ends), jnp.stack(trace.output_means)],
+            _Relative(jnp.stack(trace.input_ends), jnp.stack(trace.input_means)),
+            _Relative(jnp.stack(trace.output_ends), jnp.stack(trace.output_means)),
             trace.coupling,
             jnp.round(trace.longest * (prompt + output)),
         )
-        shape = pick(trace.longest > 0, traced, shape)
+        assumed = inputs, outputs, coupling, longest
+        inputs, outputs, coupling, longest = pick(trace.longest > 0, traced, assumed)
 
-    def bins(tokens: Array, ends: Array, means: Array) -> Bins:
-        return Bins(tokens * ends[:-1], tokens * means, tokens * ends[1:])
-
-    found = Lengths(bins(prompt, *shape[0]), bins(output, *shape[1]), prompt * shape[2], shape[3])
+    found = Lengths(inputs.times(prompt), outputs.times(output), prompt * coupling, longest)
     if trace is None:
         return found
     context = jnp.where(trace.cut > 0, given(settings.max_context, point.model.context), ENDLESS)

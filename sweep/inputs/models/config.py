@@ -12,6 +12,20 @@ BY_HAND = (
 )
 MAX_LAYERS = 4096
 
+DEPTH = ("num_hidden_layers", "n_layer")
+HIDDEN = ("hidden_size", "n_embd", "n_embed")
+HEADS = ("num_attention_heads", "n_head")
+EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+TOP_K = (
+    "num_experts_per_tok",
+    "experts_per_token",
+    "top_k_experts",
+    "num_experts_per_token",
+    "moe_top_k",
+)
+SYNONYMS = (DEPTH, HIDDEN, HEADS, EXPERTS, TOP_K)
+"""The keys that families use for one size."""
+
 SIZE = Parameter("size", "A size in the model's config", "count", "count", high=2**31)
 SWITCH = Parameter("switch", "A switch in the model's config", "switch")
 
@@ -31,6 +45,10 @@ class Config:
             if (value := self.keys.get(name)) is not None:
                 return value
         return default
+
+    def allow(self, *names: str) -> None:
+        """Take these keys for no typos, though this model has no use for them."""
+        self.asked.update(names)
 
     def count(self, *names: str, default: int | None = 0) -> int:
         """A whole number that may be zero."""
@@ -90,12 +108,12 @@ class Config:
     @property
     def hidden(self) -> int:
         """The width of the residual stream."""
-        return self.size("hidden_size", "n_embd", "n_embed")
+        return self.size(*HIDDEN)
 
     @property
     def heads(self) -> int:
         """Query heads."""
-        return self.size("num_attention_heads", "n_head")
+        return self.size(*HEADS)
 
     @property
     def width_per_head(self) -> int:
@@ -110,7 +128,7 @@ class Config:
     @property
     def depth(self) -> int:
         """Layers."""
-        depth = self.size("num_hidden_layers", "n_layer")
+        depth = self.size(*DEPTH)
         if depth > MAX_LAYERS:
             raise InputError(f"num_hidden_layers: {depth:,} is over the limit of {MAX_LAYERS:,}.")
         return depth

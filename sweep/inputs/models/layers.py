@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from sweep.inputs.errors import InputError
-from sweep.inputs.models.config import Config
+from sweep.inputs.models.config import EXPERTS, TOP_K, Config
 
+FLOAT32 = 4
+"""Its bytes."""
 UNLIMITED = 2**26
 """Tokens: more than any request may have."""
 
@@ -223,7 +225,15 @@ def delta_state(hidden: int, heads: int, width: int, kernel: int, full_rank: str
     for gate in "fg":
         sizes[f"{gate}_b_proj"] = hidden * inner if gate in full_rank else (hidden + inner) * width
     matrices = {f"self_attn.{name}": size for name, size in sizes.items()}
-    return StateLayer(matrices, heads, inner * width, 3 * inner * kernel, 4, 5 * inner, inner)
+    return StateLayer(
+        matrices,
+        heads,
+        elements=inner * width,
+        convolution=3 * inner * kernel,
+        width=FLOAT32,
+        input=5 * inner,
+        output=inner,
+    )
 
 
 def gated_delta_net(config: Config) -> StateLayer:
@@ -246,7 +256,9 @@ def mamba(config: Config) -> StateLayer:
     convolved = inner + 2 * config.size("n_groups", "mamba_num_groups", "mamba_n_groups") * state
     kernel = config.size("conv_kernel", "mamba_d_conv", default=4)
     inputs = inner + convolved + heads
-    return _state(config, "self_attn", heads, inner * state, convolved * kernel, inputs, inner, 4)
+    return _state(
+        config, "self_attn", heads, inner * state, convolved * kernel, inputs, inner, FLOAT32
+    )
 
 
 def _state(
@@ -264,13 +276,13 @@ def _state(
         f"{module}.out_proj": outputs * config.hidden,
     }
     dtype = str(config.get("mamba_ssm_cache_dtype", "mamba_ssm_dtype"))
-    width = {"float32": 4, "bfloat16": 2, "float16": 2}.get(dtype, usual_width)
+    width = {"float32": FLOAT32, "bfloat16": 2, "float16": 2}.get(dtype, usual_width)
     return StateLayer(matrices, heads, elements, convolution, width, inputs, outputs)
 
 
 def mlp(hidden: int, width: int, gated: bool = True, module: str = "mlp") -> Mlp:
     """Two matrices, or three if gated."""
-    names = ("gate_proj", "up_proj", "down_proj")[not gated :]
+    names = ("gate_proj", "up_proj", "down_proj") if gated else ("up_proj", "down_proj")
     return Mlp({f"{module}.{name}": hidden * width for name in names}, width)
 
 
@@ -287,14 +299,7 @@ def routed_experts(
     module: str = "mlp.experts",
 ) -> RoutedExperts:
     """Experts on the residual stream, or on a narrower one of `hidden`."""
-    count = config.size("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-    top_k = config.size(
-        "num_experts_per_tok",
-        "experts_per_token",
-        "top_k_experts",
-        "num_experts_per_token",
-        "moe_top_k",
-    )
+    count, top_k = config.size(*EXPERTS), config.size(*TOP_K)
     if top_k > count:
         raise InputError(f"num_experts_per_tok: {top_k} is more than the {count} experts.")
     width = config.size("moe_intermediate_size", width_key or "expert_intermediate_size")

@@ -36,6 +36,10 @@ class Precision:
     hub_id: str  # of a checkpoint that is stored so, if one is known
     converted: bool = False  # it is not how the model that the user named is stored
 
+    def cache_dtype(self, asked: str) -> str:
+        """The type of the KV cache, for a `kv_dtype` that may be "auto"."""
+        return self.kv_dtype if asked == "auto" else asked
+
 
 def count_weights(
     model: Architecture,

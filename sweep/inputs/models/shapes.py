@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from sweep.inputs.errors import Faults, InputError, as_table, fold
-from sweep.inputs.models.config import SIZE, SWITCH
+from sweep.inputs.models.config import DEPTH, SIZE, SWITCH
 from sweep.inputs.models.depth import at_depth, copied_layers
-from sweep.inputs.models.spec import DEPTH, ModelSpec, config_key, without_synonyms
+from sweep.inputs.models.spec import ModelSpec, config_key, without_synonyms
 from sweep.inputs.parameters import PARAMETERS
 from sweep.inputs.values import RANGE_KEYS, read_values
 from sweep.inputs.variables import PARAMETER_COUNTS, VARIABLES

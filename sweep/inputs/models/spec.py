@@ -9,7 +9,7 @@ from typing import Any
 
 from sweep.inputs.errors import InputError, as_table, listing, place, warn
 from sweep.inputs.models.architecture import Architecture
-from sweep.inputs.models.config import BY_HAND, Config
+from sweep.inputs.models.config import BY_HAND, DEPTH, SYNONYMS, Config
 from sweep.inputs.models.families import read_architecture
 from sweep.inputs.models.precision import Precision, count_weights
 from sweep.inputs.models.quantization import (
@@ -20,14 +20,6 @@ from sweep.inputs.models.quantization import (
     uniform,
 )
 
-DEPTH = ("num_hidden_layers", "n_layer")
-_SYNONYMS = (
-    DEPTH,
-    ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"),
-    ("num_experts_per_tok", "experts_per_token", "top_k_experts", "num_experts_per_token"),
-    ("hidden_size", "n_embd"),
-    ("num_attention_heads", "n_head"),
-)
 _SIZE_WORDS = ("expert", "size", "dim", "rank", "heads", "layers", "window")
 
 
@@ -137,6 +129,12 @@ class ModelSpec:
 
     def check_own_keys(self, own: dict[str, Any], inherited: dict[str, Any]) -> None:
         """Refuse a size in a `[models]` table that its family never reads."""
+        depth = len(self.architecture.layers)
+        if Config(own).count(*DEPTH, default=depth) != depth:
+            raise InputError(
+                f"num_hidden_layers: the model's pattern of layers has {depth}. Give a pattern of "
+                "that length too, or set the depth with architecture, which continues it."
+            )
         unread = [key for key in own if key not in self.asked and key not in inherited]
         for key in unread:
             nearest = difflib.get_close_matches(key, self.asked, 1, 0.8)
@@ -151,7 +149,7 @@ class ModelSpec:
 
 def without_synonyms(inherited: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
     """Inherited keys, less those that the user gave under any of their names."""
-    given = {name for names in _SYNONYMS if any(name in own for name in names) for name in names}
+    given = {name for names in SYNONYMS if any(name in own for name in names) for name in names}
     return {key: value for key, value in inherited.items() if key not in given}
 
 

@@ -74,9 +74,15 @@ class Script:
                 self.read(shown(text))
                 self._within.pop()
                 return self
-        own = dict(self.variables), dict(self.files), set(self._assumed)
-        around = list(dict.fromkeys(self._exported)), set(self._within)
-        self.statements.append(Statement(without_secrets(list(words)), *own, *around))
+        statement = Statement(
+            words=without_secrets(list(words)),
+            variables=dict(self.variables),
+            files=dict(self.files),
+            assumed=set(self._assumed),
+            exported=list(dict.fromkeys(self._exported)),
+            within=set(self._within),
+        )
+        self.statements.append(statement)
         return self
 
     def _visit(self, node: Node) -> None:
@@ -87,7 +93,9 @@ class Script:
         elif node.type == "redirected_statement":
             self._redirected(node)
         elif node.type in _BLOCKS:
-            self._block(node)
+            self._block(node, _BLOCKS[node.type])
+        elif node.type == "list" and _has_test(node):
+            self._block(node, "a branch")
         else:
             if node.type == "declaration_command" and node.children[0].type == "export":
                 names = (re.match(r"\w+", _source(child)) for child in node.named_children)
@@ -95,10 +103,10 @@ class Script:
             for child in node.named_children:
                 self._visit(child)
 
-    def _block(self, node: Node) -> None:
+    def _block(self, node: Node, kind: str) -> None:
         """What a branch or a loop sets holds only within it. A function is taken to be called."""
         before = dict(self.variables)
-        self._within.append(_BLOCKS[node.type])
+        self._within.append(kind)
         for child in node.named_children:
             if child.type in ("elif_clause", "else_clause"):
                 self._restore(before)
@@ -223,6 +231,13 @@ def _source(node: Node) -> str:
 def _unescaped(text: bytes) -> str:
     """As between double quotes."""
     return re.sub(r'\\(?:\n|([\\$`"]))', lambda match: match[1] or "", text.decode())
+
+
+def _has_test(node: Node) -> bool:
+    """Whether commands that are joined by && or || have a condition, such as [ "$BIG" = 1 ]."""
+    if node.type in ("list", "negated_command"):
+        return any(map(_has_test, node.named_children))
+    return node.type == "test_command" or _source(node).startswith("test ")
 
 
 def _first_error(node: Node) -> Node:

@@ -86,7 +86,7 @@ def _ids_in(cell: object, line: object) -> "array[int]":
         with suppress(TypeError, OverflowError):
             return array("q", cell)
         words = [str(item) if isinstance(item, int | str) else repr([item]) for item in cell]
-    elif (text := str(cell).strip().strip("[]() ")).lower() in (*NOTHING, "", "nan"):
+    elif (text := str(cell).strip().strip("[]() ")).lower() in NOTHING:
         return array("q")
     else:
         words = list(filter(None, _BETWEEN.split(text)))

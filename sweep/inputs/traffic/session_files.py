@@ -59,7 +59,8 @@ def read_sessions(path: Path) -> Requests:
             sessions.append(_rows(document, number, blocks))
     if not len(rows := np.concatenate(sessions)):
         raise InputError(f"{path}: it has no request. Give at least one.")
-    session, prompt, output, branch, end = rows[:, :5].T.astype(np.int32)
+    *counts, asked, answered = rows.T
+    session, prompt, output, branch, end = (column.astype(np.int32) for column in counts)
     has_pauses = len(np.unique(session)) < len(session)
     return Requests(
         input_tokens=prompt,
@@ -68,7 +69,7 @@ def read_sessions(path: Path) -> Requests:
         branch=branch,
         prefix_end=end,
         session=session,
-        pause=pauses_after(session, *rows[:, 5:].T) if has_pauses else None,
+        pause=pauses_after(session, asked, answered) if has_pauses else None,
         only_sessions=True,
     )
 

@@ -153,7 +153,8 @@ class _Log:
             self.models.update(map(str, piece[layout["model"].title].dropna().astype(str).unique()))
         self.images += int(self._read(piece, "images").sum())
 
-        cached = np.maximum(*(self._read(piece, n) for n in ("cached_tokens", BESIDE_THE_INPUT[0])))
+        counts = "cached_tokens", "cache_read_input_tokens"
+        cached = np.maximum(*(self._read(piece, n) for n in counts))
         if (beyond := cached > (prompts + 0.5) * fields.get("totals_of", 1)).any():
             raise InputError(
                 f"line {piece.index[beyond][0]}: it has more cached tokens than input tokens. Give "
@@ -169,7 +170,7 @@ class _Log:
             raise InputError(
                 "it has no request with both a prompt and an output. Give at least one."
             )
-        if all(len(n) > 3 and 2 * int(n[-1]) == n.sum() for n in map(fields.__getitem__, LENGTHS)):
+        if all(_ends_in_total(fields[name]) for name in LENGTHS):
             raise InputError(f"line {self.last_line}: it is the sum of the others. Remove it.")
         if "arrival" in self.layout:
             fields["arrival"] = self._arrival()
@@ -258,7 +259,7 @@ def _as_numbers(column: pd.Series, parameter: Parameter, unit: str, mark: str) -
     codes, cells = pd.factorize(column if texts or column.dtype != object else column.map(str))
     values = np.empty(len(cells))
     for code, cell in enumerate(cells.tolist()):
-        if str(cell).isdecimal() and len(str(cell)) < 8 and not unit:
+        if str(cell).isdecimal() and len(str(cell)) < len(str(MAX_COUNT)) and not unit:
             values[code] = int(cell)
             continue
         try:
@@ -281,3 +282,8 @@ def _one_by_one(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         each["arrival"] += gaps.min() * within / np.repeat(counts, counts)
     return each
+
+
+def _ends_in_total(lengths: np.ndarray) -> bool:
+    """Whether the last of several is the sum of the others, as under a spreadsheet's column."""
+    return len(lengths) > 3 and int(lengths[-1]) == lengths[:-1].sum()

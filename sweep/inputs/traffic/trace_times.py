@@ -116,10 +116,12 @@ def _iso_dates(cells: pd.Series) -> np.ndarray:
 def _local_dates(cells: pd.Series, day_first_only: bool) -> list[np.ndarray]:
     """With the day first, and with the month first. Dates with points have the day first."""
     parts = cells.astype(str).str.strip().str.extract(f"^{_YEAR_LAST.pattern}")
-    half = parts.pop(6).str.lower()
+    parts.columns = pd.Index(["one", "other", "year", "hour", "minute", "second", "half"])
+    half = parts.pop("half").str.lower()
     numbers = parts.replace(",", ".", regex=True).astype(float)
-    one, other, year = numbers[0], numbers[1], numbers[2].mask(numbers[2] < 100, numbers[2] + 2000)
-    hour, minute, second = (numbers[n].fillna(0) for n in (3, 4, 5))
+    one, other, year = numbers["one"], numbers["other"], numbers["year"]
+    year = year.mask(year < 100, year + 2000)
+    hour, minute, second = (numbers[name].fillna(0) for name in ("hour", "minute", "second"))
     hour = hour.mask(half.notna(), hour % 12 + 12 * (half == "p"))
 
     def reading(day: pd.Series, month: pd.Series) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a sweep needs of a trace: its lengths by bin, its rate, and its reuse of prompts."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from sweep.inputs.traffic.requests import Requests
 from sweep.inputs.traffic.reuse import Reuse, reuse_by_session, reuse_in_order
 
 BURST_SECONDS = 10
+MIN_WINDOWS, MAX_WINDOWS = 3, 10**7
+"""Of that length. A trace with fewer or more has no burstiness."""
 
 
 class Shape(Record):
@@ -56,23 +59,30 @@ class Trace(Record):
 def summarise(requests: Requests) -> Trace:
     """Bin a trace."""
     lengths, weight = (requests.input_tokens, requests.output_tokens), requests.weight
-    (prompt, input_cv, *inputs), (output, output_cv, *outputs) = (_bins(n, weight) for n in lengths)
-    behind = np.average(np.multiply(*lengths, dtype=float), weights=weight) / output
-    longest = int((lengths[0] + lengths[1]).max()) / (prompt + output)
-    figures = (*inputs, *outputs, behind / prompt, longest, requests.only_sessions)
-    shape = dict(zip(Shape.model_fields, figures, strict=True))
+    inputs, outputs = (_bins(each, weight) for each in lengths)
+    behind = np.average(np.multiply(*lengths, dtype=float), weights=weight) / outputs.mean
+    longest = int((requests.input_tokens + requests.output_tokens).max())
+    shape = {
+        "input_ends": inputs.ends,
+        "input_means": inputs.means,
+        "output_ends": outputs.ends,
+        "output_means": outputs.means,
+        "coupling": behind / inputs.mean,
+        "longest": longest / (inputs.mean + outputs.mean),
+        "cut": requests.only_sessions,
+    }
     pace = {}
     if (times := requests.arrival) is not None and times[-1] > 0:
         total = len(times) if weight is None else weight.sum()
         pace["request_rate"] = total * (1 - 1 / len(times)) / times[-1]
-        if 3 <= (windows := int(times[-1] // BURST_SECONDS)) < 10**7:
+        if MIN_WINDOWS <= (windows := int(times[-1] // BURST_SECONDS)) < MAX_WINDOWS:
             counts = np.bincount((times // BURST_SECONDS).astype(int), weight)[:windows]
             pace["burstiness"] = counts.var() / counts.mean()
     means = {
-        "input_tokens": prompt,
-        "output_tokens": output,
-        "input_cv": input_cv,
-        "output_cv": output_cv,
+        "input_tokens": inputs.mean,
+        "output_tokens": outputs.mean,
+        "input_cv": inputs.cv,
+        "output_cv": outputs.cv,
     }
     counted = {"requests": len(lengths[0]), "skipped": requests.skipped}
     return Trace.read(means | pace | counted | _caching(requests) | {"shape": shape})
@@ -89,8 +99,16 @@ def _caching(requests: Requests) -> dict[str, object]:
     return fields
 
 
-def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> tuple[float, float, list, list]:
-    """The mean, the deviation over it, and each bin's ends and mean over it."""
+class _Binned(NamedTuple):
+    """A mean length, and over it the deviation and each bin's ends and mean."""
+
+    mean: float
+    cv: float
+    ends: list[float]
+    means: list[float]
+
+
+def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> _Binned:
     counts = np.bincount(lengths, weight)
     values = np.flatnonzero(counts)
     shares = counts[values] / counts.sum()
@@ -98,4 +116,4 @@ def _bins(lengths: np.ndarray, weight: np.ndarray | None) -> tuple[float, float,
     cv = math.sqrt(shares @ (values / mean - 1) ** 2) if len(values) > 1 else 0.0
     ends = values[np.searchsorted(below[1:], np.array(ENDS) - 1e-9).clip(max=len(values) - 1)]
     means = np.diff(np.interp(ENDS, below, np.r_[0, np.cumsum(shares * values)])) / np.diff(ENDS)
-    return mean, cv, (ends / mean).tolist(), (means / mean).tolist()
+    return _Binned(mean, cv, (ends / mean).tolist(), (means / mean).tolist())

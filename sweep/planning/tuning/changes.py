@@ -16,14 +16,9 @@ from sweep.formulas.codes import Status
 from sweep.formulas.server_sizes import ServerSizes
 from sweep.grids.columns import Columns
 from sweep.grids.support import as_started
-from sweep.planning.candidates import (
-    DRAFT_TOKENS,
-    MAX_BATCHED_TOKENS,
-    SWITCHES,
-    can_help,
-    most_offload,
-)
+from sweep.planning.candidates import DRAFT_TOKENS, MAX_BATCHED_TOKENS, can_help, max_offload
 from sweep.planning.changes import Change, smaller_cache, smaller_weights
+from sweep.planning.searched import SWITCHES
 from sweep.planning.tuning.situation import Situation
 
 BATCH_SIZES = (32, 64, 128, 256, 512, 1024, 2048)
@@ -33,6 +28,8 @@ WORTHWHILE = 1.03
 FURTHER = 1.003
 """And each further step away from the present value."""
 SHIFTS_OF_WORKERS = 4
+NOTICEABLE = 2**26
+"""Bytes of memory. Less than this may be rounding."""
 
 
 class Choice(NamedTuple):
@@ -50,8 +47,10 @@ def choices(situation: Situation) -> list[Choice]:
     point, knobs = situation.point, _knobs(situation)
     settings = np.array(list(product(*(range(len(knob) + 1) for knob in knobs))), int)
     rows = _rows(point, knobs, settings)
-    settings, rows = settings[is_sensible := _is_sensible(point, rows)], rows[is_sensible]
+    is_sensible = _is_sensible(point, rows)
+    settings, rows = settings[is_sensible], rows[is_sensible]
     capacity, counts = _capacities(point, rows), (settings > 0).sum(axis=1)
+    # Each change must earn its keep, and so must each further step away from the present value.
     merit = capacity / WORTHWHILE**counts / FURTHER ** (settings.sum(axis=1) - counts)
 
     singles = ((counts == 1) & (settings[:, number] > 0) for number in range(len(knobs)))
@@ -68,7 +67,7 @@ def applied(point: Columns, changes: list[Change]) -> Columns:
     """A point for each change."""
     names, own = {name for change in changes for name in change}, point.row()
     values = {name: [change.get(name, own[name]) for change in changes] for name in names}
-    return point.listing(np.zeros(len(changes), int)).replace(**values)
+    return point.repeated(len(changes)).replace(**values)
 
 
 def _knobs(situation: Situation) -> list[list[Change]]:
@@ -76,29 +75,37 @@ def _knobs(situation: Situation) -> list[list[Change]]:
     point, row = situation.point, situation.point.row()
     defined, sizes = point.definitions, sizes_of(point)
     shape, engine = defined.models[row["model"]].architecture, defined.engines[row["engine"]]
-    ranks, is_split = row["tp"] if row["attention_dp"] else 1, row["serving"] == "disaggregated"
-    sharing = ranks if engine.limits[-1].shares_budget else 1
+    ranks, is_disaggregated = (
+        row["tp"] if row["attention_dp"] else 1,
+        row["serving"] == "disaggregated",
+    )
+    sharing = ranks if engine.general_limits.shares_budget else 1
 
     def others(name: str, values: list[float], now: float) -> list[Change]:
         nearest = sorted(set(values) - {now}, key=lambda v: abs(np.log1p(v) - np.log1p(now)))
         return [{name: value} for value in nearest]
 
-    tokens = [n * sharing for n in MAX_BATCHED_TOKENS["prefill" if is_split else "aggregated"]]
-    if engine.limits[-1].shares_budget and shape.experts:  # It may get attention ranks.
+    tokens = [
+        n * sharing for n in MAX_BATCHED_TOKENS["prefill" if is_disaggregated else "aggregated"]
+    ]
+    if engine.general_limits.shares_budget and shape.experts:  # It may get attention ranks.
         tokens += [2 * max(tokens), 4 * max(tokens)]
-    budget, now = "max_batched_tokens", float(sizes.max_batched_tokens[0]) * sharing
-    if is_split:
-        budget, now = "prefill_max_batched_tokens", np.nan_to_num(row[f"prefill_{budget}"], nan=now)
+    cap, now = "max_batched_tokens", float(sizes.max_batched_tokens[0]) * sharing
+    if is_disaggregated:
+        cap, now = (
+            "prefill_max_batched_tokens",
+            np.nan_to_num(row["prefill_max_batched_tokens"], nan=now),
+        )
     speculates = shape.draft_layers or row["draft_tokens"]
     switches = ("expert_parallel", "attention_dp", *SWITCHES) if shape.experts else SWITCHES[:1]
     knobs = [
         others("max_batch_size", [n * ranks for n in BATCH_SIZES], float(sizes.batch_cap[0])),
-        others(budget, list(tokens), now),
+        others(cap, list(tokens), now),
         others("draft_tokens", list(DRAFT_TOKENS), row["draft_tokens"]) if speculates else [],
         _memory_shares(point),
-        _workers(point) if is_split else _layouts(point),
+        _workers(point) if is_disaggregated else _layouts(point),
         *([{name: 1 - row[name]}] for name in switches),
-        [] if is_split else _offload(point),
+        [] if is_disaggregated else _offload(point),
     ]
     if situation.possible_hit_rate is not None:
         knobs.append([{"prefix_hit_rate": situation.possible_hit_rate}])
@@ -143,7 +150,7 @@ def _workers(point: Columns) -> list[Change]:
 
 def _offload(point: Columns) -> list[Change]:
     row = point.row()
-    most = most_offload(point.definitions.gpus[row["gpu"]])
+    most = max_offload(point.definitions.gpus[row["gpu"]])
     can_gain = point.models_cache.any() and most > np.nan_to_num(row["host_cache"])
     return [{"host_cache": most}] if can_gain else []
 
@@ -172,7 +179,7 @@ def _is_sensible(point: Columns, rows: pd.DataFrame) -> np.ndarray:
 
 def _capacities(point: Columns, rows: pd.DataFrame) -> np.ndarray:
     """Each row's requests per second within the SLOs; 0 if it is not safe to advise."""
-    columns = point.listing(np.zeros(len(rows), int)).replace(**dict(rows.items()))
+    columns = point.repeated(len(rows)).replace(**dict(rows.items()))
     found = predicted(columns.replace(request_rate=np.nan, users=np.nan))
     works = (found["status"] == Status.OK) & _is_safe(point, columns)
     return np.where(works, found["fleet_request_throughput"], 0).astype(float)
@@ -191,8 +198,8 @@ def _is_safe(point: Columns, columns: Columns) -> np.ndarray:
     is_safe, known = sizes.cache_tokens >= needed * (1 - 1e-6), objections(point)
     for objection, where in objections(columns).items():
         is_safe = is_safe & ~(where & (objection not in known))
-    limits = point.definitions.engines[point.row()["engine"]].limits
-    if limits[-1].token_margin and point.uses("memory_utilization"):
+    limits = point.definitions.engines[point.row()["engine"]].general_limits
+    if limits.token_margin and point.uses("memory_utilization"):
         allowed = max(_bytes_over_default(point, now)[0], 0)
         is_safe = is_safe & (_bytes_over_default(columns, sizes) <= allowed)
     return np.asarray(is_safe)
@@ -202,7 +209,7 @@ def _bytes_over_default(columns: Columns, sizes: ServerSizes) -> np.ndarray:
     """An engine that does not measure its activations holds back more for larger steps. With the
     user's `memory_utilization` it cannot, and so a change must not eat further into that room."""
     by_default = sizes_of(columns.replace(memory_utilization=np.nan)).cache_bytes
-    return np.floor(np.asarray(sizes.cache_bytes - by_default) / 2**26) * 2**26
+    return np.floor(np.asarray(sizes.cache_bytes - by_default) / NOTICEABLE) * NOTICEABLE
 
 
 def _of_precision(situation: Situation, now: float) -> list[Choice]:

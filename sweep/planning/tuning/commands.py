@@ -20,7 +20,7 @@ AS_IT_IS = "none"
 
 
 class Advice(NamedTuple):
-    """The columns of these names."""
+    """A choice's `change` and `command` columns."""
 
     change: str
     command: str

@@ -16,9 +16,11 @@ from sweep.inputs.units import show, show_number
 from sweep.planning import wording
 from sweep.planning.tuning.changes import WORTHWHILE
 from sweep.planning.tuning.situation import Situation
-from sweep.results.selection import in_words, label
+from sweep.results.labels import in_words, label, statistic
 
 FEW_REQUESTS = 30
+OVER_THE_CAP = 1.25
+"""Metrics that have so many times the requests that may run at once are misread."""
 FAR_OFF = {"tpot": 1.25, "ttft": 2.0}
 """The factors by which a calibrated prediction may miss the observation without a word."""
 OTHER_MEMORY = 1.15
@@ -45,7 +47,7 @@ def as_read(situation: Situation, table: pd.DataFrame) -> list[str]:
 
 def headroom(points: Columns, table: pd.DataFrame) -> list[str]:
     """Of the server as it is: at its load, at its limit, and at twice its load."""
-    row, point = table.iloc[0], points.listing(np.zeros(1, int))
+    row, point = table.iloc[0], points.repeated()
     doubled = point.replace(**{name: 2 * point[name] for name in ("request_rate", "users")})
     twice = pd.Series({name: values[0] for name, values in predicted(doubled).items()})
     twice["utilization"] = 2 * row["utilization"]
@@ -86,13 +88,12 @@ def _bound(point: Columns, code: Bound) -> str:
 def _state(point: Columns, found: pd.Series) -> str:
     if math.isnan(found["tpot"]):
         return "it is overloaded: its queue grows without end."
-    percentile = point["percentile"].item()
-    statistic = f"p{percentile:g}" if percentile > 0 else "mean"
+    which = statistic(point["percentile"].item())
     figures = " and ".join(f"{m.upper()} {label(m, float(found[m]))}" for m in LATENCIES)
     missed = [m.upper() for m in LATENCIES if found[m] > point[f"{m}_limit"].item()]
     outcome = "within the SLOs" if found["utilization"] <= 1 else "barely within the SLOs"
     outcome = f"over the SLO on {' and '.join(missed)}" if missed else outcome
-    return f"it has a {statistic} {figures}, {outcome}."
+    return f"it has a {which} {figures}, {outcome}."
 
 
 def gain_in_words(row: pd.Series) -> str:
@@ -164,7 +165,7 @@ def _of_the_metrics(situation: Situation, row: pd.Series) -> list[str]:
         return []
     said, figures, point = [], comparison.table, situation.point.row()
     for metric in LATENCIES:
-        observed, _, calibrated = figures.loc[metric]
+        observed, calibrated = (figures.at[metric, name] for name in ("observed", "calibrated"))
         limit, name = point[f"{metric}_limit"], metric.upper()
         if observed > limit >= row[metric]:
             said.append(
@@ -182,7 +183,7 @@ def _of_the_metrics(situation: Situation, row: pd.Series) -> list[str]:
             "GPU and the precisions, unless a flag fixes its size."
         )
     cap = sizes_of(situation.point).batch_cap[0]
-    if (decoding := figures.at["throughput", "observed"] * seen.tpot) > FAR_OFF["tpot"] * cap:
+    if (decoding := figures.at["throughput", "observed"] * seen.tpot) > OVER_THE_CAP * cap:
         said.append(
             f"Warning: by the metrics {decoding:,.0f} requests ran at once, and the command allows "
             f"{cap:,.0f}. Check the interval and its unit."

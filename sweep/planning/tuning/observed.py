@@ -9,16 +9,16 @@ import pandas as pd
 from sweep.calibration.measured.measurements import as_run
 from sweep.calibration.residuals import NOISE
 from sweep.calibration.update import Update
+from sweep.deploy.capacity import context_of
 from sweep.deploy.reading.deployment import Deployment
 from sweep.deploy.reading.metrics import Observation
 from sweep.deploy.servers import sizes_of
 from sweep.engines.fitted import METRICS
 from sweep.evidence.slopes import predicted
-from sweep.formulas.traffic.request import accepted_tokens
+from sweep.execution.acceptance import acceptance_rate
 from sweep.grids.columns import Columns
 from sweep.grids.grid import Grid
-from sweep.inputs.models.spec import ModelSpec
-from sweep.inputs.parameters import LENGTHS, MAX_COUNT
+from sweep.inputs.parameters import LENGTHS
 from sweep.inputs.traffic.histograms import requests_like
 from sweep.inputs.traffic.traces import summarise
 
@@ -40,11 +40,6 @@ class Comparison(NamedTuple):
     is_saturated: bool
 
 
-def context_of(model: ModelSpec, max_context: float) -> float:
-    """The longest request that a server accepts."""
-    return float(np.fmin(max_context, min(model.architecture.context, MAX_COUNT)))
-
-
 def traffic(observation: Observation, grid: Grid, copies: int) -> dict[str, Any]:
     """The parameters that `grid` lacks. The metrics are of one command, and stand for all."""
     values = {name: value.item() for name, value in grid.values.items()}
@@ -62,9 +57,8 @@ def traffic(observation: Observation, grid: Grid, copies: int) -> dict[str, Any]
     if not values.keys() & {"prefix_reuse", "trace", "decode_workers"} and observation.hit_rate > 0:
         found["prefix_hit_rate"] = observation.hit_rate
     if values.get("draft_tokens") and observation.tokens_per_step >= 1:
-        rates = np.linspace(0, 0.99, 100, dtype=np.float32)
-        emitted = accepted_tokens(np.float32(values["draft_tokens"]), rates)  # type: ignore[arg-type]
-        found["acceptance_rate"] = round(np.interp(observation.tokens_per_step, emitted, rates), 2)
+        emitted = observation.tokens_per_step
+        found["acceptance_rate"] = acceptance_rate(values["draft_tokens"], emitted)
     if observation.has_fp8_cache:
         found["kv_dtype"] = "fp8"
     if 0 < observation.memory_utilization <= 1:
@@ -133,5 +127,5 @@ def _with_cache_size(point: Columns, tokens: float) -> Columns:
     """As if the GPU had so much more or less memory, which then holds for any change too."""
     if not (tokens > 0 and _counts_tokens(point)):
         return point
-    scaled = point.listing(np.zeros(len(_SCALES), int)).replace(capacity_scale=_SCALES)
+    scaled = point.repeated(len(_SCALES)).replace(capacity_scale=_SCALES)
     return point.replace(capacity_scale=np.interp(tokens, sizes_of(scaled).cache_tokens, _SCALES))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.deploy.capacity import AT_REST, served_context
+from sweep.deploy.capacity import AT_REST, context_of, served_context
 from sweep.deploy.reading.deployment import Deployment, read_deployment, with_free_share
 from sweep.deploy.reading.metrics import Observation, observe
 from sweep.deploy.servers import sizes_of
@@ -65,6 +65,11 @@ def read_situation(
     if grid.definitions.engines[grid.values["engine"].item()].spec.reader is not engine.reader:
         raise InputError(f"engine: the command starts {engine.title}. Give a profile of that.")
 
+    if grid.is_disaggregated and len(deployment.launches) == 1:
+        raise InputError(
+            "serving: the command starts aggregated servers. Give the prefill and the decode "
+            "commands in one file, or use plan to weigh disaggregation."
+        )
     if grid.values["replicas"] % deployment.copies and "decode_workers" not in grid.values:
         raise InputError(f"replicas: each command starts {deployment.copies}. Give a multiple.")
     _extend_context(grid, deployment)
@@ -74,7 +79,7 @@ def read_situation(
         observation = observe(metrics, interval, engine, deployment.served_names)
         grid.update(observed.traffic(observation, grid, deployment.copies))
     grid, assumed = with_defaults(_with_load(grid), traced=False)
-    point = grid.columns.listing(np.zeros(1, int))
+    point = grid.columns.repeated()
     possible = point["prefix_hit_rate"].item() if point.reuses_prefixes.any() else None
     point = point.replace(prefix_hit_rate=0) if is_uncached else point
     point, notes = _as_it_runs(point, deployment)
@@ -86,17 +91,24 @@ def read_situation(
     if is_uncached and possible is None:
         notes.append("Its prefix cache is off. If prompts share their starts, give prefix_reuse.")
     return Situation(
-        deployment, point, set(grid.values), assumed, possible if is_uncached else None,
-        observation, comparison, notes,
-    )  # fmt: skip
+        deployment=deployment,
+        point=point,
+        given=set(grid.values),
+        assumed=assumed,
+        possible_hit_rate=possible if is_uncached else None,
+        observation=observation,
+        comparison=comparison,
+        notes=notes,
+    )
 
 
 def _asked(parameters: Mapping[str, Any]) -> Grid:
     grid = Grid()
     grid.update(parameters)
     grid = one_point(grid, "tune")
-    for name in _NOT_TAKEN.keys() & grid.values.keys():
-        raise InputError(f"{name}: {_NOT_TAKEN[name]}")
+    for name, cure in _NOT_TAKEN.items():
+        if name in grid.values:
+            raise InputError(f"{name}: {cure}")
     if grid.architecture:
         raise InputError("architecture: tune is for the server's own model. Use plan for others.")
     if grid.values.get("serving") == "static":
@@ -142,7 +154,7 @@ def _with_context(point: Columns) -> Columns:
     """Every change must still hold the longest request that the server takes now."""
     if point.uses("max_context"):
         return point
-    context = observed.context_of(point.definitions.models[point.row()["model"]], math.nan)
+    context = context_of(point.definitions.models[point.row()["model"]], math.nan)
     fits = sizes_of(point).cache_tokens[0] >= context
     return point.replace(max_context=context if fits else served_context(point))
 

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from sweep.evidence.error_bars import interval
 from sweep.presentation.plots import style
 
 ALPHA = 0.16
@@ -23,11 +24,6 @@ def error_of(result: xr.Dataset, metric: str) -> str | None:
     """The variable that has a metric's error bars, if the result has it."""
     name = "throughput_error" if metric in _FOLLOW_THROUGHPUT else f"{metric}_error"
     return name if name in result else None
-
-
-def interval(values: np.ndarray, errors: np.ndarray) -> list[np.ndarray]:
-    """Its two ends. They are the same factor from the prediction, so neither is negative."""
-    return [values / (1 + errors), values * (1 + errors)]
 
 
 def band(ax: Axes, along: np.ndarray, values: np.ndarray, errors: np.ndarray, colour: Any) -> None:

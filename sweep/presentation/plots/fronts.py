@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from sweep.inputs.errors import choose, listing, place, warn
 from sweep.inputs.models.spec import config_key
 from sweep.presentation.plots import bands, style, views
-from sweep.results.pareto import COSTS, front_table, price_warnings
+from sweep.results.labels import configuration, label
+from sweep.results.pareto import front_table
+from sweep.results.prices import COSTS, price_warnings
 from sweep.results.ranking import goal, sign
-from sweep.results.selection import compared_sizes, configuration, dimensions, label
+from sweep.results.selection import compared_sizes, dimensions
 from sweep.results.sources import DatasetSource
 from sweep.results.summary import described, is_at_tpot_limit, landmarks
 

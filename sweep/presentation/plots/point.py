@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 
 from sweep.inputs.units import show
 from sweep.presentation.plots import style, views
+from sweep.results.labels import configuration
 from sweep.results.ranking import goal
 from sweep.results.recorded import grid_of
-from sweep.results.selection import configuration
 from sweep.results.summary import (
     choices,
     described,

@@ -10,18 +10,18 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from sweep.formulas.codes import Status
+from sweep.formulas.codes import RUNNING, Status
 from sweep.inputs.errors import InputError
 from sweep.inputs.variables import unit_of
 from sweep.presentation.plots import bands, style, views
-from sweep.results.pareto import COSTS
+from sweep.results.labels import label
+from sweep.results.prices import COSTS
 from sweep.results.ranking import sign
-from sweep.results.selection import dimensions, label
+from sweep.results.selection import dimensions
 
 MAX_CURVES = 40
 MAX_WRITTEN = 100
 """A heat map of up to this many cells has their values written in."""
-_RUN = (Status.TTFT_LIMIT_MISSED, Status.TPOT_LIMIT_MISSED, Status.OVER_BUDGET)
 _HATCHED = Patch(facecolor="white", edgecolor=style.GREY, hatch="///")
 
 
@@ -58,7 +58,7 @@ def line(
         if blank := int(best[metric].isnull().sum()):
             notes = [*notes, f"Left out: {blank} that cannot run or have no such figure."]
         best = best.dropna(x, subset=[metric])
-        best = best.sortby([best["status"] > 0, best[metric] * sign(metric)])
+        best = best.sortby([best["status"] != Status.OK, best[metric] * sign(metric)])
     best, along = _lay_out(ax.xaxis, best, x)
     if bars:
         entries = _draw_bars(ax, best, metric, x, along)
@@ -80,14 +80,14 @@ def line(
 def _draw_bars(
     ax: Axes, best: xr.Dataset, metric: str, x: str, along: np.ndarray
 ) -> dict[str, Any]:
-    values, missed = best[metric].values, best["status"] > 0
+    values, missed = best[metric].values, best["status"] != Status.OK
     colours = [style.gpu_style(str(gpu))["color"] for gpu in best[x].values] if "gpu" in x else None
     bars = ax.bar(along, values, 0.7, color=colours, hatch=np.where(missed, "///", "").tolist())
     if error := bands.error_of(best, metric):
         bands.whiskers(ax, along, values, best[error].values, "black")
     elif len(values) <= MAX_CURVES:
         texts = [label(metric, value) for value in values]
-        ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 * (len(values) > 8))
+        ax.bar_label(bars, texts, padding=2, fontsize=8, rotation=90 if len(values) > 8 else 0)
         ax.margins(y=0.22 if len(values) > 8 else 0.08)
     ax.grid(visible=False, axis="x")
     return {"misses an SLO": _HATCHED} if missed.any() else {}
@@ -100,7 +100,7 @@ def _draw_curves(
     joined = "-" if _is_numeric(best[x]) else ""
     size = 0 if joined and len(along) > 40 else 4
     for curve in [best] if by is None else [best.isel({by: i}) for i in range(best.sizes[by])]:
-        values, ok = curve[metric].values, curve["status"].values == 0
+        values, ok = curve[metric].values, curve["status"].values == Status.OK
         if np.isnan(values).all():
             continue
         look: dict[str, Any] = {"marker": "o"}
@@ -108,14 +108,14 @@ def _draw_curves(
             look = style.gpu_style(curve["gpu"].item())
         (drawn,) = ax.plot(along, np.where(ok, values, np.nan), ls=joined, lw=1.4, ms=size, **look)
         faint: dict[str, Any] = look | {"color": drawn.get_color(), "mfc": "none", "alpha": 0.6}
-        ax.plot(along, values, ls=joined and ":", lw=1, ms=size, **faint)
+        ax.plot(along, values, ls=":" if joined else "", lw=1, ms=size, **faint)
         if error := bands.error_of(curve, metric):
             draw = bands.band if joined else bands.whiskers
             draw(ax, along, values, curve[error].values, drawn.get_color())
         if by is not None:
             value = label(by, curve[by].item())
             entries[value if by == "gpu" else f"{by} = {value}"] = drawn
-    if (best[metric].notnull() & (best["status"] > 0)).any():
+    if (best[metric].notnull() & (best["status"] != Status.OK)).any():
         entries["misses an SLO"] = Line2D([], [], ls=":", marker="o", mfc="none", color=style.GREY)
     return entries
 
@@ -162,7 +162,7 @@ def heatmap(
     edges = (_edges(across, ax.get_xscale()), _edges(up, ax.get_yscale()))
     values, status = best[metric].values, best["status"].values
     # Points that miss an SLO can be far off, and would leave the others all one colour.
-    shaded = values[ok] if (ok := (status == 0) & np.isfinite(values)).sum() > 1 else values
+    shaded = values[ok] if (ok := (status == Status.OK) & np.isfinite(values)).sum() > 1 else values
     scale = colors.LogNorm if style.is_wide(shaded) else colors.Normalize
     norm = scale(np.nanmin(shaded), np.nanmax(shaded))
     shades = "viridis" if sign(metric) < 0 else "viridis_r"
@@ -176,14 +176,14 @@ def heatmap(
     ax.set_facecolor("#dddddd")
 
     entries: dict[str, Any] = {}
-    cannot_run = np.isnan(values) & (status > 0) & ~np.isin(status, _RUN)
+    cannot_run = np.isnan(values) & (status != Status.OK) & ~np.isin(status, RUNNING)
     if cannot_run.any():
         entries["cannot run"] = Patch(color="#dddddd")
     if (unknown := np.isnan(values) & ~cannot_run).any():
         white = colors.ListedColormap(["white"])
         ax.pcolormesh(*edges, np.ma.masked_where(~unknown, unknown), cmap=white)
         entries["no price" if metric in COSTS else "not known"] = Patch(fc="white", ec=style.GREY)
-    if (missed := (status > 0) & ~cannot_run).any():
+    if (missed := (status != Status.OK) & ~cannot_run).any():
         # Each cell is sampled at its own edges, so that the hatching follows them exactly.
         corners = [np.repeat(edge, 2)[1:-1] for edge in edges]
         ax.contourf(
@@ -210,9 +210,9 @@ def _write_cells(
     box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.75}
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            text = label(metric, value).removesuffix(
-                f" {unit_of(metric)}" * (unit_of(metric) != "s")
-            )
+            text = label(metric, value)
+            if unit_of(metric) != "s":
+                text = text.removesuffix(f" {unit_of(metric)}")
             ax.text(across[column], up[row], text, ha="center", va="center", fontsize=7, bbox=box)
 
 

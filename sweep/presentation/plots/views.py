@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from sweep.formulas.codes import Status
 from sweep.inputs.errors import InputError, choose, listing, place
+from sweep.results.labels import in_words
 from sweep.results.ranking import sign
 from sweep.results.recorded import check_whole
-from sweep.results.selection import cases, dimensions, in_words, positions, values_at
+from sweep.results.selection import cases, dimensions, positions, values_at
 from sweep.results.sources import DatasetSource, as_dataset
 from sweep.results.summary import has_equal_percentiles
 
@@ -28,7 +30,7 @@ class View(NamedTuple):
 def selected(source: Any, select: Any) -> View:
     """Apply `select`, and drop the dimensions that have one value."""
     result = as_dataset(source)
-    DatasetSource(result)
+    DatasetSource(result)  # It refuses a dataset that has no status or no points.
     check_whole(result)
     picked = positions(result, select)
     single = {name: at for name, at in picked.items() if isinstance(at, int)}
@@ -78,26 +80,22 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
             )
     names = list(dict.fromkeys([metric, "status", *extra]))
     source = DatasetSource(result[[name.partition(":")[0] for name in names]])
-    axes, shape = (
-        [list(source.sizes).index(name) for name in shown],
-        [source.sizes[n] for n in shown],
-    )
+    axes = [list(source.sizes).index(name) for name in shown]
+    shape = [source.sizes[name] for name in shown]
     best = {name: np.full(shape, np.nan) for name in names}
-    scores = np.full((2, *shape), np.inf)
+    best_tier, best_score = np.full(shape, np.inf), np.full(shape, np.inf)
     for number, block in source.read(names, range(len(source.boxes))):
         box = tuple(source.boxes[number][axis] for axis in axes)
         rows = {
-            n: np.moveaxis(v, axes, range(len(axes))).reshape(*scores[0][box].shape, -1)
+            n: np.moveaxis(v, axes, range(len(axes))).reshape(*best_tier[box].shape, -1)
             for n, v in block.items()
         }
-        tier = (rows["status"] > 0).astype(np.int8) + 2 * np.isnan(rows[metric]).astype(np.int8)
-        lowest = tier.min(-1, keepdims=True)
-        score = np.where(
-            tier == lowest, np.nan_to_num(rows[metric].astype(float) * sign(metric)), np.inf
-        )
-        at, tiers, values = score.argmin(-1)[..., None], scores[0][box], scores[1][box]
-        better = (lowest[..., 0] < tiers) | ((lowest[..., 0] == tiers) & (score.min(-1) < values))
-        tiers[better], values[better] = lowest[..., 0][better], score.min(-1)[better]
+        tiers = _tiers(rows["status"], rows[metric])
+        tier, scores = tiers.min(-1), np.nan_to_num(rows[metric].astype(float) * sign(metric))
+        scores = np.where(tiers == tier[..., None], scores, np.inf)
+        at, score = scores.argmin(-1)[..., None], scores.min(-1)
+        better = (tier < best_tier[box]) | ((tier == best_tier[box]) & (score < best_score[box]))
+        best_tier[box][better], best_score[box][better] = tier[better], score[better]
         for name in names:
             best[name][box][better] = np.take_along_axis(rows[name], at, -1)[..., 0][better]
 
@@ -107,6 +105,11 @@ def best_points(view: View, shown: Sequence[str], metric: str, extra: Sequence[s
     return View(
         xr.Dataset({name: (shown, values) for name, values in best.items()}, coordinates), notes
     )
+
+
+def _tiers(status: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Points with a value come before those without, and of each those that are ok."""
+    return 2 * np.isnan(values).astype(np.int8) + (status != Status.OK)
 
 
 def nothing_to_draw(notes: Sequence[str]) -> InputError:

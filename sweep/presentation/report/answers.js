@@ -40,7 +40,8 @@ function priced(point, scene, prices) {
   return { ...point, price, other_price: otherPrice, goal, score: goal === null ? Infinity : scored(goal), unpricedScore: scored(point.own) };
 }
 
-const meets = (point, limits) => METRICS.every((metric) => !(point[metric] > limits[metric] * (1 + 1e-6)));
+const exceeds = (seconds, limit) => seconds > limit * (1 + 1e-6);
+const meets = (point, limits) => METRICS.every((metric) => !exceeds(point[metric], limits[metric]));
 const isOn = (point, off) => !off.has(point.gpu) && !off.has(point.other_gpu);
 
 // The points that the edits allow, best first and unpriced last. Of equals, a point as it was

@@ -19,7 +19,7 @@ from sweep.results.recorded import config_keys
 from sweep.results.sources import DatasetSource
 
 MAX_POINTS = 500_000
-FEWEST_RUNGS = 12
+MIN_RUNGS = 12
 """Where a case has too many points for so many rungs each, only those of its fronts get any."""
 FINEST, COARSEST = 0.01, 4.0
 
@@ -39,7 +39,7 @@ def goal_of(points: xr.Dataset) -> str:
 
 
 def candidates(cases: list[xr.Dataset], definitions: Definitions) -> Candidates:
-    """Of some cases of one result."""
+    """Each case's fronts, and their rungs at tighter SLOs."""
     keys, step = config_keys(cases[0]), 0.0
     fronts, parents = [], []
     for number, points in enumerate(cases):
@@ -134,7 +134,7 @@ def _parents(points: xr.Dataset, front: pd.DataFrame, rungs: int) -> pd.DataFram
     is_traced = (points["arrivals"] == "trace").any()
     if not summary.is_searched(points) or is_fixed or is_traced or goal_of(points) in METRICS:
         return front.iloc[:0]
-    is_few = summary.status_counts(points).get("ok", 0) * FEWEST_RUNGS <= rungs
+    is_few = summary.status_counts(points).get("ok", 0) * MIN_RUNGS <= rungs
     rows = _scored(_working(points), points) if is_few else front
     return planned.unsized(planned.on_offer(rows, front)) if "plan_rank" in points else rows
 

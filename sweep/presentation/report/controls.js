@@ -90,7 +90,7 @@ class Controls {
     for (const [metric, field] of this.limits) {
       const [most, unit] = [scene.limits[metric], LIMIT_UNITS[metric]];
       const looser = `Nothing was computed beyond ${time(most)}: run the sweep again with a higher ${metric}_limit.`;
-      const value = field.read(SECONDS, unit, (typed) => typed > most * (1 + 1e-6) && looser);
+      const value = field.read(SECONDS, unit, (typed) => exceeds(typed, most) && looser);
       if (value) edits.limits[metric] = value;
       field.input.placeholder = most ? Number((most / SECONDS[unit]).toPrecision(6)) : "none";
     }

@@ -13,19 +13,20 @@ import xarray as xr
 from matplotlib.colors import to_hex
 
 from sweep.formulas.codes import Status
+from sweep.formulas.serving.outcome import MILLION, SECONDS_PER_HOUR
 from sweep.presentation.caveats import ways_out
 from sweep.presentation.plots.style import gpu_style
 from sweep.presentation.report import planned
 from sweep.presentation.report.candidates import candidates, goal_of, thinned
 from sweep.presentation.report.facts import MAX_EXACT, facts
-from sweep.presentation.report.ladder import METRICS
 from sweep.presentation.report.rows import columns_of
-from sweep.presentation.wording import demand
+from sweep.presentation.wording import demand, stated_slos
 from sweep.results import ranking, summary
-from sweep.results.pareto import COSTS, same_price_warnings
+from sweep.results.labels import in_words, is_percentile, label
+from sweep.results.prices import COSTS, same_price_warnings
 from sweep.results.ranking import GOAL_WORDS, WITHOUT_PRICE
 from sweep.results.recorded import config_keys, definitions_of
-from sweep.results.selection import dimensions, in_words, is_condition, label, values_at
+from sweep.results.selection import dimensions, is_condition, values_at
 
 MAX_CASES = 200
 LOG_STEP, LOG_OFFSET = 1e-4, 1_000_000
@@ -111,14 +112,15 @@ def _ranks(rows: pd.DataFrame, table: pd.DataFrame, goal: str) -> pd.DataFrame:
     decoding, prefilling = fleet.decoders * fleet.decode_gpus, fleet.prefills * fleet.prefill_gpus
     share = (prefilling / (decoding + prefilling)).where(fleet.other_gpu != fleet.gpu, 0)
     is_fleet = goal == "fleet_cost_per_hour"
-    whole = rows["fleet_gpus"] if is_fleet else 1e6 / 3600 / rows["throughput_per_gpu"]
+    whole = (
+        rows["fleet_gpus"] if is_fleet else MILLION / SECONDS_PER_HOUR / rows["throughput_per_gpu"]
+    )
     return pd.DataFrame({"own": whole * (1 - share), "other": whole * share, "handicap": handicap})
 
 
 def _case(points: xr.Dataset, title: str, is_empty: bool) -> dict[str, Any]:
     first = pd.Series({str(n): v.values.item(0) for n, v in points.coords.items()}, dtype=object)
-    goal, limits = goal_of(points), {m: first[f"{m}_limit"] for m in METRICS}
-    percentile = first["percentile"]
+    goal, percentile = goal_of(points), first["percentile"]
     return {
         "title": title,
         "goal": goal,
@@ -126,8 +128,8 @@ def _case(points: xr.Dataset, title: str, is_empty: bool) -> dict[str, Any]:
         "unit": GOAL_WORDS[goal][1],
         "priced": goal in WITHOUT_PRICE,
         "sign": ranking.sign(goal),
-        "limits": {m: v for m, v in limits.items() if isinstance(v, float) and v < math.inf},
-        "percentile": percentile if isinstance(percentile, float) and percentile > 0 else None,
+        "limits": stated_slos(first),
+        "percentile": percentile if is_percentile(percentile) else None,
         "isTraced": first["arrivals"] == "trace",
         "demand": demand(first, with_slos=False),
         "obstacle": _obstacle(points) if is_empty else "",

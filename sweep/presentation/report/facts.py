@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.evidence.coverage import EXTRAPOLATED, evidence_note, never_measured
-from sweep.evidence.error_bars import ERRORS
+from sweep.evidence.error_bars import ERRORS, interval
 from sweep.evidence.notes import cautions
 from sweep.evidence.variables import evidence_of
 from sweep.execution.points import listed_prices
@@ -19,7 +19,7 @@ from sweep.presentation.plans import varied_choices
 from sweep.presentation.report.commands import commands
 from sweep.presentation.report.rows import fleets, prefill_gpus
 from sweep.presentation.wording import HARDWARE_WORDS
-from sweep.results.selection import configuration
+from sweep.results.labels import configuration
 from sweep.results.summary import gains
 
 MAX_EXACT = 20_000
@@ -109,7 +109,7 @@ def _fleet_range(rows: pd.DataFrame, fleet: pd.DataFrame, error: pd.Series) -> d
     gpus, each = rows["fleet_gpus"], fleet["decode_gpus"]
     is_sized = "plan_rank" in rows or "replicas" not in rows
     needed = (gpus * rows["utilization"]).where(pd.Series(is_sized, rows.index))
-    low, high = (np.ceil(needed * (1 + error) ** power / each) * each for power in (-1, 1))
+    low, high = (np.ceil(end / each) * each for end in interval(needed, error))
     return {
         name: rows[name].fillna(values) if name in rows else values
         for name, values in (

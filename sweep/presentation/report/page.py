@@ -17,9 +17,10 @@ from sweep.presentation.advice import section
 from sweep.presentation.caveats import caveats, ways_out
 from sweep.presentation.report.data import packed_data
 from sweep.results import summary
-from sweep.results.pareto import unpriced_warnings
+from sweep.results.labels import label
+from sweep.results.prices import unpriced_warnings
 from sweep.results.recorded import check_whole, config_keys, definitions_of, record_of
-from sweep.results.selection import dimensions, label
+from sweep.results.selection import dimensions
 
 MAX_BYTES = 9_800_000
 MEANINGS = {

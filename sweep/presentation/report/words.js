@@ -52,9 +52,9 @@ function headline(point, scene) {
   const { gpu, other_gpu: other } = point;
   let gpus = some(gpuCount(point), `${gpu} GPU`);
   if (other !== gpu) gpus = `${some(point.decoders * point.decode_gpus, `${gpu} GPU`)} and ${number(point.prefills * point.prefill_gpus)} ${other} for prefill`;
-  if (isRatio(point)) gpus = `${gpu} GPUs ${other === gpu ? "in two pools" : `for decode and ${other} for prefill`}`;
+  if (isRatio(point)) gpus = `${gpu} GPUs ${other === gpu ? "in disaggregated serving" : `for decode and ${other} for prefill`}`;
   else if (point.fleet_gpus) gpus += range(point.fleet_gpus_low, point.fleet_gpus_high);
-  else gpus += point.prefills ? " in two pools" : " for each replica";
+  else gpus += point.prefills ? " in disaggregated serving" : " for each replica";
   return `Use ${gpus}, for ${amount(point, scene)}.`;
 }
 

@@ -36,8 +36,8 @@ def _window(config: Config) -> AttentionLayer:
         kind="sliding",
         span=config.size("sliding_window"),
         latent=True,
-        quantized_extra=rope
-        + 8,  # The rotary part stays 16-bit, and each 64 elements have a scale.
+        # The rotary part stays 16-bit, and each 64 elements have a scale, in 8 bytes in all.
+        quantized_extra=rope + 8,
     )
     split = {
         "q_b_proj": rank * heads * width,

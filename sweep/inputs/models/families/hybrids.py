@@ -19,8 +19,9 @@ from sweep.inputs.models.families.common import (
     windows,
     with_mixers,
 )
-from sweep.inputs.models.families.mixtures import mixture
+from sweep.inputs.models.families.mixtures import SPARSE, mixture
 from sweep.inputs.models.layers import (
+    AttentionLayer,
     IndexerLayer,
     Layer,
     StateLayer,
@@ -37,28 +38,31 @@ from sweep.inputs.models.layers import (
 )
 
 
+def _with_delta_nets(config: Config, full: AttentionLayer) -> list[AttentionLayer | StateLayer]:
+    """Linear attention, with `full` attention in every few layers."""
+    interval, state = config.size("full_attention_interval", default=4), gated_delta_net(config)
+    linear = local_layers(config, lambda index: (index + 1) % interval > 0, "linear_attention")
+    return [state if is_linear else full for is_linear in linear]
+
+
 def qwen(
     config: Config, head_dim: int = 0, experts: bool = False, linear: bool = False
 ) -> Architecture:
     """Qwen 2 to 3.5."""
     full = grouped(config, head_dim, output_gate=linear and config.flag("attn_output_gate", True))
     if linear:
-        interval, state = config.size("full_attention_interval", default=4), gated_delta_net(config)
-        local = local_layers(config, lambda index: (index + 1) % interval > 0, "linear_attention")
-        mixers = [state if is_local else full for is_local in local]
+        mixers = _with_delta_nets(config, full)
     else:
         windowed = config.flag("use_sliding_window") and config.count("sliding_window") > 0
         first = 0 if experts else config.count("max_window_layers", default=28)
         mixers = list(windows(config, full, lambda index: windowed and index >= first))
 
-    step, dense = (
-        config.size("decoder_sparse_step", default=1),
-        config.items("mlp_only_layers") or [],
-    )
+    step = config.size("decoder_sparse_step", default=1)
+    dense = config.items("mlp_only_layers") or []
     has_shared = experts and (linear or config.get("model_type") == "qwen2_moe")
     width = config.count("shared_expert_intermediate_size", default=None if has_shared else 0)
     shared = shared_experts(config.hidden, width)
-    config.get("intermediate_size")  # It is kept for a shape that has dense layers.
+    config.allow("intermediate_size")  # for a shape that has dense layers
 
     def feed_forward(is_sparse: bool) -> Layer:
         return Layer(None, shared, routed_experts(config)) if is_sparse else dense_mlp(config)
@@ -77,8 +81,7 @@ def qwen4(config: Config) -> Architecture:
         full = with_matrices(full, {"indexer.index_qk_proj": hidden * (heads * width + keys)})
         indexer = IndexerLayer(2 * heads * width, keys, pooled, eight_bit=False)
         full = replace(full, kind="sparse", span=budget, indexer=indexer)
-    interval, state = config.size("full_attention_interval", default=4), gated_delta_net(config)
-    linear = local_layers(config, lambda index: (index + 1) % interval > 0, "linear_attention")
+    mixers = _with_delta_nets(config, full)
 
     # Before each of a layer's two blocks, two low-rank matrices mix the streams.
     streams = config.size("hc_count", default=4)
@@ -88,8 +91,7 @@ def qwen4(config: Config) -> Architecture:
     ngrams = 0
     if tables := len(config.items("ple_layer_ids") or ()):
         ngrams = tables * config.size("ngram_vocab_size_base") * config.size("ple_embed_dim")
-    layers = all_with([state if s else full for s in linear], blocks)
-    return assemble(config, layers, streams=streams, ngrams=ngrams)
+    return assemble(config, all_with(mixers, blocks), streams=streams, ngrams=ngrams)
 
 
 def lfm2_moe(config: Config) -> Architecture:
@@ -119,7 +121,7 @@ def bailing_hybrid(config: Config) -> Architecture:
     full = with_matrices(latent_attention(config), {"g_proj": hidden * heads}, whole=False)
     group = config.size("layer_group_size", default=6)
     linear = local_layers(config, lambda index: (index + 1) % group > 0, "linear_attention")
-    blocks = feed_forwards(config, mixture(config), 2)
+    blocks = feed_forwards(config, mixture(config), first=2)
     return assemble(config, with_mixers([state if s else full for s in linear], blocks))
 
 
@@ -148,7 +150,7 @@ def nemotron_h(config: Config) -> Architecture:
             f"hybrid_override_pattern: expected one of M, *, - and E for each layer, not "
             f"{quote(pattern)}. {BY_HAND}"
         )
-    config.get("num_hidden_layers")
+    config.allow("num_hidden_layers")
     return assemble(config, built_once(lambda block: blocks[block](), pattern), gated=False)
 
 
@@ -163,18 +165,17 @@ def kimi_linear(config: Config) -> Architecture:
     if config.get("dsa_config"):
         raise InputError(f"dsa_config: sparse attention is not known in this family. {BY_HAND}")
     mixers = [state if is_linear else full for is_linear in linear]
-    return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config), 1)))
+    return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config), first=1)))
 
 
 def glm5_next(config: Config) -> Architecture:
     """GLM-5.3: delta attention, sparse MLA over pooled index keys, and streams."""
-    sparse = ("deepseek_sparse_attention", "indexed_attention", "full_attention")
-    kinds = layer_kinds(config, "layer_types", ("linear_attention", *sparse))
+    kinds = layer_kinds(config, "layer_types", ("linear_attention", *SPARSE))
     state, latent = delta_attention(config), latent_attention(config, sparse=True)
     indexed = with_indexer(latent, config, config.size("index_kpool", default=16))
     mixers = [
-        (indexed if own else latent) if (kinds[i] in sparse if kinds else i % 4 == 3) else state
+        (indexed if own else latent) if (kinds[i] in SPARSE if kinds else i % 4 == 3) else state
         for i, own in enumerate(indexed_layers(config))
     ]
-    layers = with_mixers(mixers, feed_forwards(config, mixture(config), 3))
+    layers = with_mixers(mixers, feed_forwards(config, mixture(config), first=3))
     return assemble(config, layers, streams=config.size("hc_mult", default=4))

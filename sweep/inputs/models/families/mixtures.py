@@ -30,6 +30,9 @@ from sweep.inputs.models.layers import (
     with_matrices,
 )
 
+SPARSE = ("indexed_attention", "deepseek_sparse_attention", "full_attention")
+"""What configs call a layer of sparse MLA."""
+
 
 def mixture(config: Config, shared_width: int | None = None) -> Layer:
     """A layer's experts. The routed ones may work on a narrower stream."""
@@ -45,15 +48,14 @@ def mixture(config: Config, shared_width: int | None = None) -> Layer:
 def deepseek(config: Config, latent: bool = True, sparse: bool = False) -> Architecture:
     """DeepSeek up to V3.2, Kimi K2, Mistral 4 and GLM."""
     mixers = [latent_attention(config, sparse) if latent else grouped(config)] * config.depth
-    layer_kinds(config, "layer_types", _SPARSE if sparse else ("full_attention",))
+    layer_kinds(
+        config, "layer_types", SPARSE if sparse else ("full_attention",)
+    )  # to refuse others
     if sparse:
         indexed = with_indexer(mixers[0], config)
         mixers = [indexed if own else mixers[0] for own in indexed_layers(config)]
-    config.get("intermediate_size")
+    config.allow("intermediate_size")
     return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config))))
-
-
-_SPARSE = ("indexed_attention", "deepseek_sparse_attention", "full_attention")
 
 
 def minimax_m3(config: Config) -> Architecture:
@@ -105,7 +107,9 @@ def mimo_v2(config: Config) -> Architecture:
     sliding = replace(sliding, kind="sliding", span=window)
     mixers = [sliding if is_local else full for is_local in local]
     width = config.count("n_shared_experts") * config.size("moe_intermediate_size")
-    return assemble(config, with_mixers(mixers, feed_forwards(config, mixture(config, width), 1)))
+    return assemble(
+        config, with_mixers(mixers, feed_forwards(config, mixture(config, width), first=1))
+    )
 
 
 def step3(config: Config) -> Architecture:
@@ -126,7 +130,7 @@ def step3(config: Config) -> Architecture:
     local = local_layers(config, lambda _: False)
     mixers = built_once(mixer_of, zip(local, config.set_apart(), strict=True))
     routed = mixture(config, config.size("share_expert_dim", "share_expert_dims"))
-    return assemble(config, with_mixers(mixers, feed_forwards(config, routed, 3)))
+    return assemble(config, with_mixers(mixers, feed_forwards(config, routed, first=3)))
 
 
 def cohere2_moe(config: Config) -> Architecture:
