@@ -149,7 +149,8 @@ _TABLE = (
               word="max", traffic=True),
     Parameter("max_batch_size", "The most requests that run at once (vLLM's max_num_seqs); others "
               "queue", "count", "count", low=1,
-              high=MAX_COUNT, fallback="the engine's", traffic=True),
+              high=MAX_COUNT, fallback="the engine's, or a closed loop's batch_size if larger",
+              traffic=True),
     Parameter("max_batched_tokens", "The most tokens in a step (vLLM's max_num_batched_tokens); "
               "static serving ignores it", "count", "tokens", low=1, high=MAX_COUNT,
               fallback="the engine's", traffic=True),
@@ -161,7 +162,8 @@ _TABLE = (
     _limit("tpot_limit", "SLO on the time per output token", plausible=5),
     Parameter("arrivals", "A fixed number of users, random arrivals, or for simulate and plan "
               "the trace's own times", "option", default="",
-              options=("closed", "poisson", "trace"), fallback="closed; poisson with request_rate",
+              options=("closed", "poisson", "trace"),
+              fallback="closed; poisson with request_rate or slo",
               condition=True, traffic=True),
     Parameter("percentile", "The statistic that ttft and tpot report and the SLOs apply to",
               "number", "percent", low=50, high=99.99, word="mean", condition=True, traffic=True),
