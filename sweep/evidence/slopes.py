@@ -4,27 +4,21 @@ The slopes are those of `formulas.constant_slopes`, but taken as differences. Th
 program of the predictions, where tracing their gradients would take longer than a whole plan.
 """
 
-import jax
 import numpy as np
 import pandas as pd
 
 from sweep.engines.fitted import METRICS, UNCERTAIN
 from sweep.evidence.coverage import evidence
 from sweep.evidence.error_bars import ERRORS, KIND, error_bars
-from sweep.execution import interpreter, points
+from sweep.execution.lists import Arrays, predicted
 from sweep.formulas.codes import Bound
 from sweep.formulas.constant_slopes import slope_name
-from sweep.formulas.point import predict
-from sweep.formulas.records import Engine
 from sweep.grids.columns import Columns
-from sweep.inputs.variables import computed
 
 SLOPES = [slope_name("throughput", constant) for constant in UNCERTAIN]
 """Those of the throughput at full load, which sizes a fleet. So is `throughput_error` here."""
 STEP = 0.04
 """In the logarithm of a constant."""
-
-Arrays = dict[str, np.ndarray]
 
 
 def with_slopes(columns: Columns) -> pd.DataFrame:
@@ -91,21 +85,3 @@ def _differences(columns: Columns) -> Arrays:
     names = [name for name in (*METRICS, "fleet_request_throughput") if name in every]
     logs = {name: np.log(every[name]).reshape(-1, count) for name in names}
     return {name: (values[1:] - values[0]) / STEP for name, values in logs.items()}
-
-
-def predicted(columns: Columns, factors: Arrays | None = None) -> Arrays:
-    """The variables. With `factors` on some constants, the points repeat to the length of those."""
-    size = len(next(iter(factors.values()))) if factors else columns.shape[0]
-
-    def changed(engine: Engine) -> Engine:
-        return engine._replace(**{n: getattr(engine, n) * by for n, by in (factors or {}).items()})
-
-    point = points.point(columns, few=True)
-    point = jax.tree.map(lambda leaf: np.resize(leaf, size) if leaf.size > 1 else leaf, point)
-    features = points.features(columns, few=True)._replace(search=True)
-    names = tuple(sorted(computed(columns.traits | {"search"})))
-    halvings = points.halvings(point, features)
-    found = interpreter.call(
-        predict, point.with_engines(changed), halvings, only=names, features=features
-    )
-    return {name: np.broadcast_to(values, size) for name, values in found.items()}

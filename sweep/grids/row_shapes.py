@@ -80,8 +80,8 @@ def row_sizes(cells: dict[str, Any]) -> Sizes:
         if not np.array_equal(np.asarray(table[key]), np.asarray(columns[key])):
             raise InputError(f"{key}: its own column has another value. Remove one of the two.")
     sizes = {key: values for key, values in (columns | table).items() if values is not None}
-    for key in (key for key, values in sizes.items() if values.ndim):
-        raise InputError(f"{key}: a row takes one value. Put several in several rows.")
+    if lists := [key for key, values in sizes.items() if values.ndim]:
+        raise InputError(f"{lists[0]}: a row takes one value. Put several in several rows.")
     return {key: values.item() for key, values in sizes.items()}
 
 

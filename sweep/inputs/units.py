@@ -124,7 +124,7 @@ def plain_number(cell: str, mark: str, unit: str, whole: bool) -> float | str:
     if (parts := _parts(cell)) is None:
         return cell
     digits, exponent, suffix = parts
-    suffix = suffix or (unit if unit != "1" else "")
+    suffix = suffix or (unit if unit not in ("1", "tokens") else "")
     counted = whole and not exponent and suffix in ("", "tokens")
     if mark == AS_TYPED:
         mark = _typed_mark(digits, counted)

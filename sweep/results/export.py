@@ -6,9 +6,12 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sweep.inputs.parameters import MAX_COUNT, PARAMETERS
+from sweep.inputs.values import read_value
 from sweep.inputs.variables import VARIABLES, unit_of
 
 if TYPE_CHECKING:
@@ -35,8 +38,18 @@ def with_flag_names(table: "pd.DataFrame") -> "pd.DataFrame":
 def cells_of(frame: "pd.DataFrame") -> tuple[list[str], list[list[Any]]]:
     """The names and the rows, with codes in words and no more digits than a float32 has."""
     single = {n: frame[n].astype(str).astype(float) for n in frame if frame[n].dtype == "float32"}
-    frame = with_flag_names(frame.assign(**single)).astype(object)
+    typed = [n for n in frame if n in PARAMETERS and frame[n].dtype.kind == "O"]
+    numbers = {n: frame[n].astype(object).map(partial(_in_base_units, n)) for n in typed}
+    frame = with_flag_names(frame.assign(**single, **numbers)).astype(object)
     return list(frame.columns), frame.where(frame.notna(), None).to_numpy().tolist()
+
+
+def _in_base_units(name: str, cell: Any) -> Any:
+    """A user's `30 ms` as 0.03. Words such as `max` stay."""
+    if PARAMETERS[name].is_text or not (isinstance(cell, str) and re.match(r"\s*[\d.]", cell)):
+        return cell
+    value = read_value(PARAMETERS[name], cell)
+    return int(value) if value.is_integer() and abs(value) < MAX_COUNT else value
 
 
 def table_text(

@@ -105,3 +105,13 @@ def test_help_and_lists_import_no_jax(line):
     command = [sys.executable, "-X", "importtime", "-m", "sweep", *line.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout and "typer" in done.stderr and "jax" not in done.stderr
+
+
+def test_a_table_that_is_written_has_its_own_cells_in_base_units_too(cli):
+    Path("cases.csv").write_text(
+        "model,gpu,input_tokens,output_tokens [tokens],tpot_limit,batch_size\n"
+        "qwen3-32b,b200,2k,200,30 ms,max\n"
+    )
+    assert sweep.evaluate("cases.csv").output_tokens[0] == 200
+    row = cli("evaluate cases.csv --format csv").out.splitlines()[1]
+    assert row.startswith("qwen3-32b,b200,2048,200,0.03,max,")

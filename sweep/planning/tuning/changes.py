@@ -11,7 +11,7 @@ import pandas as pd
 from sweep.deploy.capacity import SAFE_SHARE
 from sweep.deploy.servers import sizes_of
 from sweep.evidence.coverage import never_measured
-from sweep.evidence.slopes import predicted
+from sweep.execution.lists import predicted
 from sweep.formulas.codes import Status
 from sweep.formulas.server_sizes import ServerSizes
 from sweep.grids.columns import Columns

@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.deploy.servers import sizes_of
 from sweep.evidence.coverage import evidence_note
 from sweep.evidence.notes import point_notes
-from sweep.evidence.slopes import predicted
+from sweep.execution.lists import predicted
 from sweep.formulas.codes import Bound, Status
 from sweep.grids.columns import Columns
 from sweep.inputs.errors import listing

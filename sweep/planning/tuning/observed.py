@@ -14,8 +14,8 @@ from sweep.deploy.reading.deployment import Deployment
 from sweep.deploy.reading.metrics import Observation
 from sweep.deploy.servers import sizes_of
 from sweep.engines.fitted import METRICS
-from sweep.evidence.slopes import predicted
 from sweep.execution.acceptance import acceptance_rate
+from sweep.execution.lists import predicted
 from sweep.grids.columns import Columns
 from sweep.grids.grid import Grid
 from sweep.inputs.parameters import LENGTHS

@@ -11,7 +11,7 @@ from sweep.deploy.capacity import AT_REST, context_of, served_context
 from sweep.deploy.reading.deployment import Deployment, read_deployment, with_free_share
 from sweep.deploy.reading.metrics import Observation, observe
 from sweep.deploy.servers import sizes_of
-from sweep.evidence.slopes import predicted
+from sweep.execution.lists import predicted
 from sweep.formulas.codes import Status
 from sweep.grids.columns import Columns, refuse_missing
 from sweep.grids.grid import Grid, one_point
