@@ -15,7 +15,7 @@ import sweep.plot
 from tests.cases import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-STUDIES = ("chip-design.md",)
+STUDIES = ("agents.md", "chip-design.md", "large-sweeps.md", "planning.md", "sharing.md")
 NUMBER = r"\d[\d,]*\.?\d*"
 # This suite itself, and the servers that tests/execution/test_stream.py starts.
 RUN_ELSEWHERE = ("scripts/test", "dask ")
@@ -48,6 +48,11 @@ def run_commands(text, cli):
     return printed
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def case(page):
     return pytest.param(
         page, id=page.name, marks=[pytest.mark.study] if page.name in STUDIES else []
@@ -72,8 +77,8 @@ def test_the_examples_on_a_page(page, cli, capsys):
             Path(code.split("\n")[0].removeprefix("# ")).write_text(code)
     plt.close("all")
     for target, anchor in re.findall(r'(?:\]\(|src=")([^)"#]+)#?([^)"]*)', text):
-        linked = (page.parent / target).read_bytes().lower()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in linked
+        assert (page.parent / target).exists()
+        assert not anchor or anchor in anchors(page.parent / target)
 
 
 def test_every_public_argument_is_explained():

@@ -118,6 +118,7 @@ def test_bars_widen_away_from_the_data():
     assert bar(tp=16, gpu="h100-sxm") > 1.2 * bar(tp=2, gpu="h100-sxm")
 
 
+@pytest.mark.study
 def test_a_large_grid_has_the_bars_of_its_points():
     axes = {"gpu": ["h200-sxm", "mi300x"], "batch_size": np.arange(1, 65)}
     axes |= {"input_tokens": np.arange(100, 3400, 100), "output_tokens": np.arange(10, 330, 10)}

@@ -123,6 +123,7 @@ def edited(shown, seed, gpus):
     return prices, {"tpot_limit": tpot / 1000, "ttft_limit": ttft}
 
 
+@pytest.mark.study
 def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
     shown = Page(browser, batches)
     for seed in range(8):
@@ -137,6 +138,7 @@ def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
         assert f"--max-num-seqs {row.batch_size} " in shown["command"]
 
 
+@pytest.mark.study
 def test_the_answer_for_a_searched_fleet_is_the_terminals(browser, fleet):
     shown = Page(browser, fleet)
     for seed in range(8):

@@ -90,12 +90,14 @@ def test_blocks_agree_with_single_points_whatever_the_order():
     [{"model": "nemotron-h-56b"}, {"model": ["deepseek-v4-flash", *MODELS], "draft_tokens": 2}],
     ids=str,
 )
+@pytest.mark.study
 def test_a_large_grid_with_only_its_own_blocks_gives_what_a_small_one_does(change):
     grid = LARGE | change | {"tp": [2, 4, 8]}
     part = {"input_tokens": 3900, "output_tokens": 50}
     xr.testing.assert_allclose(sweep.run(grid).sel(part), sweep.run(grid | part), rtol=2e-5)
 
 
+@pytest.mark.study
 def test_unrolled_sensitivities_agree_with_those_of_small_grids():
     large = sweep.run(LARGE, sensitivities=True, output_tokens=[10, 90])
     small = sweep.run(LARGE, sensitivities=True, output_tokens=90, input_tokens=1000)

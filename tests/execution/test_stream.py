@@ -53,6 +53,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.study
 def test_a_cluster_gives_the_same_result(cluster):
     with Client(cluster[0]) as client:
         xr.testing.assert_identical(sweep.run(GRID, scheduler=client), sweep.run(GRID))

@@ -126,6 +126,7 @@ def test_ideal_compute_and_bandwidth_slopes_sum_to_minus_one():
     np.testing.assert_allclose(both, -1, atol=1e-4)
 
 
+@pytest.mark.study
 def test_every_slope_is_finite_at_an_ok_point():
     choices = {"serving": ["static", "continuous", "disaggregated"], "batch_size": ["max", 1, 50]}
     choices |= {"ttft_limit": [1, "none"], "tpot_limit": [0.05, "none"]}
@@ -138,9 +139,11 @@ def test_every_slope_is_finite_at_an_ok_point():
     assert (ok[list(METRICS)] > 0).all(axis=None)
 
 
-@pytest.mark.parametrize(("percentile", "bound"), [(99.9, "ttft_limit"), (99, "memory")])
-def test_split_pools_bound_by_the_wait_for_the_cache(percentile, bound):
-    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "ttft_limit": 0.36}
+@pytest.mark.parametrize(
+    ("percentile", "limit", "bound"), [(99.9, 0.36, "ttft_limit"), (99, 0.6, "memory")]
+)
+def test_split_pools_bound_by_the_wait_for_the_cache(percentile, limit, bound):
+    point = {"model": "llama-3.1-8b", "gpu": "h100-sxm", "input_tokens": 3000, "ttft_limit": limit}
     point |= {"output_tokens": 1000, "serving": "disaggregated", "arrivals": "poisson"}
     point |= {"percentile": percentile}
     result = sweep.run(point, sensitivities=["memory_capacity", "output_tokens"])

@@ -143,7 +143,7 @@ def test_a_step_of_a_share_may_not_be_over_the_whole():
 
 def test_workloads_are_neither_repeated_nor_ignored():
     workloads = {"a": {"tp": 2}}
-    with pytest.raises(sweep.InputError, match="twice"):
+    with pytest.raises(sweep.InputError, match='"a" is repeated'):
         load_grid(POINT | {"workloads": workloads, "workload": ["a", "A"]}, {})
     with pytest.raises(sweep.InputError, match="a table takes none"):
         sweep.evaluate([POINT], workloads=workloads, workload="a")

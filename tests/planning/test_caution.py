@@ -29,6 +29,7 @@ def test_the_default_answer_is_one_simple_server_on_one_screen(cli):
     assert "--disaggregation" not in Path("deploy/serve.sh").read_text()
 
 
+@pytest.mark.study
 def test_what_was_never_measured_is_left_out_unless_it_is_asked_for():
     point = {"model": "deepseek-r1", "gpu": "gb200", "engine": "trtllm"}
     point |= {"input_tokens": 7373, "output_tokens": 922, "ttft_limit": 10}

@@ -31,6 +31,7 @@ def watts(peak_flops, memory_bandwidth):
         {"serving": "disaggregated", "tp": 16, "batch_size": 16},
     ],
 )
+@pytest.mark.study
 def test_values_equal_runs_and_slopes_equal_sensitivities(mode):
     names = ["memory_bandwidth", "network_bandwidth", "overhead_scale"]
     point = POINT | dict(zip(names, [4.8e12, 5e10, 1.0], strict=True)) | mode
@@ -48,6 +49,7 @@ def test_values_equal_runs_and_slopes_equal_sensitivities(mode):
         assert slope == approx(np.log(ends[1] / ends[0]) / 0.2, abs=0.1)
 
 
+@pytest.mark.study
 def test_every_transformation_in_64_bits():
     with jax.enable_x64():
         predict = sweep.predictor(**POINT, batch_size=16, serving="static")

@@ -91,6 +91,7 @@ def test_the_busiest_stretch_is_by_work(heavy):
     assert np.isin(rows, range(8000, 8100)).sum() >= (1900 if heavy == "weight" else 100)
 
 
+@pytest.mark.study
 def test_a_traced_plan_means_the_same_when_it_is_saved(cli, monkeypatch):
     point = bursty_trace() | {"gpu": "h100-sxm", "tpot_limit": 0.2}
     table = sweep.plan(point, out="plan.nc")
@@ -148,6 +149,7 @@ DEEPSEEK = {"model": "deepseek-r1", "input_tokens": 2000, "output_tokens": 4000,
         ),
     ],
 )
+@pytest.mark.study
 def test_advice_works_when_it_is_followed(point, changed):
     with pytest.warns(UserWarning, match="No deployment works"):
         changes = list(followed(said(sweep.plan(point))))

@@ -46,6 +46,7 @@ def test_round_robin_finds_a_session_only_where_it_has_been():
     assert found["round-robin"] < 0.5 and found["cache-aware"] > 0.85
 
 
+@pytest.mark.study
 def test_a_plan_offloads_where_that_saves_gpus_and_says_how_many(cli):
     table = sweep.plan(**ASKED, out="plan.nc")
     leader, without = table.iloc[0], sweep.plan(**ASKED, host_cache=0).iloc[0]
