@@ -63,10 +63,8 @@ def published_runs(folder: Path) -> Runs:
 
 def as_fitted(frame: pd.DataFrame) -> pd.DataFrame:
     """With the figures of a steady state on a plain server, and without those that are not."""
-    inferencex, disaggregated = (
-        frame["measurer"] == "inferencex",
-        frame["serving"] == "disaggregated",
-    )
+    inferencex = frame["measurer"] == "inferencex"
+    disaggregated = frame["serving"] == "disaggregated"
     burst = frame["source"] == "cloudrift"  # Each user sent only a few requests.
     # Its SGLang servers on Blackwell hold new requests back, to gather prompts.
     gathers = (frame["engine"] == "sglang") & (frame["generation"] == "blackwell")

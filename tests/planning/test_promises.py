@@ -192,3 +192,12 @@ def test_asking_for_less_never_costs_more(seed):
     ]
     first, *others = (sweep.plan(point | c).fleet_cost_per_hour.min() for c in [{}, *easier])
     assert max(others) <= first * (1 + 1e-5), (first, others)
+
+
+def test_a_saved_plan_is_explained_one_deployment_at_a_time():
+    table = sweep.plan(CHAT, tp=[1, 2], out="plan.nc")
+    with sweep.open("plan.nc") as saved:
+        with pytest.raises(sweep.InputError, match=r"deployments.*isel\(deployment=0\)"):
+            sweep.explain(saved)
+        for leader in (saved.isel(deployment=0), saved.isel(deployment=[0])):
+            assert sweep.explain(leader).attrs["tpot"] == approx(table.tpot[0], rel=1e-3)

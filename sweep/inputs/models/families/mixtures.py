@@ -48,9 +48,8 @@ def mixture(config: Config, shared_width: int | None = None) -> Layer:
 def deepseek(config: Config, latent: bool = True, sparse: bool = False) -> Architecture:
     """DeepSeek up to V3.2, Kimi K2, Mistral 4 and GLM."""
     mixers = [latent_attention(config, sparse) if latent else grouped(config)] * config.depth
-    layer_kinds(
-        config, "layer_types", SPARSE if sparse else ("full_attention",)
-    )  # to refuse others
+    # This refuses any other kind of layer.
+    layer_kinds(config, "layer_types", SPARSE if sparse else ("full_attention",))
     if sparse:
         indexed = with_indexer(mixers[0], config)
         mixers = [indexed if own else mixers[0] for own in indexed_layers(config)]
