@@ -100,6 +100,7 @@ def test_generated_tables_are_current():
 @pytest.mark.parametrize(
     "grid", sorted((ROOT / "grids").glob("*.toml")), ids=lambda grid: grid.stem
 )
+@pytest.mark.study
 def test_a_shipped_grid(grid, cli):
     outcome = cli(f"run '{grid}'")
     assert outcome.code == 0 and "feasible" in outcome.out

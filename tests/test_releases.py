@@ -33,6 +33,7 @@ def test_a_result_opens_whole(name):
 
 
 @pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.study
 def test_a_result_is_listed_plotted_and_reported(name, cli):
     path = FIXTURES / f"{name}.nc"
     assert "feasible" in cli(f"list '{path}'").out

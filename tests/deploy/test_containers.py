@@ -113,6 +113,7 @@ def test_a_name_stays_text_in_yaml(engine):
         SMALL | {"gpu": "mi300x", "weight_dtype": "int4", "draft_tokens": 2},
     ],
 )
+@pytest.mark.study
 def test_manifests_are_valid_and_refer_only_to_what_is_there(point, reference):
     documents = manifests(point)
     crd = yaml.safe_load((reference / "schemas" / "leaderworkerset.crd.yaml").read_text())

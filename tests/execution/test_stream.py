@@ -59,11 +59,13 @@ def test_a_cluster_gives_the_same_result(cluster):
         xr.testing.assert_identical(sweep.run(GRID, scheduler=client), sweep.run(GRID))
 
 
+@pytest.mark.study
 def test_a_cluster_gives_the_same_front(cluster):
     front = sweep.pareto(GRID, by="input_tokens", scheduler=cluster[0])
     pd.testing.assert_frame_equal(front, sweep.pareto(GRID, by="input_tokens"))
 
 
+@pytest.mark.study
 def test_a_worker_is_killed_midway(cluster, monkeypatch):
     (address, workers), task = cluster, Blocks.task
 

@@ -100,6 +100,7 @@ def earlier(_in_a_scratch_folder):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.study
 def test_a_stopped_run_loses_nothing_and_resumes(stop, earlier, run_again):
     process = midway()
     process.send_signal(stop)
@@ -162,6 +163,7 @@ def test_a_disk_that_fills_up_stops_the_run_in_time(monkeypatch, caplog, earlier
     assert_whole()
 
 
+@pytest.mark.study
 def test_a_second_run_is_turned_away(run_again):
     first = midway()
     first.send_signal(signal.SIGSTOP)

@@ -139,6 +139,7 @@ def test_disaggregated_workers_move_to_the_pool_that_binds():
     assert best["command"].count("vllm serve") == 2 and "Start 3 of these" in best["command"]
 
 
+@pytest.mark.study
 def test_a_decode_servers_metrics_stand_for_its_pool(tmp_path):
     sweep.plan(**launched.SPLIT, launch="pools")
     table = sweep.tune("pools", metrics=saved(tmp_path, dump(600, tpot=0.006)), interval=200)
