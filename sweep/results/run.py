@@ -28,7 +28,7 @@ from sweep.results import reader
 from sweep.results.dataset import assemble
 from sweep.results.export import form_of
 
-SEARCH_EFFORT, SENSITIVITIES_EFFORT = 3, 8
+SEARCH_EFFORT, SENSITIVITIES_EFFORT = 3, 4
 """These keep so many times the values. In larger blocks they would pass the 32 MB up to which
 freed memory is kept, and each block would wait for fresh pages."""
 
