@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import warnings
+from importlib import metadata
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,9 @@ from sweep.cli.validate import validate
 from sweep.execution.collection import RARELY
 from sweep.execution.interrupts import interruptible
 from sweep.inputs.errors import InputError
+
+XARRAY_WITHOUT_DASK = (2026, 12)
+"""From this release xarray leaves Dask alone, and fails if Dask is hidden from it."""
 from sweep.inputs.outputs import protecting_inputs
 from sweep.version import __version__
 
@@ -81,9 +85,11 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _start_quickly() -> None:
-    """For a process that is ours alone. xarray imports Dask if it can find it, and the collector
-    goes over all the imported objects again and again; together they double a small command."""
-    if not any(word.startswith("--scheduler") for word in sys.argv):
+    """For a process that is ours alone. An older xarray imports Dask if it can find it, and the
+    collector goes over all imported objects again and again; together they double a small command.
+    """
+    is_older = tuple(map(int, metadata.version("xarray").split(".")[:2])) < XARRAY_WITHOUT_DASK
+    if is_older and not any(word.startswith("--scheduler") for word in sys.argv):
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
     gc.set_threshold(RARELY)
     atexit.register(gc.freeze)
