@@ -31,11 +31,11 @@ from sweep.cli.validate import validate
 from sweep.execution.collection import RARELY
 from sweep.execution.interrupts import interruptible
 from sweep.inputs.errors import InputError
+from sweep.inputs.outputs import protecting_inputs
+from sweep.version import __version__
 
 XARRAY_WITHOUT_DASK = (2026, 12)
 """From this release xarray leaves Dask alone, and fails if Dask is hidden from it."""
-from sweep.inputs.outputs import protecting_inputs
-from sweep.version import __version__
 
 app = typer.Typer(
     add_completion=False,

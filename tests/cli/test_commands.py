@@ -107,6 +107,13 @@ def test_help_and_lists_import_no_jax(line):
     assert done.stdout and "typer" in done.stderr and "jax" not in done.stderr
 
 
+def test_a_run_in_a_process_of_its_own_imports_no_dask():
+    command = [sys.executable, "-X", "importtime", "-m", "sweep", "run", *FLAGS.split()]
+    done = subprocess.run([*command, "--gpu", "b200"], capture_output=True, text=True, check=True)
+    assert "1 feasible" in done.stdout and "xarray" in done.stderr
+    assert "dask.array" not in done.stderr
+
+
 def test_a_table_that_is_written_has_its_own_cells_in_base_units_too(cli):
     Path("cases.csv").write_text(
         "model,gpu,input_tokens,output_tokens [tokens],tpot_limit,batch_size\n"
