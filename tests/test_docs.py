@@ -15,7 +15,6 @@ import sweep.plot
 from tests.cases import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-STUDIES = ("agents.md", "chip-design.md", "large-sweeps.md", "planning.md", "sharing.md")
 NUMBER = r"\d[\d,]*\.?\d*"
 # This suite itself, and the servers that tests/execution/test_stream.py starts.
 RUN_ELSEWHERE = ("scripts/test", "dask ")
@@ -54,9 +53,8 @@ def anchors(page):
 
 
 def case(page):
-    return pytest.param(
-        page, id=page.name, marks=[pytest.mark.study] if page.name in STUDIES else []
-    )
+    marks = [] if page.name == "README.md" else [pytest.mark.study]
+    return pytest.param(page, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize("page", list(map(case, PAGES)))

@@ -19,6 +19,8 @@ from sweep.results.ranking import goal
 from sweep.results.summary import best_of_each
 from tests.cases import LLAMA, ROOT
 
+pytestmark = pytest.mark.study
+
 ODD = "</script><img src=x onerror=alert(1)>"
 GPUS = ["h200-sxm", "b200", "mi300x", "rubin", ODD]
 GRID = LLAMA | {"gpu": GPUS, "gpus": {ODD: {"base": "h100-sxm"}}}
@@ -123,7 +125,6 @@ def edited(shown, seed, gpus):
     return prices, {"tpot_limit": tpot / 1000, "ttft_limit": ttft}
 
 
-@pytest.mark.study
 def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
     shown = Page(browser, batches)
     for seed in range(8):
@@ -138,7 +139,6 @@ def test_the_answer_for_given_batches_is_the_terminals(browser, batches):
         assert f"--max-num-seqs {row.batch_size} " in shown["command"]
 
 
-@pytest.mark.study
 def test_the_answer_for_a_searched_fleet_is_the_terminals(browser, fleet):
     shown = Page(browser, fleet)
     for seed in range(8):
@@ -332,7 +332,6 @@ def test_it_opens_on_an_answer_and_explains_a_case_without(browser, tmp_path):
     assert "the quickest takes" in shown["setup"]
 
 
-@pytest.mark.study
 def test_a_page_that_is_cut_to_size_answers_every_choice(browser, tmp_path, monkeypatch):
     grid = GRID | {"gpu": ["h200-sxm", "b200"], "batch_size": range(1, 257)}
     result = sweep.run(grid, input_tokens=[256, 512, 1024, 2048], output_tokens=[64, 256, 1024])
@@ -354,7 +353,6 @@ def test_a_page_that_is_cut_to_size_answers_every_choice(browser, tmp_path, monk
     assert "computed in steps" in shown["cautions"]
 
 
-@pytest.mark.study
 @pytest.mark.parametrize(
     "changes",
     [
@@ -371,7 +369,6 @@ def test_without_an_edit_it_has_the_terminals_answer(browser, tmp_path, changes)
     assert (shown.best["goal"], shown.best["tpot"]) == approx((value, row.tpot), rel=1e-4)
 
 
-@pytest.mark.study
 def test_a_result_without_latencies_takes_a_tighter_slo(browser, tmp_path):
     grid = SMALL | {"batch_size": [8, 32, 128], "outputs": ["cost_per_million_tokens"]}
     shown = Page(browser, written(sweep.run(grid), tmp_path))
@@ -379,14 +376,12 @@ def test_a_result_without_latencies_takes_a_tighter_slo(browser, tmp_path):
     assert shown.best["goal"] == approx(terminals(grid, {}, tpot_limit=0.01)[1], rel=1e-4)
 
 
-@pytest.mark.study
 def test_many_numbers_keep_four_digits(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(data, "MAX_EXACT", 10)
     shown = Page(browser, written(sweep.run(GRID, input_tokens=512), tmp_path))
     assert shown.best["goal"] == approx(terminals(GRID, {}, input_tokens=512)[1], rel=2e-4)
 
 
-@pytest.mark.study
 def test_every_point_has_the_command_that_explain_gives(browser, tmp_path):
     grid = {"model": "qwen3-30b-a3b", "gpu": "h200-sxm", "input_tokens": 512, "output_tokens": 64}
     grid |= {"tp": 2, "expert_parallel": True, "batch_size": [2, 5, 64]}
@@ -411,7 +406,6 @@ def test_a_prefill_gpu_has_a_price_of_its_own(browser, tmp_path):
     )
 
 
-@pytest.mark.study
 def test_a_saved_plan_keeps_its_order_and_its_rejections(browser, cli):
     table = sweep.plan(PLAN, percentile=99, out="plan.nc")
     assert cli("report plan.nc").code == 0

@@ -13,6 +13,8 @@ import sweep
 from tests.deploy.launched import SMALL, SPLIT, WIDE, awkward_model, launch, run
 from tests.inputs.test_models import TINY
 
+pytestmark = pytest.mark.study
+
 ENGINES = ("vllm", "sglang", "trtllm")
 IMAGES = {"vllm": ":v0.35.0", "sglang": ":v1.0.1", "trtllm": ":1.3.0rc26"}
 WIDE_SPLIT = SPLIT | WIDE | {"serving": "disaggregated", "prefill_tp": 8}
@@ -113,7 +115,6 @@ def test_a_name_stays_text_in_yaml(engine):
         SMALL | {"gpu": "mi300x", "weight_dtype": "int4", "draft_tokens": 2},
     ],
 )
-@pytest.mark.study
 def test_manifests_are_valid_and_refer_only_to_what_is_there(point, reference):
     documents = manifests(point)
     crd = yaml.safe_load((reference / "schemas" / "leaderworkerset.crd.yaml").read_text())
