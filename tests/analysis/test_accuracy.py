@@ -80,6 +80,7 @@ def subgroups(runs):
         (["2026", "2026-more"], 0.09, {"speculative": 0.11, "amd": 0.11}),
     ],
 )
+@pytest.mark.study
 def test_no_subgroup_is_left_behind(reference, files, bound, weak):
     """These runs were fitted, so the bounds are tighter than the errors in docs/accuracy.md."""
     runs = pd.concat(sweep.validate(reference / f"measurements-{name}.csv") for name in files)

@@ -230,6 +230,7 @@ def test_vllm_keeps_its_old_share_of_memory_on_amd_and_with_nixl(point, is_fixed
     assert (default.kv_capacity == fixed.kv_capacity) == is_fixed
 
 
+@pytest.mark.study
 def test_no_published_run_is_refused(reference):
     with warnings.catch_warnings(action="ignore"):
         runs = pd.concat(map(sweep.validate, sorted(reference.glob("measurements*.csv"))))

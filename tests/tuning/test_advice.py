@@ -232,6 +232,7 @@ def test_an_observation_that_it_cannot_explain_is_warned_of(tmp_path):
         ("sglang-minimax-conc32", 1542, "sglang serve --model {} --tp 4 --kv-cache-dtype fp8_e4m3"),
     ],
 )
+@pytest.mark.study
 def test_real_servers_are_matched(reference, name, seconds, server):
     metrics = sorted((reference / "servers/metrics").glob(f"{name}.*"), reverse=True)
     server = server.format("MiniMaxAI/MiniMax-M2.5")
